@@ -1,0 +1,98 @@
+"""What the benchmarks share: their inputs, and clocks."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from sklearn.datasets import load_sample_image
+from torch import Tensor
+
+import lasc_torch as lt
+from lasc_torch.encoders.presets import PAPER_PYRAMID
+from lasc_torch.features.augment import with_altered_copies
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+
+def _gray(image: Any) -> Tensor:
+    pixels = lt.load_image(image, None).float().mean(0)[None, None] / 255
+    return F.interpolate(pixels, (375, 500), mode="bilinear", antialias=True)
+
+
+@dataclass
+class Setup:
+    device: torch.device
+    data: Path | None = None
+    photo_file: Path | None = None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @cached_property
+    def photo(self) -> Tensor:
+        """`(1, 1, 375, 500)`."""
+        return _gray(self.photo_file or load_sample_image("china.jpg")).to(self.device)
+
+    @cached_property
+    def training_bags(self) -> lt.Bags:
+        """Half a million descriptors of scikit-learn's two photos and altered copies of them."""
+        photos = [_gray(load_sample_image(name))[0].to(self.device) for name in ("china.jpg", "flower.jpg")]
+        return lt.DenseSIFT()(with_altered_copies(photos))
+
+    @cached_property
+    def _fitted(self) -> lt.LASC:
+        encoder = lt.LASC(128, 256, 64, pyramid=PAPER_PYRAMID).to(self.device)
+        return encoder.fit(self.training_bags, max_samples=150_000, kmeans="torch")
+
+    def lasc(self, **changes: Any) -> lt.LASC:
+        """The paper's sizes: M = 256, p = 64, k = 3, eight cells."""
+        encoder = lt.LASC(**self._fitted.settings() | changes).to(self.device)
+        encoder.load_state_dict(self._fitted.state_dict())
+        return encoder
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    start = time.perf_counter()
+    result = work()
+    wait()
+    return result, time.perf_counter() - start
+
+
+def race(rounds: int, **contenders: Callable[[], Any]) -> dict[str, float]:
+    """Median seconds after a warm-up. Contenders take turns, so a slow spell hits them all."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, work in contenders.items():
+            times[name].append(timed(work)[1])
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def large_product(device: torch.device) -> tuple[Callable[[], Any], float]:
+    """A large `torch.mm` to race, and its operations: the rate that defines a floor."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix, out = torch.randn(2, side, side, device=device)
+    return lambda: torch.mm(matrix, matrix, out=out), 2.0 * side**3
+
+
+def peak_bytes(work: Callable[[], Any], device: torch.device) -> int:
+    """The most memory that torch holds during `work`, beyond what it held before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = torch.tensor([0] + [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())])
+    return int(changes.cumsum(0).max())

@@ -1,0 +1,1 @@
+"""Users' files: images, folders, feature tables, and the benchmarks' layouts."""

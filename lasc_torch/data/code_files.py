@@ -1,0 +1,39 @@
+"""Codes on disk: a `.npy` matrix written as it is computed, and each row's path beside it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from lasc_torch.files import replacing
+from lasc_torch.resources import require_disk
+
+PATHS_SUFFIX = ".paths.txt"
+
+
+def paths_file(codes: Path) -> Path:
+    return codes.with_suffix(PATHS_SUFFIX)
+
+
+def write_codes(out: Path, batches: Iterable[Tensor], paths: Sequence[Path], half: bool) -> tuple[int, int]:
+    """Returns the matrix's shape."""
+    if broken := [path for path in paths if {"\n", "\r"} & set(str(path))]:
+        raise ValueError(f"the name {str(broken[0])!r} holds a line break; rename it")
+    dtype, shape = np.dtype("<f2" if half else "<f4"), (len(paths), 0)
+    with (
+        replacing(paths_file(out)) as listing,
+        replacing(out) as partial,
+        partial.open("wb") as file,
+    ):
+        listing.write_text("".join(f"{path}\n" for path in paths), "utf-8", "surrogateescape")
+        for batch in batches:
+            if not shape[1]:
+                shape = len(paths), batch.shape[1]
+                size = math.prod(shape) * dtype.itemsize
+                require_disk("the codes", size, partial.parent, "use --float16 or another disk")
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(batch.numpy(force=True).astype(dtype, copy=False).tobytes())
+    return shape

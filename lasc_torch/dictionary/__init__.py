@@ -1,0 +1,1 @@
+"""What encoders learn from unlabelled descriptors."""

@@ -1,0 +1,41 @@
+"""What all dictionaries share."""
+
+import torch
+from torch import Tensor, nn
+
+VARIANCE_FLOOR = 1e-3
+"""No variance is smaller than this share of the mean within-cluster variance."""
+
+
+class Dictionary(nn.Module):
+    """Tensors that exist from construction, and that fitting fills in place."""
+
+    def __init__(self, trainable: bool, **shapes: tuple[int, ...]) -> None:
+        super().__init__()
+        for name, shape in shapes.items():
+            if trainable:
+                self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
+            else:
+                self.register_buffer(name, torch.zeros(shape))
+
+
+def usable_variance(within: Tensor, centers: Tensor) -> Tensor:
+    """The mean within-cluster variance or, if the clusters are mere points, a stand-in for it."""
+    centers = centers.double()
+    size = centers.square().mean()
+    rounding = size * torch.finfo(torch.float32).eps ** 2
+    between = centers.var(0, correction=0).mean()
+    for variance in (within, between, size):
+        if variance > rounding:
+            return variance.double()
+    return torch.ones_like(size)
+
+
+def mean_square_offset(points: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
+    """The mean squared distance to the assigned centres, for one dimension. Never zero."""
+    step = max(1, 2**19 // points.shape[1]) if points.is_cpu else 2**18
+    total = points.new_zeros((), dtype=torch.float64)
+    for some, theirs in zip(points.split(step), labels.split(step), strict=True):
+        offsets = centers.index_select(0, theirs).sub_(some)
+        total += torch.linalg.vector_norm(offsets, dim=1).double().square().sum()
+    return usable_variance(total / points.numel(), centers)

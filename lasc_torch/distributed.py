@@ -1,0 +1,68 @@
+"""Sharing work among the processes that `torchrun` starts.
+
+Outside `sharing()` there is one process, whatever `torch.distributed` is doing, so that fitting
+an encoder inside somebody's DDP job never starts a collective.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+_place: ContextVar[tuple[int, int]] = ContextVar("place", default=(0, 1))
+
+
+@contextmanager
+def sharing(device: torch.device) -> Iterator[torch.device]:
+    """Join the other processes, if `torchrun` started any. Yields this process's device."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield device
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    # After a restart one process may have hours of work left and the others none.
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(days=1))
+    token = _place.set((dist.get_rank(), dist.get_world_size()))
+    try:
+        yield device
+    finally:
+        _place.reset(token)
+        dist.destroy_process_group()
+
+
+def n_processes() -> int:
+    return _place.get()[1]
+
+
+def is_first() -> bool:
+    return _place.get()[0] == 0
+
+
+def my_share(items: Sequence[T]) -> Sequence[T]:
+    rank, count = _place.get()
+    return items[rank::count]
+
+
+def total(tensor: Tensor) -> Tensor:
+    """Sum `tensor` over all processes, in place."""
+    if n_processes() > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def from_first(value: T) -> T:
+    """The first process's value, everywhere. No process goes on until all have come here."""
+    box = [value]
+    if n_processes() > 1:
+        dist.barrier()
+        dist.broadcast_object_list(box)
+    return box[0]

@@ -1,0 +1,1 @@
+"""The two papers' studies, from a config to a report."""

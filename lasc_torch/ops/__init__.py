@@ -1,0 +1,1 @@
+"""Stateless tensor functions, and the choice between their torch and Triton forms."""

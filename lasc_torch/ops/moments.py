@@ -1,0 +1,133 @@
+"""LASC's pooling: the sums of `w z`, `w z^2` and `w` for each subspace and segment."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lasc_torch.grouping import group_by
+from lasc_torch.ops.backend import choose, tile_rows
+from lasc_torch.ops.pool import sum_runs
+from lasc_torch.ops.project import (
+    centered_groups,
+    project_on_all,
+    project_op,
+    pull_back,
+    save_inputs,
+)
+from lasc_torch.ops.rows import Rows
+
+Moments = tuple[Tensor, Tensor, Tensor]
+
+
+def pool_moments(
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    weights: Tensor,
+    segments: Tensor,
+    n_segments: int,
+    precision: str,
+) -> Moments:
+    n_subspaces, _, p = bases.shape
+    order, bounds = group_by(indices * n_segments + segments[:, None], n_subspaces * n_segments)
+    rows, weights = order // indices.shape[1], weights.flatten().index_select(0, order)
+    starts = bounds[::n_segments].tolist()
+    places = torch.arange(len(order), device=values.device)
+    first, second = (values.new_empty(n_subspaces * n_segments, p) for _ in range(2))
+    # Take as many subspaces at a time as leave their coordinates in the cache.
+    step = max(1, tile_rows(values, 2 * p) * n_subspaces // max(1, len(order)))
+    for low in range(0, n_subspaces, step):
+        high = min(low + step, n_subspaces)
+        pairs, runs = slice(starts[low], starts[high]), slice(low * n_segments, high * n_segments)
+        local = [start - pairs.start for start in starts[low : high + 1]]
+        z = values.new_empty(local[-1], p)
+        for i, span, centered in centered_groups(values, centers[low:high], rows[pairs], local):
+            torch.mm(centered, bases[low + i], out=z[span])
+        grouping = places[: len(z)], bounds[runs] - pairs.start, weights[pairs]
+        first[runs] = sum_runs(z, *grouping)
+        second[runs] = sum_runs(z.square_(), *grouping)
+    mass = sum_runs(weights[:, None], places, bounds[:-1])
+    shape = (n_subspaces, n_segments, -1)
+    return first.view(shape), second.view(shape), mass.view(shape)
+
+
+@torch.library.custom_op("lasc_torch::pool_moments", mutates_args=())
+def pool_moments_op(
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    weights: Tensor,
+    segments: Tensor,
+    n_segments: int,
+    backend: str,
+    precision: str,
+) -> tuple[Tensor, Tensor, Tensor]:
+    pool = choose(pool_moments, backend, values, subspace_dim=bases.shape[2])
+    return pool(values, indices, centers, bases, weights, segments, n_segments, precision)
+
+
+@pool_moments_op.register_fake
+def _(*arguments: Any) -> Any:
+    values, _, _, bases, _, _, n_segments, _, _ = arguments
+    n_subspaces, _, p = bases.shape
+    return tuple(values.new_empty(n_subspaces, n_segments, width) for width in (p, p, 1))
+
+
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+    values, indices, centers, bases, weights, segments = ctx.saved_tensors
+    z = project_op(values, indices, centers, bases, *ctx.options)
+    keys = (indices * grads[0].shape[1] + segments[:, None]).flatten()
+    first, second, mass = (
+        grad.flatten(0, 1).index_select(0, keys).unflatten(0, indices.shape) for grad in grads
+    )
+    second *= z
+    first += second
+    grad_weights = z.mul_(first).sum(2) + mass.squeeze(2)
+    grad_z = first.add_(second).mul_(weights[:, :, None])
+    del z, second
+    return *pull_back(ctx, grad_z), grad_weights, None, None, None, None
+
+
+pool_moments_op.register_autograd(_backward, setup_context=save_inputs)
+
+
+def _dense_moments(rows: Rows, indices: Tensor, weights: Tensor, z: Tensor) -> list[Tensor]:
+    """The same sums from `(N, M, p)` coordinates, in operators that every runtime has."""
+    bags = (rows.n_bags, rows.bag_length)
+    regions = torch.arange(rows.n_regions, device=z.device)
+    inside = ((rows.segments % rows.n_regions)[:, None] == regions).to(z.dtype).unflatten(0, bags)
+    dense = weights.new_zeros(z.shape[:2]).scatter(1, indices, weights)[:, :, None]
+    return [
+        (inside.mT @ term.flatten(1).unflatten(0, bags)).reshape(-1, *term.shape[1:])
+        for term in (dense * z, dense * z * z, dense)
+    ]
+
+
+def pool_projections(
+    rows: Rows,
+    indices: Tensor,
+    weights: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    backend: str,
+    precision: str,
+) -> list[Tensor]:
+    """The three sums, shaped `(segments, M, p)`, `(segments, M, p)` and `(segments, M, 1)`."""
+    weights = rows.weighted(weights)
+    if torch.compiler.is_exporting():
+        return _dense_moments(rows, indices, weights, project_on_all(rows.values, centers, bases))
+    moments = pool_moments_op(
+        rows.values,
+        indices,
+        centers,
+        bases,
+        weights,
+        rows.segments,
+        rows.n_segments,
+        backend,
+        precision,
+    )
+    return [moment.transpose(0, 1) for moment in moments]

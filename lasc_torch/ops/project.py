@@ -1,0 +1,155 @@
+"""Coordinates of each descriptor in its chosen subspaces.
+
+The (descriptor, subspace) pairs are grouped by subspace, so that a group is one matrix product.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lasc_torch.grouping import group_by
+from lasc_torch.ops.backend import choose, tile_rows
+
+
+def centered_groups(
+    values: Tensor, centers: Tensor, rows: Tensor, bounds: list[int]
+) -> Iterator[tuple[int, slice, Tensor]]:
+    """For each subspace with pairs: its number, their span, and `y - mu` in a reused buffer."""
+    spans = list(pairwise(bounds))
+    buffer = values.new_empty(max(stop - start for start, stop in spans), values.shape[1])
+    for subspace, ((start, stop), center) in enumerate(zip(spans, centers, strict=True)):
+        if stop > start:
+            gathered = torch.index_select(values, 0, rows[start:stop], out=buffer[: stop - start])
+            yield subspace, slice(start, stop), gathered.sub_(center)
+
+
+def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, precision: str) -> Tensor:
+    (n, k), p = indices.shape, bases.shape[2]
+    order, bounds = group_by(indices, len(centers))
+    coordinates = values.new_empty(n * k, p)
+    for subspace, span, centered in centered_groups(values, centers, order // k, bounds.tolist()):
+        torch.mm(centered, bases[subspace], out=coordinates[span])
+    places = torch.empty_like(order).scatter_(0, order, torch.arange(n * k, device=order.device))
+    return coordinates.index_select(0, places).view(n, k, p)
+
+
+def project_backward(
+    grad: Tensor,
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    to_values: bool,
+    to_dictionary: bool,
+    precision: str,
+) -> tuple[Tensor, Tensor, Tensor]:
+    order, bounds = group_by(indices, len(centers))
+    rows, starts = order // indices.shape[1], bounds.tolist()
+    grad = grad.flatten(0, 1).index_select(0, order)
+    grad_values = values.new_zeros(values.shape if to_values else (0,))
+    grad_bases, sums = bases.new_zeros(bases.shape), bases.new_zeros(len(bases), bases.shape[2])
+    for subspace, span, centered in centered_groups(values, centers, rows, starts):
+        if to_dictionary:
+            torch.mm(centered.T, grad[span], out=grad_bases[subspace])
+            torch.sum(grad[span], 0, out=sums[subspace])
+        if to_values:
+            # A subspace holds a row once at most, so even CUDA's atomic adds are repeatable.
+            pulled = torch.mm(grad[span], bases[subspace].T, out=centered)
+            grad_values.index_add_(0, rows[span], pulled)
+    return grad_values, -(bases @ sums[:, :, None]).squeeze(2), grad_bases
+
+
+@torch.library.custom_op("lasc_torch::project", mutates_args=())
+def project_op(
+    values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, backend: str, precision: str
+) -> Tensor:
+    run = choose(project, backend, values, subspace_dim=bases.shape[2])
+    return run(values, indices, centers, bases, precision)
+
+
+@project_op.register_fake
+def _(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, *_: Any) -> Tensor:
+    return values.new_empty(*indices.shape, bases.shape[2])
+
+
+@torch.library.custom_op("lasc_torch::project_backward", mutates_args=())
+def project_backward_op(
+    grad: Tensor,
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    to_values: bool,
+    to_dictionary: bool,
+    backend: str,
+    precision: str,
+) -> tuple[Tensor, Tensor, Tensor]:
+    run = choose(project_backward, backend, values, subspace_dim=bases.shape[2])
+    return run(grad, values, indices, centers, bases, to_values, to_dictionary, precision)
+
+
+@project_backward_op.register_fake
+def _(
+    grad: Tensor, values: Tensor, _: Any, centers: Tensor, bases: Tensor, to_values: bool, *__: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    grad_values = values.new_empty(values.shape if to_values else (0,))
+    return grad_values, centers.new_empty(centers.shape), bases.new_empty(bases.shape)
+
+
+def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    """Keep an op's tensors for its backward pass, with its last two arguments."""
+    ctx.save_for_backward(*(item for item in inputs if isinstance(item, Tensor)))
+    ctx.options = inputs[-2:]
+
+
+def pull_back(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    """From the coordinates' gradient, those of `values, indices, centers, bases`."""
+    to_values, _, to_centers, to_bases = ctx.needs_input_grad[:4]
+    grad_values, grad_centers, grad_bases = project_backward_op(
+        grad, *ctx.saved_tensors[:4], to_values, to_centers or to_bases, *ctx.options
+    )
+    return grad_values if to_values else None, None, grad_centers, grad_bases
+
+
+project_op.register_autograd(lambda ctx, grad: (*pull_back(ctx, grad), None, None), setup_context=save_inputs)
+
+
+def project_on_all(values: Tensor, centers: Tensor, bases: Tensor) -> Tensor:
+    """`U^T (y - mu)` in every subspace, `(N, M, p)`."""
+    origin = centers.detach().mean(0)
+    shifts = ((centers - origin)[:, None] @ bases).squeeze(1)
+    flat = (values - origin) @ bases.transpose(0, 1).flatten(1)
+    return flat.unflatten(1, shifts.shape) - shifts
+
+
+def project_on_winners(
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    backend: str = "auto",
+    precision: str = "float32",
+) -> Tensor:
+    """`U^T (y - mu)` in each descriptor's subspaces `indices`, `(N, k, p)`."""
+    if torch.compiler.is_exporting():
+        wanted = indices[:, :, None].expand(-1, -1, bases.shape[2])
+        return project_on_all(values, centers, bases).gather(1, wanted)
+    coordinates: Tensor = project_op(values, indices, centers, bases, backend, precision)
+    return coordinates
+
+
+def distances_to_winners(values: Tensor, indices: Tensor, centers: Tensor) -> Tensor:
+    """`|y - mu|` for each descriptor's centres `indices`, `(N, k)`."""
+
+    def distances(some: Tensor, theirs: Tensor) -> Tensor:
+        lengths: Tensor = torch.linalg.vector_norm(F.embedding(theirs, centers) - some[:, None], dim=2)
+        return lengths
+
+    if torch.compiler.is_compiling():
+        return distances(values, indices)
+    step = tile_rows(values, indices.shape[1] * values.shape[1])
+    return torch.cat(list(map(distances, values.split(step), indices.split(step))))

@@ -1,0 +1,19 @@
+"""Progress bars on standard error, on request."""
+
+from collections.abc import Iterable, Iterator, Sized
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import Progress
+
+Batch = TypeVar("Batch", bound=Sized)
+
+
+def counted(batches: Iterable[Batch], title: str, total: int, show: bool) -> Iterator[Batch]:
+    """Pass `batches` on, counting their items toward `total`."""
+    console = Console(stderr=True)
+    with Progress(console=console, disable=not show, redirect_stdout=False, transient=True) as bar:
+        task = bar.add_task(title, total=total)
+        for batch in batches:
+            yield batch
+            bar.advance(task, len(batch))
