@@ -12,8 +12,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from benchmarks.timing import Row, Setup
 from lasc_torch.kernels import center_search, moments, project, sift, subspace_search
 from lasc_torch.kernels.launch import recording
+from lasc_torch.ops.backend import PRECISIONS
 
 SHARED_MEMORY = {75: 64 * 1024, 80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 SIFT_SHAPE, DEEP_SHAPE = (128, 256, 64), (2048, 32, 128)
@@ -75,24 +77,23 @@ def _resources(compiled: Any) -> dict[str, Any]:
     }
 
 
-def run(
-    chips: Iterable[int] = tuple(SHARED_MEMORY),
-    shapes: Iterable[tuple[int, int, int]] = (SIFT_SHAPE, DEEP_SHAPE),
-    precisions: Iterable[str] = ("float32", "tf32", "bfloat16"),
-) -> Iterator[dict[str, Any]]:
-    for chip in chips:
-        with recording(chip) as record:
-            launch_sift()
-            for shape, precision in itertools.product(shapes, precisions):
-                launch_lasc(shape, precision)
-        distinct = {(launch[0].__name__, str(launch[2])): launch for launch in record.launches}
-        for (name, _), (kernel, arguments, constants) in distinct.items():
-            variant = " (residual)" if constants.get("RESIDUAL") else ""
-            yield {
-                "kernel": name.removesuffix("_kernel") + variant,
-                "chip": f"sm_{chip}",
-                "D": constants.get("D", ""),
-                "products": constants.get("MODE", ""),
-                **_resources(_compile(kernel, arguments, constants, chip)),
-                "shared limit": SHARED_MEMORY[chip],
-            }
+def compile_all(chip: int, cases: Iterable[tuple[tuple[int, int, int], str]]) -> Iterator[Row]:
+    with recording(chip) as record:
+        launch_sift()
+        for shape, precision in cases:
+            launch_lasc(shape, precision)
+    distinct = {(launch[0].__name__, str(launch[2])): launch for launch in record.launches}
+    for (name, _), (kernel, arguments, constants) in distinct.items():
+        yield {
+            "kernel": name.removesuffix("_kernel") + " (residual)" * constants.get("RESIDUAL", False),
+            "chip": f"sm_{chip}",
+            "D": constants.get("D", ""),
+            "products": constants.get("MODE", ""),
+            **_resources(_compile(kernel, arguments, constants, chip)),
+            "shared limit": SHARED_MEMORY[chip],
+        }
+
+
+def run(setup: Setup) -> Iterator[Row]:
+    for chip in SHARED_MEMORY:
+        yield from compile_all(chip, itertools.product((SIFT_SHAPE, DEEP_SHAPE), PRECISIONS))

@@ -12,7 +12,7 @@ Batch = TypeVar("Batch", bound=Sized)
 def counted(batches: Iterable[Batch], title: str, total: int, show: bool) -> Iterator[Batch]:
     """Pass `batches` on, counting their items toward `total`."""
     console = Console(stderr=True)
-    with Progress(console=console, disable=not show, redirect_stdout=False, transient=True) as bar:
+    with Progress(console=console, disable=not show, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total)
         for batch in batches:
             yield batch

@@ -60,7 +60,13 @@ def run(
 
     settings, out = read_config(config, Config, overrides or ()), out or Path("runs", config.stem)
     summary = runner.run(
-        settings, data, out, resolve_device(device), skip_unreadable=skip_unreadable, announce=say
+        settings,
+        data,
+        out,
+        resolve_device(device),
+        skip_unreadable=skip_unreadable,
+        progress=sys.stderr.isatty(),
+        announce=say,
     )
     if summary:
         for fault in summary["skipped"]:

@@ -164,7 +164,10 @@ class Encoder(nn.Module):
 
     def _pieces(self, batch: Batch) -> Iterator[tuple[slice, Sequence[Tokens | Bags]]]:
         most_rows = _PIECE_FLOATS // self._floats_per_row()
-        most_floats = _PIECE_FLOATS // (16 if self.device.type == "cpu" else 2)
+        most_floats = _PIECE_FLOATS // 2
+        if self.device.type == "cpu":
+            # Smaller pieces stay in the cache, and keep float32 sums short enough to be exact.
+            most_rows, most_floats = min(most_rows, 2**16), most_floats // 8
         most_bags = most_floats // max(self.out_features, self._pooled_floats)
         return inputs.pieces(batch, max(1, most_rows), max(1, most_bags))
 

@@ -33,7 +33,9 @@ _FOR_SIFT: dict[str, dict[str, Any]] = {
     "llc": _MAX_POOLING,
     "sparse-coding": _MAX_POOLING,
 }
-_FOR_DEEP_FEATURES: dict[str, dict[str, Any]] = {"lasc": {"block_norm": 0.5}}
+_FOR_DEEP_FEATURES: dict[str, dict[str, Any]] = {
+    "lasc": {"size": 8, "orders": (1,), "whiten": False, "power": 0.5, "block_norm": 0.0}
+}
 
 
 def build_encoder(name: str, in_features: int, deep: bool, **settings: Any) -> Encoder:
@@ -45,5 +47,7 @@ def build_encoder(name: str, in_features: int, deep: bool, **settings: Any) -> E
             f"the encoder {name} has no setting {unknown[0]!r}; it takes size, {', '.join(others)}"
         )
     sift = {"pyramid": PAPER_PYRAMID} | _FOR_SIFT.get(name, {})
+    if deep and kind is LASC:
+        settings = {"subspace_dim": min(128, in_features)} | settings
     settings = (_FOR_DEEP_FEATURES.get(name, {}) if deep else sift) | settings
     return kind(in_features, **{size if key == "size" else key: v for key, v in settings.items()})

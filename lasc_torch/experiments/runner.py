@@ -116,6 +116,7 @@ def run(
     device: torch.device,
     *,
     skip_unreadable: bool = False,
+    progress: bool = False,
     announce: Callable[[str], None] | None = None,
 ) -> dict[str, Any] | None:
     """Writes the report into `out`. The first process returns its summary, and the others None."""
@@ -127,7 +128,7 @@ def run(
         with watch("checking images"):
             splits, skipped = _checked_splits(dataset, config, skip_unreadable)
             digests = {path: file_digest(path) for path in _images(splits)}
-        job = Job(config, config.variants(), digests, cache, device, watch, announce is not None)
+        job = Job(config, config.variants(), digests, cache, device, watch, progress and bool(announce))
         runs = [SplitRun(job, split) for split in splits]
         needed = distributed.from_first(max(run.disk_needed() for run in runs))
         require_disk(

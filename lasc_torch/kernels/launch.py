@@ -30,15 +30,20 @@ def recording(capability: int) -> Iterator[Recording]:
         _recording.reset(token)
 
 
+def _capability(like: Tensor) -> int | None:
+    """Such as 86, or None in the interpreter."""
+    if record := _recording.get():
+        return record.capability
+    if triton.knobs.runtime.interpret:
+        return None
+    major, minor = torch.cuda.get_device_capability(like.device)
+    return 10 * major + minor
+
+
 def dot_mode(precision: str, like: Tensor) -> str:
     """The `MODE` of `dot` that gives at least `precision` on this chip."""
-    if record := _recording.get():
-        capability = record.capability
-    elif triton.knobs.runtime.interpret:
+    if (capability := _capability(like)) is None:
         return "rounded" if precision == "bfloat16" else "ieee"
-    else:
-        major, minor = torch.cuda.get_device_capability(like.device)
-        capability = 10 * major + minor
     if capability < 80:
         return "ieee"
     return "tf32x3" if precision == "float32" else precision
@@ -59,10 +64,12 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     """Run `kernel` on the device of its first argument."""
     if 0 in grid:
         return
-    constants = {"num_warps": 4, "num_stages": 2} | constants
+    first = arguments[0]
+    # Before Hopper a product's operands lie in registers, and four warps have too few.
+    crowded = "MODE" in constants and _capability(first) != 90
+    constants = {"num_warps": 8 if crowded else 4, "num_stages": 2} | constants
     if record := _recording.get():
         record.launches.append((kernel, arguments, constants))
         return
-    first = arguments[0]
     with torch.cuda.device(first.device) if first.is_cuda else nullcontext():
         kernel[grid](*arguments, **constants)

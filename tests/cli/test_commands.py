@@ -1,0 +1,146 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from typer.testing import CliRunner
+
+import lasc_torch as lt
+from lasc_torch.cli.main import app
+from tests.helpers import close, python
+
+SMALL = ("--size", 4, "--bin-sizes", 4, "--pyramid", "1x1,2x1")
+
+
+def lasc(*arguments, code=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def facts(*arguments):
+    return json.loads(lasc(*arguments, "--json").stdout)
+
+
+@pytest.fixture(scope="module")
+def model(stripes, tmp_path_factory):
+    lasc("fit", stripes / "train", "-o", path := tmp_path_factory.mktemp("cli") / "model", *SMALL)
+    return path
+
+
+def test_demo():
+    assert facts("demo")["accuracy"] > 0.97
+
+
+def test_evaluate_predict_and_encode(model, stripes, tmp_path):
+    found, (paths, labels) = facts("evaluate", model, stripes / "test"), lt.class_folders(stripes / "test")
+    assert found["accuracy"] == found["mean_class_accuracy"] == 1
+    assert lasc("predict", model, stripes / "test").stdout == "".join(map("{}\t{}\n".format, paths, labels))
+    lasc("encode", model, stripes / "test", "-o", tmp_path / "codes.npy", "--float16")
+    assert (codes := np.load(tmp_path / "codes.npy")).dtype == np.float16
+    close(codes, lt.load(model).transform((tmp_path / "codes.paths.txt").read_text().splitlines()), 1e-3)
+    labels = ("--labels", tmp_path / "codes.paths.txt")
+    study = facts("reduce", tmp_path / "codes.npy", *labels, "--methods=pca", "--sizes=2", "-o", tmp_path)
+    assert [row["dimensions"] for row in study["results"]] == [codes.shape[1], 2]
+
+
+@pytest.mark.parametrize(
+    "encoder", ["fisher", "vlad", "llc", "super-vector", "sparse-coding", "bag-of-words"]
+)
+def test_every_encoder(encoder, stripes, tmp_path):
+    lasc("fit", stripes / "train", "-o", tmp_path / "model", "--encoder", encoder, *SMALL, "--size", 8)
+    assert facts("evaluate", tmp_path / "model", stripes / "test")["accuracy"] > 0.85
+
+
+def test_a_backbone_by_name(stripes, tmp_path, data):
+    deep = ("--backbone", "resnet18.a1_in1k", "--layer", "layer2", "--image-sizes", "48,64")
+    lasc("fit", stripes / "train", "-o", tmp_path / "model", *deep)
+    assert facts("evaluate", tmp_path / "model", stripes / "test")["accuracy"] == 1
+
+
+def test_a_dictionary_alone_and_then_its_classifier(stripes, tmp_path):
+    lasc("fit", stripes, "--unlabelled", "-o", tmp_path / "words", *SMALL, "-k", 2, "--no-whiten")
+    assert "without labels" in lasc("predict", tmp_path / "words", stripes, code=1).stderr
+    lasc("fit", stripes / "train", "--dictionary", tmp_path / "words", "-o", tmp_path / "model")
+    first, second = (lt.load(tmp_path / name).encoder_ for name in ("words", "model"))
+    assert (second.k, second.whiten) == (2, False)
+    assert first.dictionary.bases.equal(second.dictionary.bases)
+
+
+def test_skipping_keeps_rows_aligned_and_names_stay_text(stripes, tmp_path):
+    data = shutil.copytree(stripes / "train", tmp_path / "data")
+    for old, new in (("flat", "[red]"), ("slanted", "\x1b[2J")):
+        (data / old).rename(data / new)
+    (data / "[red]/0.png").write_text("?")
+    assert "[red]/0.png" in lasc("fit", data, "-o", tmp_path / "model", code=1).stderr
+    assert "Skipped" in lasc("fit", data, "-o", tmp_path / "model", *SMALL, "--skip-unreadable").stderr
+    rows = facts("predict", tmp_path / "model", data, "--skip-unreadable")
+    assert len(rows) == 17
+    assert all(row["path"].split("/")[-2] == row["label"] for row in rows)
+    printed = lasc("predict", tmp_path / "model", data, "--skip-unreadable").stdout
+    assert "\t[red]\n" in printed
+    assert "\t\\x1b[2J\n" in printed
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit {tmp}/absent -o {tmp}/m", "no folder"),
+        ("fit {train}/flat -o {tmp}/m", "no class folders"),
+        ("fit {train} -o {tmp}/absent/m", "create it first"),
+        ("fit {train} -o {tmp}", "it is a folder"),
+        ("fit {train} -o {tmp}/m --size 2", "k=3 is more than"),
+        ("fit {train} -o {tmp}/m --subspace-dim 200", "more than in_features"),
+        ("fit {train} -o {tmp}/m --size 5000 --pyramid 1x1", "needs at least as many descriptors"),
+        ("fit {train} -o {tmp}/m --encoder vlad --subspace-dim 2", "no setting 'subspace_dim'"),
+        ("fit {train} -o {tmp}/m --pyramid two", "whole numbers"),
+        ("fit {train} -o {tmp}/m --device cuda:99", "there is no cuda:99"),
+        ("fit {train} -o {tmp}/m -C 0", "positive"),
+        ("predict {train}/flat/0.png {train}", "not a model file"),
+        ("predict {model} {tmp}", "no images"),
+        ("evaluate {model} {train}/..", "knows no class 'test'"),
+        ("encode {model} {train} -o {tmp}/codes.csv", "must end in .npy"),
+        ("run absent --data {train}", "the shipped ones are"),
+        ("run quick --data {train} -o {tmp}", "lower data.train_per_class"),
+        ("reduce {model} --methods pcaa", "methods.0"),
+    ],
+)
+def test_mistakes_get_a_message(command, message, model, stripes, tmp_path):
+    words = command.format(tmp=tmp_path, train=stripes / "train", model=model).split()
+    assert message in lasc(*words, code=1).stderr
+
+
+def test_ctrl_c(stripes, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(lt.DenseSIFT, "forward", interrupt)
+    assert "Interrupted" in lasc("fit", stripes / "train", "-o", tmp_path / "model", code=130).stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_the_whole_reduction_study(joint, tmp_path):
+    x, y = load_digits(return_X_y=True)
+    np.savez(tmp_path / "digits.npz", features=x[:200] / 16, labels=[f"${label}$" for label in y[:200]])
+    flags = ["--sizes=2,20", "--set=genetic = [{ n_iter = 2 }]", *["--joint-embedding"] * joint]
+    summary = facts("reduce", tmp_path / "digits.npz", "-o", tmp_path, *flags)
+    assert summary["n_train"] == pytest.approx(120, abs=3)
+    best = {row["method"]: row["accuracy"] for row in summary["results"]}
+    assert list(best) == ["baseline", "variance", "genetic", "pca", "lda", "tsne", "mds"]
+    assert min(best.values()) > 0.6
+    assert ("saw the test rows" in (tmp_path / "report.md").read_text()) == joint
+    assert (tmp_path / "tsne-scatter.png").exists()
+
+
+def test_info_checks_the_kernels():
+    pytest.importorskip("triton")
+    found = facts("info", "--check")
+    assert found["pooling"].startswith("ok")
+    assert found["device"].startswith(("cpu (", "cuda ("))
+
+
+def test_help_does_not_import_torch():
+    code = "import sys; from lasc_torch.cli.main import app; app(['fit', '--help'], standalone_mode=False)"
+    assert python("-c", f"{code}; print('torch' in sys.modules)").endswith("False\n")

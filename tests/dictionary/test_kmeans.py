@@ -1,0 +1,66 @@
+import pytest
+import torch
+
+import lasc_torch as lt
+from lasc_torch.dictionary import kmeans
+from tests.helpers import blobs, close
+
+
+@pytest.fixture(params=["torch", "faiss"])
+def backend(request):
+    if request.param == "faiss":
+        pytest.importorskip("faiss")
+    return request.param
+
+
+def _inertia(points, centers):
+    return float(
+        torch.cdist(points.double(), torch.as_tensor(centers).to(points).double()).amin(1).square().sum()
+    )
+
+
+def test_as_good_as_faiss_on_its_own(backend, device):
+    faiss, points = pytest.importorskip("faiss"), blobs(20_000, 16)
+    peer = faiss.Kmeans(16, 40, niter=25, max_points_per_centroid=10**6)
+    peer.train(points.numpy())
+    found = lt.kmeans(points.to(device), 40, backend=backend)
+    assert found.inertia == pytest.approx(_inertia(points, found.centers), rel=1e-4)
+    assert found.inertia < 1.01 * _inertia(points, peer.centroids)
+
+
+def test_every_point_counts(backend, capfd):
+    points = torch.randn(30_000, 4)
+    close(lt.kmeans(points, 1, backend=backend).centers[0], points.mean(0), 1e-5)
+    lt.kmeans(points[:10], 8, seed=2**40, backend=backend)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_no_dead_clusters_among_duplicates(backend):
+    points = torch.cat([torch.zeros(50_000, 6), blobs(40, 6)])
+    assert lt.kmeans(points, 30, backend=backend).labels.unique().numel() == 30
+    with pytest.warns(UserWarning, match="2 of 5 clusters are empty"):
+        assert lt.kmeans(blobs(3, 6).repeat(9, 1), 5, backend=backend).inertia < 1e-4
+
+
+def test_far_from_the_origin(backend):
+    near, far = (lt.kmeans(blobs(3000, 8) + shift, 6, backend=backend).inertia for shift in (0, 10_000))
+    assert far == pytest.approx(near, rel=0.01)
+
+
+def test_faiss_on_a_gpu():
+    if not (torch.cuda.is_available() and pytest.importorskip("faiss").get_num_gpus()):
+        pytest.skip("needs a GPU and faiss-gpu")
+    found, expected = (lt.kmeans(blobs(20_000, 16).cuda(), 40, backend=b) for b in ("faiss", "torch"))
+    assert found.centers.is_cuda
+    assert found.inertia == pytest.approx(expected.inertia, rel=0.01)
+
+
+def test_without_faiss(monkeypatch):
+    def broken():
+        raise RuntimeError("its CUDA libraries are missing")
+
+    monkeypatch.setattr(kmeans, "_faiss", broken)
+    points = blobs(200, 4)
+    assert torch.equal(lt.kmeans(points, 3).centers, lt.kmeans(points, 3, backend="torch").centers)
+    with pytest.raises(RuntimeError, match="'faiss' cannot run"):
+        lt.kmeans(points, 3, backend="faiss")

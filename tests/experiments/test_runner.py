@@ -1,0 +1,186 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from lasc_torch.data.layouts import VOC_CLASSES
+from lasc_torch.experiments import runner, stages
+from lasc_torch.experiments.cache import fetch
+from lasc_torch.experiments.config import Config
+from lasc_torch.experiments.reduction_study import Study
+from lasc_torch.experiments.toml_files import read_config
+from tests.helpers import ROOT, TORCHRUN, close, python
+
+CONFIG = """
+C = [1, 10]
+heat_map = true
+[data]
+train_per_class = [4]
+repeats = 2
+[features]
+bin_sizes = [4]
+[[method]]
+name = "a|b $x$"
+size = 4
+published = [50]
+sweep = { subspace_dim = [2, 4], block_norm = [1, 0.5] }
+search = { sigma = [0.1, 0.3] }
+[[method]]
+name = "words"
+encoder = "llc"
+size = 8
+augment = true
+"""
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def config_file(tmp_path):
+    (file := tmp_path / "config.toml").write_bytes(("\ufeff" + CONFIG.replace("\n", "\r\n")).encode())
+    return file
+
+
+@pytest.fixture
+def run(config_file, stripes, tmp_path):
+    def run(out="out", data=stripes, overrides=(), **options):
+        return runner.run(read_config(config_file, Config, overrides), data, tmp_path / out, CPU, **options)
+
+    return run
+
+
+def _scores(out):
+    found = {file.name: fetch(file, CPU) for file in (out / "cache").glob("*.safetensors")}
+    return {name: tensors["scores"] for name, tensors in found.items() if "scores" in tensors}
+
+
+def test_a_report_with_shared_stages(run, tmp_path):
+    summary, out = run(), tmp_path / "out"
+    assert summary["mean_class_accuracy"] == 1
+    assert len(summary["results"]) == 5
+    assert json.loads((out / "results.json").read_text())["versions"]["torch"]
+    assert (
+        r"| a\|b \$x\$, subspace\_dim = 2, block\_norm = 1 | 128 | 100.0 ± 0.0 | 50.0 |"
+        in (out / "report.md").read_text()
+    )
+    assert {file.name for file in out.glob("*.png")} == {"results.png", "confusion.png", "proximities.png"}
+    n_dictionaries = len(list((out / "cache").glob("*.safetensors"))) - len(_scores(out))
+    assert (len(_scores(out)), n_dictionaries) == (2 * 9, 2 * 2)
+    assert not list((out / "cache/scratch").iterdir())
+
+
+def test_stopped_at_any_write_it_resumes_to_the_same_bits(run, tmp_path, monkeypatch):
+    run("whole", overrides=(once := ["data.repeats = 1", "heat_map = false"]))
+    writes = 0
+
+    def stopping(write):
+        def wrapped(*arguments):
+            nonlocal writes
+            result, writes = write(*arguments), writes + 1
+            if writes % 3 == 0:
+                raise KeyboardInterrupt
+            return result
+
+        return wrapped
+
+    for name in ("store", "write_shard"):
+        monkeypatch.setattr(stages, name, stopping(getattr(stages, name)))
+    for _ in range(30):
+        try:
+            run(overrides=once)
+            break
+        except KeyboardInterrupt:
+            continue
+    expected, found = _scores(tmp_path / "whole"), _scores(tmp_path / "out")
+    assert writes == 2 + 2 + 5 + 3 * 9, "every file is written once"
+    assert all(torch.equal(found[name], scores) for name, scores in expected.items())
+
+
+def test_a_changed_image_or_config_is_never_served_stale_work(run, stripes, tmp_path):
+    data = shutil.copytree(stripes, tmp_path / "data")
+    assert "dictionary" in run(data=data)["seconds"]
+    assert "encoding" not in run(data=data)["seconds"]
+    shutil.copy(data / "test/upright/0.png", data / "test/flat/0.png")
+    changed = run(data=data)
+    assert changed["mean_class_accuracy"] == pytest.approx(8 / 9)
+    assert "dictionary" not in changed["seconds"], "test images must not reach the dictionary"
+    assert "dictionary" in run(data=data, overrides=["features.stride = 5"])["seconds"]
+
+
+def test_a_bad_image_stops_the_run_at_once_or_is_listed(run, stripes, tmp_path):
+    data = shutil.copytree(stripes, tmp_path / "data")
+    (data / "test/flat/1.png").write_text("?")
+    with pytest.raises(ValueError, match=r"flat/1\.png"):
+        run(data=data)
+    summary = run(data=data, skip_unreadable=True)
+    assert (len(summary["skipped"]), summary["mean_class_accuracy"]) == (1, 1)
+
+
+def test_two_processes_give_one_process_s_result(config_file, tmp_path):
+    rng = np.random.default_rng(0)
+    for i in range(280):
+        (folder := tmp_path / "data" / str(i % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(24, 24), dtype=np.uint8)).save(folder / f"{i}.png")
+    overrides = ["data.train_per_class = [70]", "data.repeats = 1", "features.stride = 8"]
+    runner.run(read_config(config_file, Config, overrides), tmp_path / "data", tmp_path / "one", CPU)
+    flags = ["--data", tmp_path / "data", "--out", tmp_path / "two", "--device=cpu", "--json"]
+    printed = python(
+        *TORCHRUN, "-m", "lasc_torch", "run", config_file, *flags, *(f"--set={o}" for o in overrides)
+    )
+    assert json.loads(printed)["processes"] == 2
+    one, two = _scores(tmp_path / "one"), _scores(tmp_path / "two")
+    assert len(one) == len(two) == 9
+    for name, scores in one.items():
+        close(two[name], scores, 1e-3)
+
+
+def test_voc_s_protocol(run, stripes, tmp_path):
+    root = tmp_path / "VOCdevkit/VOC2007"
+    for folder in ("ImageSets/Main", "JPEGImages"):
+        (root / folder).mkdir(parents=True)
+    for part, name in (("train", "trainval"), ("test", "test")):
+        images = {f"{name}{i}": path for i, path in enumerate(sorted((stripes / part).rglob("*.png")))}
+        (root / f"ImageSets/Main/{name}.txt").write_text("\r\n".join(images))
+        for i, label in enumerate(VOC_CLASSES):
+            marks = {key: 1 if path.parent.name[0] == "fsu"[i % 3] else -1 for key, path in images.items()}
+            marks[f"{name}0"] = 0
+            (root / f"ImageSets/Main/{label}_{name}.txt").write_text(
+                "".join(f"{k} {m:2}\r\n" for k, m in marks.items())
+            )
+        for key, path in images.items():
+            shutil.copy(path, root / f"JPEGImages/{key}.jpg")
+    overrides = ["data.train_per_class = []", "data.repeats = 1"]
+    assert run(data=root, overrides=overrides)["mean_average_precision"] == 1
+    assert (tmp_path / "out/precision-recall.png").exists()
+    (root / "JPEGImages/test3.jpg").unlink()
+    with pytest.raises(FileNotFoundError, match=r"1 of 27 images are missing.*VOCtest"):
+        run(data=root, overrides=overrides)
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "configs").glob("*.toml")), ids=lambda file: file.stem)
+def test_shipped_configs_are_valid(file):
+    if file.stem in ("reduce", "awa2"):
+        assert read_config(file, Study).genetic
+    else:
+        assert read_config(file, Config).variants()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data.repeat = 3", "unknown key 'repeat'; did you mean 'repeats'"),
+        ("titel = 'x'", "did you mean 'title'"),
+        ("method.subspce_dim = 3", "no setting 'subspce_dim'"),
+        ("method.size = 10_000_000", "from 1 to 262,144"),
+        ("features.stride = '4'", "features.stride: .*integer"),
+        ("features.stride = 0", "stride must be"),
+        (f"method.sweep = {{ k = {list(range(999))} }}", "the limit is 256"),
+        ("seed = ", "config.toml: Invalid value"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_configs(config_file, override, message):
+    with pytest.raises(ValueError, match=message):
+        read_config(config_file, Config, [override])

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import lasc_torch as lt
+
+ROOT = Path(__file__).parents[1]
+PYRAMID = ((1, 1), (3, 1), (2, 2))
+TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
+ENCODERS = {
+    "lasc": lambda dim, **more: lt.LASC(dim, 5, 3, **more),
+    "likelihood": lambda dim, **more: lt.LASC(dim, 5, 3, proximity="likelihood", weighting="ridge", **more),
+    "residual": lambda dim, **more: lt.LASC(dim, 5, 3, proximity="residual", **more),
+    "fisher": lambda dim, **more: lt.FisherVector(dim, 4, pca_dim=5, n_iter=4, **more),
+    "vlad": lambda dim, **more: lt.VLAD(dim, 5, **more),
+    "netvlad": lambda dim, **more: lt.VLAD(dim, 5, assignment="soft", **more),
+    "llc": lambda dim, **more: lt.LLC(dim, 9, 3, **more),
+    "super_vector": lambda dim, **more: lt.SuperVector(dim, 5, **more),
+    "sparse_coding": lambda dim, **more: lt.SparseCoding(dim, 12, n_iter=3, **more),
+    "bag_of_words": lambda dim, **more: lt.BagOfWords(dim, 9, **more),
+}
+
+
+def blobs(n, dim, seed=0, dtype=torch.float32):
+    """Six overlapping clusters, each stretched in its own way."""
+    shape, generator = torch.Generator().manual_seed(dim), torch.Generator().manual_seed(seed)
+    centers, stretch = torch.randn(6, dim, generator=shape), torch.rand(6, dim, generator=shape) + 0.3
+    which = torch.randint(6, (n,), generator=generator)
+    return (centers[which] + stretch[which] * torch.randn(n, dim, generator=generator)).to(dtype)
+
+
+def random_bags(lengths, dim, seed=1):
+    n = sum(lengths)
+    xy = torch.rand(n, 2, generator=torch.Generator().manual_seed(seed))
+    return lt.Bags(blobs(n, dim, seed), torch.tensor([0, *lengths]).cumsum(0), xy)
+
+
+def fitted(name, dim=8, **more):
+    return ENCODERS[name](dim, **more).fit(blobs(600, dim), kmeans="torch")
+
+
+def variant(encoder, **changes):
+    other = type(encoder)(**encoder.settings() | changes).to(encoder.device, encoder.dtype)
+    other.load_state_dict(encoder.state_dict())
+    return other
+
+
+def small_classifier(**more):
+    encoder = lt.LASC(128, 4, 4, pyramid=((1, 1), (2, 1)))
+    return lt.ImageClassifier(**{"features": lt.DenseSIFT((4,)), "encoder": encoder} | more)
+
+
+def close(actual, expected, tolerance=1e-4):
+    actual, expected = (torch.as_tensor(t).detach().cpu().double() for t in (actual, expected))
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,64 @@
+"""What all estimators have in common."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import lasc_torch as lt
+from tests.helpers import ENCODERS, blobs, close
+
+ESTIMATORS = [
+    lt.LinearSVM(),
+    lt.LinearSVM(loss="hinge"),
+    lt.VarianceThreshold(),
+    lt.GeneticSelector(4, 2),
+    lt.PCA(),
+    lt.PCA(2, whiten=True),
+    lt.LDA(),
+    lt.TSNE(max_iter=30),
+    lt.MDS(max_iter=20),
+    lt.MDS(method="classical"),
+]
+
+
+@parametrize_with_checks([*ESTIMATORS, lt.MDS(metric="precomputed")])
+def test_scikit_learn_s_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+@pytest.mark.parametrize("as_tensor", [False, True])
+def test_input_kind_is_kept_and_files_give_the_same_bits(estimator, as_tensor, device, tmp_path):
+    x, y = load_digits(return_X_y=True)
+    x = torch.tensor(x[:150] / 16, dtype=torch.float32, device=device) if as_tensor else x[:150] / 16
+    fitted = clone(estimator).fit(x[:100], y[:100].astype(str))
+    lt.save(fitted, tmp_path / "model.safetensors")
+    models = (
+        fitted,
+        lt.load(tmp_path / "model.safetensors"),
+        clone(estimator).fit(x[:100], y[:100].astype(str)),
+    )
+    first, *others = ((getattr(m, "transform", None) or m.decision_function)(x[100:]) for m in models)
+    assert type(first) is type(x)
+    assert first.device == x.device
+    assert all((other == first).all() for other in others)
+    if hasattr(fitted, "to_module"):
+        close(fitted.to_module().to(device)(torch.as_tensor(x[100:]).float().to(device)), first, 1e-3)
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_any_encoder_in_a_grid_search(name):
+    labels = np.arange(12) % 2
+    bags = [(blobs(30 + i, 8, seed=i) * (1 + label) + label).numpy() for i, label in enumerate(labels)]
+    encoder = ENCODERS[name](8)
+    size = f"bagencoder__encoder__{list(encoder.settings())[1]}"
+    pipeline = make_pipeline(lt.BagEncoder(encoder), lt.LinearSVM(10))
+    search = GridSearchCV(pipeline, {size: [4, 6]}, cv=2, error_score="raise").fit(bags, labels)
+    assert search.best_score_ > 0.8
+    assert search.best_estimator_[0].encoder_.size == search.best_params_[size]
+    assert not encoder.is_fitted
