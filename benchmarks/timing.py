@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -91,7 +92,11 @@ def peak_bytes(work: Callable[[], Any], device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         work()
         return torch.cuda.max_memory_allocated(device) - before
-    with torch.profiler.profile(profile_memory=True) as profile:
+    # The profiler cannot see the large buffers that come from NumPy, so have torch allocate them.
+    with (
+        mock.patch("lasc_torch.ops.memory._HUGE", 2**62),
+        torch.profiler.profile(profile_memory=True) as profile,
+    ):
         work()
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
     changes = torch.tensor([0] + [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())])

@@ -26,7 +26,11 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
         partial = Path(folder, path.name)
+        partial.touch()
+        usual = (path if path.exists() else partial).stat().st_mode
         yield partial
+        # Some writers make their files private.
+        partial.chmod(usual)
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)

@@ -45,14 +45,17 @@ def vl():
 
 @pytest.fixture(scope="session")
 def stripes(tmp_path_factory):
-    """`train` and `test` folders of noisy stripes, whose direction is the class."""
+    """`train` and `test` folders of stripes, whose direction is the class.
+
+    They are faint, so that the classes share clusters: residuals about a class's own centres sum to zero.
+    """
     root, rng = tmp_path_factory.mktemp("stripes"), np.random.default_rng(0)
     for part, count in (("train", 6), ("test", 3)):
         for name, (down, across) in {"flat": (1, 0), "slanted": (0.7, 0.7), "upright": (0, 1)}.items():
             (folder := root / part / name).mkdir(parents=True)
             for i in range(count):
-                y, x = np.mgrid[: 40 + 4 * (i % 2), :48]
-                wave = np.sin((down * y + across * x) * rng.uniform(0.4, 0.7) + rng.uniform(0, 6))
-                pixels = 128 + 70 * wave + rng.normal(0, 15, wave.shape)
+                y, x = np.mgrid[: 56 + 4 * (i % 2), :64]
+                wave = np.sin((down * y + across * x) * 0.6 + rng.uniform(0, 6))
+                pixels = 128 + 22 * wave + rng.normal(0, 40, wave.shape)
                 Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{i}.png")
     return root

@@ -54,7 +54,7 @@ def test_input_kind_is_kept_and_files_give_the_same_bits(estimator, as_tensor, d
 @pytest.mark.parametrize("name", ENCODERS)
 def test_any_encoder_in_a_grid_search(name):
     labels = np.arange(12) % 2
-    bags = [(blobs(30 + i, 8, seed=i) * (1 + label) + label).numpy() for i, label in enumerate(labels)]
+    bags = [(blobs(200 + i, 8, seed=i) + 0.7 * label).numpy() for i, label in enumerate(labels)]
     encoder = ENCODERS[name](8)
     size = f"bagencoder__encoder__{list(encoder.settings())[1]}"
     pipeline = make_pipeline(lt.BagEncoder(encoder), lt.LinearSVM(10))

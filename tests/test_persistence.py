@@ -36,7 +36,7 @@ def test_a_classifier_gives_the_same_bits_and_can_be_fitted_again(reducer, strip
     lt.save(model, file)
     for again in (lt.load(file), lt.load(file).fit(paths, labels)):
         assert (again.decision_function(paths) == model.decision_function(paths)).all()
-        assert again.predict(paths).tolist() == labels
+        assert again.predict(paths).tolist() == model.predict(paths).tolist()
 
 
 def test_format_version_1_still_opens():

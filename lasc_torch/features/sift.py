@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -59,7 +60,7 @@ class DenseSIFT(Features):
             Kobayashi's `log(h + 0.001)` of the L1-normalised histogram, centred and at unit length.
         descriptor: `"vlfeat"`, or `"kornia"` for kornia's stock descriptor, in its channel order.
         backend: `"auto"`, `"torch"`, `"triton"`, or `"kornia"`, which takes the gradient histograms
-            from kornia. They differ only in the outermost pixels, and are slower.
+            from kornia. The others compute the same histograms, faster.
 
     Example:
         >>> DenseSIFT()(torch.rand(2, 3, 64, 48))
@@ -137,7 +138,9 @@ class DenseSIFT(Features):
         smooth = filter_maps(gray, gaussian, 1)
         if self.backend == "kornia":
             kornia: Any = _kornia_descriptor(bin_size, self.stride, False, gray.device)
-            votes = kornia.get_gradient_histograms(smooth[:, None].contiguous()).permute(0, 2, 3, 1)
+            # A straight continuation turns kornia's border rule into VLFeat's.
+            edge, inner = (F.pad(smooth[:, None], (1, 1, 1, 1), mode) for mode in ("replicate", "reflect"))
+            votes = kornia.get_gradient_histograms(2 * edge - inner)[:, :, 1:-1, 1:-1].permute(0, 2, 3, 1)
         else:
             votes = choose(sift.vote, backend, gray)(smooth)
         # Pool only where some descriptor has a cell.

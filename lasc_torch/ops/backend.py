@@ -62,4 +62,4 @@ def choose(function: Function, backend: str, like: Tensor, **sizes: int) -> Func
 
 def tile_rows(like: Tensor, floats_per_row: int) -> int:
     """Rows to a tile: one that stays in a CPU's cache, or one that keeps a GPU busy."""
-    return max(1, (2**19 if like.is_cpu else 2**25) // max(1, floats_per_row))
+    return max(1, (2**20 if like.is_cpu else 2**25) // max(1, floats_per_row))

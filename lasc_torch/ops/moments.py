@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lasc_torch.grouping import group_by
-from lasc_torch.ops.backend import choose, tile_rows
+from lasc_torch.ops.backend import choose
+from lasc_torch.ops.pairs import Pairs
 from lasc_torch.ops.pool import sum_runs
 from lasc_torch.ops.project import (
-    centered_groups,
     project_on_all,
     project_op,
     pull_back,
@@ -31,26 +30,21 @@ def pool_moments(
     precision: str,
 ) -> Moments:
     n_subspaces, _, p = bases.shape
-    order, bounds = group_by(indices * n_segments + segments[:, None], n_subspaces * n_segments)
-    rows, weights = order // indices.shape[1], weights.flatten().index_select(0, order)
-    starts = bounds[::n_segments].tolist()
-    places = torch.arange(len(order), device=values.device)
-    first, second = (values.new_empty(n_subspaces * n_segments, p) for _ in range(2))
-    # Take as many subspaces at a time as leave their coordinates in the cache.
-    step = max(1, tile_rows(values, 2 * p) * n_subspaces // max(1, len(order)))
-    for low in range(0, n_subspaces, step):
-        high = min(low + step, n_subspaces)
-        pairs, runs = slice(starts[low], starts[high]), slice(low * n_segments, high * n_segments)
-        local = [start - pairs.start for start in starts[low : high + 1]]
-        z = values.new_empty(local[-1], p)
-        for i, span, centered in centered_groups(values, centers[low:high], rows[pairs], local):
-            torch.mm(centered, bases[low + i], out=z[span])
-        grouping = places[: len(z)], bounds[runs] - pairs.start, weights[pairs]
-        first[runs] = sum_runs(z, *grouping)
-        second[runs] = sum_runs(z.square_(), *grouping)
-    mass = sum_runs(weights[:, None], places, bounds[:-1])
-    shape = (n_subspaces, n_segments, -1)
-    return first.view(shape), second.view(shape), mass.view(shape)
+    pairs = Pairs(values, indices, n_subspaces, segments, n_segments)
+    weights = weights.flatten().index_select(0, pairs.order)
+    first, second = [], []
+    for block in pairs.blocks(centers, bases):
+        z = torch.bmm(block.centered, block.bases).view(-1, p)
+        starts = pairs.bounds[block.ranks.start * n_segments : block.ranks.stop * n_segments]
+        runs = pairs.places[block.pairs] - block.slots.start, starts - block.pairs.start, weights[block.pairs]
+        first.append(sum_runs(z, *runs))
+        second.append(sum_runs(z.square_(), *runs))
+    mass = sum_runs(weights[:, None], torch.arange(len(weights), device=values.device), pairs.bounds[:-1])
+
+    def in_order(sums: Tensor) -> Tensor:
+        return sums.unflatten(0, (n_subspaces, n_segments)).index_select(0, pairs.ranks)
+
+    return in_order(torch.cat(first)), in_order(torch.cat(second)), in_order(mass)
 
 
 @torch.library.custom_op("lasc_torch::pool_moments", mutates_args=())

@@ -1,40 +1,24 @@
-"""Coordinates of each descriptor in its chosen subspaces.
+"""Coordinates of each descriptor in its chosen subspaces."""
 
-The (descriptor, subspace) pairs are grouped by subspace, so that a group is one matrix product.
-"""
-
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lasc_torch.grouping import group_by
 from lasc_torch.ops.backend import choose, tile_rows
-
-
-def centered_groups(
-    values: Tensor, centers: Tensor, rows: Tensor, bounds: list[int]
-) -> Iterator[tuple[int, slice, Tensor]]:
-    """For each subspace with pairs: its number, their span, and `y - mu` in a reused buffer."""
-    spans = list(pairwise(bounds))
-    buffer = values.new_empty(max(stop - start for start, stop in spans), values.shape[1])
-    for subspace, ((start, stop), center) in enumerate(zip(spans, centers, strict=True)):
-        if stop > start:
-            gathered = torch.index_select(values, 0, rows[start:stop], out=buffer[: stop - start])
-            yield subspace, slice(start, stop), gathered.sub_(center)
+from lasc_torch.ops.memory import large_empty
+from lasc_torch.ops.pairs import Pairs
 
 
 def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, precision: str) -> Tensor:
-    (n, k), p = indices.shape, bases.shape[2]
-    order, bounds = group_by(indices, len(centers))
-    coordinates = values.new_empty(n * k, p)
-    for subspace, span, centered in centered_groups(values, centers, order // k, bounds.tolist()):
-        torch.mm(centered, bases[subspace], out=coordinates[span])
-    places = torch.empty_like(order).scatter_(0, order, torch.arange(n * k, device=order.device))
-    return coordinates.index_select(0, places).view(n, k, p)
+    pairs, p = Pairs(values, indices, len(centers)), bases.shape[2]
+    padded = large_empty(values, len(pairs.rows), p)
+    for block in pairs.blocks(centers, bases):
+        torch.bmm(block.centered, block.bases, out=padded[block.slots].view(*block.centered.shape[:2], p))
+    out = large_empty(values, *indices.shape, p)
+    torch.index_select(padded, 0, pairs.slot_of_each_pair(), out=out.view(-1, p))
+    return out
 
 
 def project_backward(
@@ -47,19 +31,22 @@ def project_backward(
     to_dictionary: bool,
     precision: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    order, bounds = group_by(indices, len(centers))
-    rows, starts = order // indices.shape[1], bounds.tolist()
-    grad = grad.flatten(0, 1).index_select(0, order)
+    pairs, p = Pairs(values, indices, len(centers)), bases.shape[2]
+    padded = grad.new_zeros(len(pairs.rows), p).index_copy_(0, pairs.slot_of_each_pair(), grad.flatten(0, 1))
     grad_values = values.new_zeros(values.shape if to_values else (0,))
-    grad_bases, sums = bases.new_zeros(bases.shape), bases.new_zeros(len(bases), bases.shape[2])
-    for subspace, span, centered in centered_groups(values, centers, rows, starts):
+    grad_bases, sums = bases.new_zeros(bases.shape), bases.new_zeros(len(bases), p)
+    for block in pairs.blocks(centers, bases):
+        pull, subspaces = padded[block.slots].view(*block.centered.shape[:2], p), pairs.subspaces[block.ranks]
         if to_dictionary:
-            torch.mm(centered.T, grad[span], out=grad_bases[subspace])
-            torch.sum(grad[span], 0, out=sums[subspace])
+            grad_bases.index_copy_(0, subspaces, block.centered.mT @ pull)
+            sums.index_copy_(0, subspaces, pull.sum(1))
         if to_values:
-            # A subspace holds a row once at most, so even CUDA's atomic adds are repeatable.
-            pulled = torch.mm(grad[span], bases[subspace].T, out=centered)
-            grad_values.index_add_(0, rows[span], pulled)
+            pulled = torch.bmm(pull, block.bases.mT, out=block.centered).flatten(0, 1)
+            if values.is_cpu:
+                grad_values.index_add_(0, pairs.rows[block.slots], pulled)
+            else:
+                # CUDA's `index_add_` is not repeatable.
+                grad_values.index_put_((pairs.rows[block.slots],), pulled, accumulate=True)
     return grad_values, -(bases @ sums[:, :, None]).squeeze(2), grad_bases
 
 

@@ -151,12 +151,11 @@ class MDS(Embedding):
             )
         embedding, places = self._learnt("embedding_", queries), []
         rows = embedding if given else self._learnt("training_rows_", queries)
-        centered = rows if given else rows - mean
+        centered, inverse = rows if given else rows - mean, torch.linalg.pinv(embedding, rtol=1e-4)
         for some in queries.split(max(64, tile_rows(queries, len(embedding)))):
             targets = some if given else _distances(some - mean, centered)
             closest, nearest = targets.min(1)
-            # The classical place need not line up with SMACOF's axes; the nearest row's does.
-            points = _place(targets, embedding[nearest], embedding)
+            points = _place(targets, embedding, inverse)
             if given:
                 places.append(torch.where(closest[:, None] == 0, embedding[nearest], points))
             else:
@@ -197,7 +196,8 @@ class MDS(Embedding):
 
     def _smacof(self, targets: _Targets, points: Tensor) -> Tensor:
         eps, before = checks.between("eps", self.eps), torch.inf
-        for self.n_iter_ in range(1, checks.integer("max_iter", self.max_iter) + 1):
+        for step in range(checks.integer("max_iter", self.max_iter)):
+            self.n_iter_ = step + 1
             points = points - points.mean(0)
             moved = _guttman(targets, points)
             # Stress, less a constant and over N, follows from the step with no pass of its own.
@@ -214,8 +214,10 @@ class MDS(Embedding):
         return tags
 
 
-def _place(targets: Tensor, points: Tensor, embedding: Tensor) -> Tensor:
-    """SMACOF for each of `points` alone, against a fixed, centred embedding."""
+def _place(targets: Tensor, embedding: Tensor, inverse: Tensor) -> Tensor:
+    """Triangulate each row of distances in a fixed, centred embedding, then refine it by SMACOF."""
+    excess = embedding.square().sum(1) - targets.square()
+    points = (excess - excess.mean(1, keepdim=True)) @ inverse.T / 2
     right, floor = as_right(embedding), _floor(embedding)
     for _ in range(_PLACING_STEPS):
         ratios = (as_left(points) @ right.T).clamp_(min=floor).rsqrt_().mul_(targets)

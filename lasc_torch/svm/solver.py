@@ -60,10 +60,12 @@ def _newton_step(space: Space, gradient: Tensor, curvature: Tensor) -> Tensor:
     """Roughly solve `(I + X^T diag(curvature) X) step = -gradient`."""
     step, residual, direction = torch.zeros_like(gradient), -gradient, -gradient
     size = space.dot(residual, residual)
-    goal = _CG_REDUCTION**2 * size
+    # On a tiny problem an exact step costs nothing, and keeps rounding out of the path taken.
+    tiny = gradient.shape[1] <= 256 and gradient.dtype == torch.float64
+    goal, negligible = (1e-14 if tiny else _CG_REDUCTION**2) * size, 1e-16 * size
     for _ in range(_MOST_CG_STEPS):
         bent = space.combination(curvature * direction[:, space.n_coordinates :]).add_(direction)
-        length = _ratio(size, space.dot(direction, bent)) * (size > 1e-12 * goal)
+        length = _ratio(size, space.dot(direction, bent)) * (size > negligible)
         step.addcmul_(length, direction)
         residual.addcmul_(length, bent, value=-1)
         before, size = size, space.dot(residual, residual)

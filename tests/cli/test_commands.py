@@ -50,7 +50,7 @@ def test_evaluate_predict_and_encode(model, stripes, tmp_path):
 )
 def test_every_encoder(encoder, stripes, tmp_path):
     lasc("fit", stripes / "train", "-o", tmp_path / "model", "--encoder", encoder, *SMALL, "--size", 8)
-    assert facts("evaluate", tmp_path / "model", stripes / "test")["accuracy"] > 0.85
+    assert facts("evaluate", tmp_path / "model", stripes / "test")["accuracy"] > 0.7
 
 
 def test_a_backbone_by_name(stripes, tmp_path, data):

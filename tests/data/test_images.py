@@ -63,7 +63,7 @@ def test_files_give_what_a_viewer_shows(tmp_path):
 def test_real_files(data):
     formats = data / "image_formats"
     paths = find_images([formats, data / "sun397"])
-    assert [paths[i].name for i in lt.find_unreadable(paths)] == ["testorig12.jpg"]
+    assert [paths[i].name for i in lt.find_unreadable(paths)] == ["testorig12.jpg", "10ct_32bit_128.tiff"]
     for original, twins in (
         ("exif/Landscape_1.jpg", ["exif/Landscape_3.jpg", "exif/Landscape_6.jpg", "exif/Landscape_8.jpg"]),
         (

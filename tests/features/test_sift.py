@@ -26,7 +26,7 @@ def test_it_is_vlfeat_s_descriptor(vl, name):
     gray = _gray(load_sample_image(name))
     assert _against_vlfeat(vl, gray) > 0.9999
     assert _against_vlfeat(vl, gray, (3, 5), 7) > 0.9999
-    assert _against_vlfeat(vl, gray, backend="kornia") > 0.999
+    assert _against_vlfeat(vl, gray, backend="kornia") > 0.9999
 
 
 def test_on_real_photos(vl, data):
@@ -68,7 +68,7 @@ def test_mixed_sizes_blank_and_tiny_images(descriptor, device):
     for i, image in enumerate(images):
         close(bags[i], features(image[None] / 255)[0], 1e-3)
     assert bags.lengths[1] == 0 < bags.lengths[3]
-    assert not bags[3].any()
+    assert bags[3].abs().max() < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tests.helpers import PYRAMID, blobs, close, fitted, random_bags, variant
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-SHAPES = [(0, 5, 3, 2, 1), (1, 19, 7, 5, 3), (131, 45, 70, 18, 5), (70, 16, 2, 16, 2), (20, 150, 4, 70, 1)]
+SHAPES = [(0, 5, 3, 2, 1), (1, 19, 7, 5, 3), (70, 45, 11, 18, 5), (140, 16, 2, 16, 2), (20, 150, 4, 70, 1)]
 awkward = pytest.mark.parametrize(("n", "dim", "m", "p", "k"), SHAPES)
 
 
@@ -28,7 +28,7 @@ def _problem(n, dim, m, p, k, device):
     return values, torch.rand(n, m, device=device).argsort(1)[:, :k], centers, bases
 
 
-@awkward
+@pytest.mark.parametrize(("n", "dim", "m", "p", "k"), [*SHAPES, (9, 20, 70, 1, 4)])
 def test_center_search(n, dim, m, p, k, device):
     values, _, centers, _ = _problem(n, dim, m, p, k, device)
     scale = torch.tensor(0.3, device=device)

@@ -19,11 +19,11 @@ def _objectives(model, x, signs, costs, loss):
 def _data(shape, n_classes):
     options = {"n_informative": 8, "n_classes": n_classes, "flip_y": 0.1, "random_state": 0}
     x, y = make_classification(*shape, **options)
-    return (x / np.sqrt(shape[1]) + 0.3).astype(np.float32), y
+    return ((x + 1) / np.sqrt(shape[1])).astype(np.float32), y
 
 
 def _liblinear(**settings):
-    return LinearSVC(tol=1e-7, max_iter=200_000, random_state=0, **settings)
+    return LinearSVC(tol=1e-6, max_iter=50_000, random_state=0, **settings)
 
 
 @pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
