@@ -51,4 +51,5 @@ def main(
         (out / f"{name}-{setup.device.type}.json").write_text(text)
 
 
-typer.run(main)
+if __name__ == "__main__":
+    typer.run(main)

@@ -67,3 +67,11 @@ def class_accuracy(truth: Tensor, predicted: Tensor) -> float:
     """Mean class accuracy, in percent."""
     counts = metrics.confusion(truth, predicted, int(truth.max()) + 1)
     return 100 * metrics.accuracies(counts)["mean_class_accuracy"]
+
+
+def scene_tokens(
+    data: Path, device: torch.device, sizes: Sequence[int] = (192, 256, 384)
+) -> list[tuple[Tensor, Tensor]]:
+    """Last-layer tokens and labels of the training images, then of the test images."""
+    folders = [data / "scene15" / part for part in ("train", "test")]
+    return [(resnet18_tokens(f, "layer4", sizes, device), class_numbers(f, device)) for f in folders]

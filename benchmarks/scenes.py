@@ -1,4 +1,4 @@
-"""`lasc fit` and `lasc evaluate` on 15-Scene with all defaults: accuracy, time, memory, and where the time goes."""
+"""`lasc fit` and `lasc evaluate` on 15-Scene with all defaults: accuracy, memory, and each stage's time."""
 
 import json
 import resource

@@ -51,7 +51,8 @@ def _gigabytes(size: float) -> str:
 def require_memory(what: str, size: int, device: torch.device, remedy: str) -> None:
     if size > 2**26 and size > (free := free_memory(device)):
         raise MemoryError(
-            f"{what} needs {_gigabytes(size)} of {device.type} memory and {_gigabytes(free)} is free; {remedy}"
+            f"{what} needs {_gigabytes(size)} of {device.type} memory "
+            f"and {_gigabytes(free)} is free; {remedy}"
         )
 
 

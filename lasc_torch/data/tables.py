@@ -146,7 +146,8 @@ def read_labelled_table(features_file: Path, labels_file: Path | None) -> tuple[
         features = np.ascontiguousarray(features, np.float32)
         if not (finite := np.isfinite(features).all(1)).all():
             raise ValueError(
-                f"row {finite.argmin() + 1} is too short, or holds an empty cell, NaN or infinity; mend or drop it"
+                f"row {finite.argmin() + 1} is too short, or holds an empty cell, NaN or infinity; "
+                "mend or drop it"
             )
     counts = Counter(labels.tolist())
     n_titles = len(labels) - len(features)

@@ -37,5 +37,6 @@ def hardware(device: torch.device) -> str:
 def environment(device: torch.device) -> dict[str, Any]:
     versions = {"lasc_torch": __version__, "python": platform.python_version()}
     for name in _PACKAGES:
-        versions |= {name: found.version for found in metadata.distributions(name=name)}
+        for found in metadata.distributions(name=name):
+            versions[name] = found.version
     return {"device": str(device), "hardware": hardware(device), "versions": versions}

@@ -67,7 +67,8 @@ def write(out: Path, findings: Findings) -> None:
     grid = summary["baseline_grid"]
     parts = [
         "# Dimensionality reduction before a linear SVM",
-        f"{summary['n_train']:,} training and {summary['n_test']:,} test rows of {summary['n_classes']} classes. "
+        f"{summary['n_train']:,} training and {summary['n_test']:,} test rows "
+        f"of {summary['n_classes']} classes. "
         f"C is chosen by cross-validation on the training rows. {markdown.text(summary['hardware'])}.",
         markdown.table(*results_table(summary)),
         "## The baseline's test accuracy at each C\n\nShown as in the paper; nothing is chosen by it.",

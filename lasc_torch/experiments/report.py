@@ -83,7 +83,8 @@ def write(
     parts = [
         f"# {markdown.text(summary['title'])}",
         f"{metric.capitalize()} in percent on {'validation' if data['validation'] else 'test'} images of "
-        f"{summary['dataset']}, {summary['n_classes']} classes; mean and deviation over {data['repeats']} split(s).",
+        f"{summary['dataset']}, {summary['n_classes']} classes; "
+        f"mean and deviation over {data['repeats']} split(s).",
         markdown.table(*results_table(summary)),
         *(f"## {markdown.text(title)}\n\n![]({file})" for file, title in pictures.items()),
         f"## Time\n\n{markdown.text(summary['hardware'])}. Work that an earlier run finished is not counted.",

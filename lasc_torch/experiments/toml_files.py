@@ -59,7 +59,8 @@ def read_config(path: Path, kind: type[S], overrides: Sequence[str] = ()) -> S:
         return kind.model_validate(data)
     except ValidationError as error:
         problems = (
-            f"{'.'.join(map(str, problem['loc'])) or 'top level'}: {problem['msg'].removeprefix('Value error, ')}"
+            f"{'.'.join(map(str, problem['loc'])) or 'top level'}: "
+            f"{problem['msg'].removeprefix('Value error, ')}"
             for problem in error.errors()
         )
         raise ValueError(f"{path}: " + "; ".join(problems)) from error

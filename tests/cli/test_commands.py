@@ -38,7 +38,8 @@ def test_evaluate_predict_and_encode(model, stripes, tmp_path):
     assert found["accuracy"] == found["mean_class_accuracy"] == 1
     assert lasc("predict", model, stripes / "test").stdout == "".join(map("{}\t{}\n".format, paths, labels))
     lasc("encode", model, stripes / "test", "-o", tmp_path / "codes.npy", "--float16")
-    assert (codes := np.load(tmp_path / "codes.npy")).dtype == np.float16
+    codes = np.load(tmp_path / "codes.npy")
+    assert codes.dtype == np.float16
     close(codes, lt.load(model).transform((tmp_path / "codes.paths.txt").read_text().splitlines()), 1e-3)
     labels = ("--labels", tmp_path / "codes.paths.txt")
     study = facts("reduce", tmp_path / "codes.npy", *labels, "--methods=pca", "--sizes=2", "-o", tmp_path)

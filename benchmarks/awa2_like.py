@@ -1,0 +1,27 @@
+"""Generated features of AwA2's shape: 37,322 x 2,048, non-negative, in 50 classes."""
+
+import numpy as np
+import torch
+
+from benchmarks.timing import Setup
+from lasc_torch.dictionary.sampling import seeded
+
+N_ROWS, N_TRAINING, DIM = 37_322, 22_393, 2048
+
+
+def generate(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
+    """Shuffled rows with AwA2's real labels if the data folder is given, and even classes if not.
+
+    The spectrum falls off as a power, and the mean variance is near the real features' 0.5.
+    """
+    generator, labels = seeded(0), torch.arange(N_ROWS) % 50
+    if setup.data:
+        labels = torch.tensor(np.loadtxt(next((setup.data / "awa2").rglob("AwA2-labels.txt")), int)) - 1
+    labels = labels[torch.randperm(N_ROWS, generator=generator)]
+    mixing = torch.randn(512, DIM, generator=generator) * (torch.arange(512)[:, None] + 6.0) ** -0.5
+    means = 0.75 * torch.randn(50, 512, generator=generator) * (torch.arange(512) < 64)
+    rows = torch.empty(N_ROWS, DIM)
+    for out, classes in zip(rows.split(2048), labels.split(2048), strict=True):
+        hidden = means[classes] + torch.randn(len(out), 512, generator=generator)
+        out.copy_((0.42 * hidden @ mixing + 0.2 * torch.randn(out.shape, generator=generator) + 0.3).relu_())
+    return rows.numpy(), labels.numpy()
