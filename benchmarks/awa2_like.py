@@ -19,7 +19,7 @@ def generate(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
         labels = torch.tensor(np.loadtxt(next((setup.data / "awa2").rglob("AwA2-labels.txt")), int)) - 1
     labels = labels[torch.randperm(N_ROWS, generator=generator)]
     mixing = torch.randn(512, DIM, generator=generator) * (torch.arange(512)[:, None] + 6.0) ** -0.5
-    means = 0.75 * torch.randn(50, 512, generator=generator) * (torch.arange(512) < 64)
+    means = 0.55 * torch.randn(50, 512, generator=generator) * (torch.arange(512) < 64)
     rows = torch.empty(N_ROWS, DIM)
     for out, classes in zip(rows.split(2048), labels.split(2048), strict=True):
         hidden = means[classes] + torch.randn(len(out), 512, generator=generator)

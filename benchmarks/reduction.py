@@ -38,7 +38,6 @@ def svm(x: np.ndarray, y: np.ndarray, device: torch.device) -> Iterator[Row]:
         )
 
     ours, seconds = timed(lambda: lt.LinearSVM(C, device=device).fit(x, y))
-    # The primal solver takes several times as long as the dual one here.
     peer, theirs = timed(lambda: LinearSVC(C=C, dual=True, tol=0.1, random_state=0).fit(x, y))
     yield _row(
         "LinearSVM",

@@ -17,7 +17,7 @@ from lasc_torch.svm.spaces import Space
 
 _BATCH_FLOATS = 2**24
 _MOST_CG_STEPS = 200
-_CG_REDUCTION = 0.1
+_CG_REDUCTION = 0.25
 _MOST_LINE_STEPS = 30
 _STEEPEST_SLOPE = 1e4
 
