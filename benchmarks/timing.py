@@ -15,6 +15,7 @@ from sklearn.datasets import load_sample_image
 from torch import Tensor
 
 import lasc_torch as lt
+from lasc_torch.encoders.base import with_settings
 from lasc_torch.encoders.presets import PAPER_PYRAMID
 from lasc_torch.features.augment import with_altered_copies
 
@@ -55,9 +56,7 @@ class Setup:
 
     def lasc(self, **changes: Any) -> lt.LASC:
         """The paper's sizes: M = 256, p = 64, k = 3, eight cells."""
-        encoder = lt.LASC(**self._fitted.settings() | changes).to(self.device)
-        encoder.load_state_dict(self._fitted.state_dict())
-        return encoder
+        return with_settings(self._fitted, **changes)
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

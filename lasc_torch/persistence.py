@@ -92,7 +92,7 @@ def _parts(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     del settings["device"]
     if isinstance(model, ImageClassifier):
         # The fitted stages stand in for these on loading, so that no weights are stored twice.
-        del settings["features"]
+        del settings["features"], settings["progress"]
         settings["encoder"] = "fitted" if model.encoder and model.encoder.is_fitted else "blank"
     return settings, {name: v for name, v in vars(model).items() if _LEARNT_NAME.fullmatch(name)}
 

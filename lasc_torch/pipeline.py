@@ -98,7 +98,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         # A failure half-way must leave the earlier fit as it was.
         trial = copy.copy(self)
         trial._fit(_as_list(images), labels, sample_weight)
-        vars(self).update(vars(trial))
+        self.__dict__.update(trial.__dict__)
         return self
 
     def _fit(self, images: list[ImageLike], labels: Array, sample_weight: Array) -> None:
@@ -139,7 +139,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
                 f"the features have D={dim} but the encoder has in_features={self.encoder_.in_features}; "
                 f"build it with in_features={dim}"
             )
-        self.reducer_ = None if self.reducer is None else clone(self.reducer)
+        self.reducer_: Any = None if self.reducer is None else clone(self.reducer)
         self.classifier_: LinearSVM | None = None
         if with_classifier:
             self.classifier_ = clone(self.classifier or LinearSVM(C_GRID, random_state=seed))

@@ -41,12 +41,6 @@ def fitted(name, dim=8, **more):
     return ENCODERS[name](dim, **more).fit(blobs(600, dim), kmeans="torch")
 
 
-def variant(encoder, **changes):
-    other = type(encoder)(**encoder.settings() | changes).to(encoder.device, encoder.dtype)
-    other.load_state_dict(encoder.state_dict())
-    return other
-
-
 def small_classifier(**more):
     encoder = lt.LASC(128, 4, 4, pyramid=((1, 1), (2, 1)))
     return lt.ImageClassifier(**{"features": lt.DenseSIFT((4,)), "encoder": encoder} | more)

@@ -57,33 +57,33 @@ def numbers(name: str, text: str) -> list[int]:
         raise ValueError(f"{name} must be whole numbers with commas between; got {text!r}") from error
 
 
+def _is_the_users_to_mend(error: Exception) -> bool:
+    if isinstance(error, ValueError | OSError | ImportError | MemoryError):
+        return not isinstance(error, BrokenPipeError)
+    import torch
+
+    from lasc_torch.ops.backend import BackendError
+
+    # On a CPU, torch reports a failed allocation as a plain RuntimeError.
+    return isinstance(error, BackendError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
 def without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
     """Turn what a user can put right into one message, and warnings into one line each."""
 
     @functools.wraps(command)
     def guarded(*args: Any, **kwargs: Any) -> None:
         try:
-            import torch
-
-            from lasc_torch.ops.backend import BackendError
-
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
                 command(*args, **kwargs)
         except KeyboardInterrupt:
             say("Interrupted.")
             raise typer.Exit(130) from None
-        except BrokenPipeError:
-            raise
-        except (
-            ValueError,
-            OSError,
-            ImportError,
-            MemoryError,
-            BackendError,
-            torch.OutOfMemoryError,
-        ) as error:
-            say(f"Error: {error or 'out of memory'}")
+        except Exception as error:
+            if not _is_the_users_to_mend(error):
+                raise
+            say(f"Error: {str(error) or 'out of memory'}")
             raise typer.Exit(1) from None
 
     return guarded

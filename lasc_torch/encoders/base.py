@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -319,6 +319,16 @@ class Encoder(nn.Module):
         defaults = inspect.signature(type(self)).parameters
         changed = {name: v for name, v in self.settings().items() if v != defaults[name].default}
         return ", ".join(f"{name}={value!r}" for name, value in changed.items())
+
+
+E = TypeVar("E", bound=Encoder)
+
+
+def with_settings(encoder: E, **changes: Any) -> E:
+    """A copy with the same dictionary, and other settings that do not change its shape."""
+    other = type(encoder)(**encoder.settings() | changes).to(encoder.device, encoder.dtype)
+    other.load_state_dict(encoder.state_dict())
+    return other
 
 
 def _note_loading(encoder: Encoder, _: Any) -> None:

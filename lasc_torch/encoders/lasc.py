@@ -160,8 +160,8 @@ class LASC(Encoder):
 
     def _pool(self, rows: Rows) -> Tensor:
         indices, _, weights = self._search(rows.values)
-        sums = pool_projections(rows, indices, weights, *self._frames(), **self._options)
-        return self._standardize(*sums, self._variances())
+        first, second, mass = pool_projections(rows, indices, weights, *self._frames(), **self._options)
+        return self._standardize(first, second, mass, self._variances())
 
     def _standardize(self, first: Tensor, second: Tensor, mass: Tensor, variances: Tensor) -> Tensor:
         blocks = []

@@ -9,6 +9,7 @@ from torch import Tensor
 from lasc_torch.bags import Bags
 from lasc_torch.dictionary.kmeans import faiss_obstacle
 from lasc_torch.dictionary.sampling import seeded
+from lasc_torch.encoders.base import with_settings
 from lasc_torch.encoders.lasc import LASC, PROXIMITIES
 from lasc_torch.experiments.environment import environment
 from lasc_torch.features.sift import DenseSIFT
@@ -41,11 +42,9 @@ def _results(
         DenseSIFT((4, 6), transform="plain", backend=backend)(images.to(device)).values,
     )
     for proximity in PROXIMITIES:
-        encoder = LASC(**fitted.settings() | {"backend": backend, "proximity": proximity}).to(device)
-        encoder.load_state_dict(fitted.state_dict())
+        encoder = with_settings(fitted, backend=backend, proximity=proximity).to(device)
         yield f"search by {proximity}", encoder.search(bags.values.to(device)).scores
-    encoder = LASC(**fitted.settings() | {"backend": backend, "trainable": True}).to(device)
-    encoder.load_state_dict(fitted.state_dict())
+    encoder = with_settings(fitted, backend=backend, trainable=True).to(device)
     values = bags.values.to(device, copy=True).requires_grad_()
     yield "projection", encoder.project(values)
     codes = encoder(Bags(values, bags.offsets, bags.to(device).xy))

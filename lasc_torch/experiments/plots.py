@@ -33,10 +33,13 @@ def lines(
 ) -> None:
     """Each series is its x, its y and optionally the deviation of y."""
     with figure(path) as canvas:
-        axes, handles = canvas.subplots(), {}
+        axes = canvas.subplots()
+        handles: dict[str, Any] = {}
         for i, (name, (x, y, *spread)) in enumerate(series.items()):
             style: dict[str, Any] = {"marker": "o" if len(x) < 30 else "", "color": _COLORS[i % 20]}
-            handles[name] = axes.errorbar(x, y, *spread, markersize=4, capsize=2, **style)
+            handles[name] = axes.errorbar(
+                x, y, spread[0] if spread else None, markersize=4, capsize=2, **style
+            )
         if baseline is not None:
             handles["baseline"] = axes.axhline(baseline, color="black", linestyle="--")
         xs = [value for x, *_ in series.values() for value in x]
@@ -45,7 +48,7 @@ def lines(
             axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.grid(alpha=0.3)
-        canvas.legend(handles.values(), list(handles), loc="outside right upper", fontsize="small")
+        canvas.legend(list(handles.values()), list(handles), loc="outside right upper", fontsize="small")
 
 
 def confusion_matrix(path: Path, counts: Any, classes: Sequence[str]) -> None:
@@ -71,7 +74,10 @@ def heat_maps(path: Path, maps: Mapping[str, Any], x_label: str, y_label: str) -
 def scatter(path: Path, points: Any, labels: Any, classes: Sequence[str]) -> None:
     with figure(path, 8, 6) as canvas:
         axes = canvas.subplots()
-        dots = [axes.scatter(*points[labels == i].T, s=4, color=_COLORS[i % 20]) for i in range(len(classes))]
+        dots = [
+            axes.scatter(points[labels == i, 0], points[labels == i, 1], s=4, color=_COLORS[i % 20])
+            for i in range(len(classes))
+        ]
         axes.set(xticks=[], yticks=[])
         if len(classes) <= len(_COLORS):
             canvas.legend(dots, classes, loc="outside right upper", markerscale=3, fontsize="small")

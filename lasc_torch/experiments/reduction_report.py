@@ -28,29 +28,18 @@ def write(out: Path, findings: Findings) -> None:
     for row in sorted(results, key=lambda row: row["dimensions"]):
         by_method[row["method"]].append(row)
 
-    def draw(file: str, title: str, curves: dict[str, tuple[str, str]], measure: str) -> None:
-        series = {
-            name: [[row[key] for row in by_method[method]] for key in ("dimensions", column)]
-            for name, (method, column) in curves.items()
-        }
-        plots.lines(
-            out / file,
-            series,
-            "dimensions",
-            "accuracy or F1" if file[:-4] in by_method else title,
-            baseline[measure],
-        )
-        pictures[file] = title
+    def curve(method: str, measure: str) -> list[list[float]]:
+        return [[row[key] for row in by_method[method]] for key in ("dimensions", measure)]
 
-    for measure, title in (("accuracy", "Accuracy"), ("macro_f1", "Macro F1")) if results else ():
-        draw(f"{measure}.png", title, {method: (method, measure) for method in by_method}, measure)
-    for method in list(by_method):
-        draw(
-            f"{method}.png",
-            method,
-            {"accuracy": (method, "accuracy"), "macro F1": (method, "macro_f1")},
-            "accuracy",
-        )
+    measures = {"accuracy": "accuracy", "macro_f1": "macro F1"}
+    for measure, label in measures.items() if results else ():
+        curves = {method: curve(method, measure) for method in by_method}
+        plots.lines(out / f"{measure}.png", curves, "dimensions", label, baseline[measure])
+        pictures[f"{measure}.png"] = f"All methods: {label}"
+    for method in by_method:
+        curves = {label: curve(method, measure) for measure, label in measures.items()}
+        plots.lines(out / f"{method}.png", curves, "dimensions", "score", baseline["accuracy"])
+        pictures[f"{method}.png"] = method
     if findings.histories:
         series = {name: (range(len(h)), h[:, 0].tolist()) for name, h in findings.histories.items()}
         plots.lines(

@@ -12,7 +12,8 @@ from lasc_torch import distributed, metrics
 from lasc_torch.data import layouts
 from lasc_torch.data.loading import find_unreadable, require_readable
 from lasc_torch.dictionary.sampling import random_rows, seeded
-from lasc_torch.encoders.lasc import LASC, PROXIMITIES
+from lasc_torch.encoders.base import with_settings
+from lasc_torch.encoders.lasc import PROXIMITIES
 from lasc_torch.experiments import protocols, report
 from lasc_torch.experiments.cache import Cache, file_digest
 from lasc_torch.experiments.config import Config, Variant
@@ -34,7 +35,7 @@ def _images(splits: list[Split]) -> list[Path]:
 
 def _checked_splits(dataset: layouts.Dataset, config: Config, skip: bool) -> tuple[list[Split], list[str]]:
     """The splits, and what was skipped to make them."""
-    skipped = {}
+    skipped: dict[Path, str] = {}
     while True:
         splits = list(protocols.splits(dataset.without(set(skipped)), config.data, config.seed))
         paths = _images(splits)
@@ -100,8 +101,7 @@ def _proximity_maps(run: SplitRun, variant: Variant) -> dict[str, Any]:
             "weighting": "posterior",
             "shortlist": None,
         }
-        encoder = LASC(**fitted.settings() | changes | {"backend": "torch"}).to(fitted.device)
-        encoder.load_state_dict(fitted.state_dict())
+        encoder: Any = with_settings(fitted, backend="torch", **changes)
         indices, scores, weights = encoder.search(values)
         closeness = scores.exp() if proximity == "residual" else weights
         title = "residual: 1 / d" if proximity == "residual" else f"{proximity}: d"

@@ -37,7 +37,7 @@ class Features(nn.Module):
         alike = defaultdict(list)
         for i, image in enumerate(prepared):
             alike[image.shape].append(i)
-        singles = {}
+        singles: dict[int, Bags] = {}
         for members in alike.values():
             bags = self._bags(torch.cat([prepared[i] for i in members]))
             if len(members) == len(images):

@@ -84,8 +84,7 @@ def describe(
     weights of the 4 cells along an axis. Descriptors that sum to under `least_mass` become zero.
     """
     height, width = cells.shape[1:3]
-    sources = _cell_sources(*out.shape[1:3], hop, gap, height)
-    sources = torch.as_tensor(sources, device=cells.device)
+    sources = torch.as_tensor(_cell_sources(*out.shape[1:3], hop, gap, height), device=cells.device)
     for pooled, descriptors in zip(cells.transpose(1, 2), out, strict=True):
         table = pooled.reshape(width * height, N_ANGLES)
         torch.index_select(table, 0, sources, out=descriptors.view(-1, N_ANGLES))

@@ -7,4 +7,6 @@ from lasc_torch.reduction.pca import PCA
 from lasc_torch.reduction.tsne import TSNE
 from lasc_torch.reduction.variance import VarianceThreshold
 
+__all__ = ["LDA", "MDS", "PCA", "REDUCERS", "TSNE", "GeneticSelector", "VarianceThreshold"]
+
 REDUCERS = (VarianceThreshold, GeneticSelector, PCA, LDA, TSNE, MDS)

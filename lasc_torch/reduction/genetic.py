@@ -16,7 +16,7 @@ from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import FeatureSpace
 
 # The gap overstates the error, and accuracy settles long before the objective does.
-_FITNESS_TOL = 0.3
+_FITNESS_TOL = 0.05
 
 
 class Fitness:

@@ -115,7 +115,7 @@ class PCA(Projection):
         self, rows: Tensor, mean: Tensor, total: float, wanted: int | float
     ) -> tuple[Tensor, Tensor]:
         """The leading squared singular values of `rows - mean`, and the right singular vectors."""
-        route = self._route(*rows.shape, wanted)
+        route = self._route(len(rows), rows.shape[1], wanted)
         if route == "randomized":
             squares, vectors = self._randomized(rows, mean, wanted)
         else:

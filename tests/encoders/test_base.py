@@ -8,7 +8,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import lasc_torch as lt
 from lasc_torch.encoders import base
-from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags, variant
+from lasc_torch.encoders.base import with_settings
+from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
 
 LENGTHS = st.lists(st.integers(0, 60), min_size=1, max_size=5)
 every_encoder = pytest.mark.parametrize("name", ENCODERS)
@@ -145,13 +146,13 @@ def test_fitting_from_any_form_or_stream():
         (lambda e: e(torch.zeros(1, 4, 9)), "D=9 but in_features=8"),
         (lambda e: e(torch.zeros(4, 8)), r"pass \[bag\]"),
         (lambda e: e(torch.zeros(1, 4, 8), mask=torch.ones(1, 4)), "must be bool"),
-        (lambda e: variant(e, pyramid=PYRAMID)(torch.zeros(1, 4, 8)), "needs positions"),
+        (lambda e: with_settings(e, pyramid=PYRAMID)(torch.zeros(1, 4, 8)), "needs positions"),
         (
-            lambda e: variant(e, pyramid=PYRAMID)(torch.zeros(1, 4, 8), xy=torch.full((4, 2), 9)),
+            lambda e: with_settings(e, pyramid=PYRAMID)(torch.zeros(1, 4, 8), xy=torch.full((4, 2), 9)),
             "must lie in",
         ),
         (lambda e: ENCODERS["lasc"](8)(torch.zeros(1, 4, 8)), "not fitted"),
-        (lambda e: variant(e, backend="triton").double()(torch.zeros(1, 4, 8)), "'triton' cannot run"),
+        (lambda e: with_settings(e, backend="triton").double()(torch.zeros(1, 4, 8)), "'triton' cannot run"),
     ],
 )
 def test_bad_input(call, message):

@@ -12,7 +12,8 @@ from torch._subclasses import FakeTensorMode
 from torch.func import functional_call
 
 import lasc_torch as lt
-from tests.helpers import ENCODERS, PYRAMID, TORCHRUN, blobs, close, fitted, python, variant
+from lasc_torch.encoders.base import with_settings
+from tests.helpers import ENCODERS, PYRAMID, TORCHRUN, blobs, close, fitted, python
 
 GRID = blobs(3 * 20, 8, seed=7).view(3, 4, 5, 8).permute(0, 3, 1, 2).contiguous()
 COMPILABLE = [name for name in ENCODERS if name != "sparse_coding"]
@@ -34,7 +35,7 @@ def _gradcheck(encoder):
 @pytest.mark.parametrize("shortlist", [None, 4])
 def test_lasc_gradients(proximity, weighting, shortlist):
     settings = {"proximity": proximity, "weighting": weighting, "shortlist": shortlist}
-    assert _gradcheck(variant(fitted("lasc"), trainable=True, pyramid=((1, 1), (2, 1)), **settings))
+    assert _gradcheck(with_settings(fitted("lasc"), trainable=True, pyramid=((1, 1), (2, 1)), **settings))
 
 
 @pytest.mark.parametrize("name", ["vlad", "netvlad", "llc", "super_vector", "sparse_coding", "fisher"])

@@ -4,13 +4,14 @@ import pytest
 import torch
 
 import lasc_torch as lt
+from lasc_torch.encoders.base import with_settings
 from lasc_torch.experiments.diagnosis import TOLERANCE, check_kernels
 from lasc_torch.ops.center_search import center_scores, search_centers_op
 from lasc_torch.ops.moments import pool_moments_op
 from lasc_torch.ops.project import project_backward_op, project_op
 from lasc_torch.ops.subspace_search import search_subspaces_op, subspace_scores
 from tests import reference
-from tests.helpers import PYRAMID, blobs, close, fitted, random_bags, variant
+from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -85,7 +86,7 @@ def test_opcheck(backend, device):
 
 @pytest.mark.parametrize("name", ["lasc", "likelihood", "residual"])
 def test_the_whole_encoder(name, device):
-    encoder = variant(fitted(name, 19, pyramid=PYRAMID).to(device), backend="triton")
+    encoder = with_settings(fitted(name, 19, pyramid=PYRAMID).to(device), backend="triton")
     bags = random_bags([90, 0, 1, 5], 19).to(device)
     expected = reference.lasc_code(encoder, bags)
     bags.values[-1, 0] = torch.nan
@@ -110,7 +111,7 @@ def test_reduced_precision(precision, bound, device):
 def test_tile_shapes_do_not_change_the_bits(device, monkeypatch):
     if device.type == "cpu":
         pytest.skip("the interpreter's products come from NumPy, whose rounding goes with the shape")
-    encoder, bag = variant(fitted("lasc", 19).to(device), backend="triton"), blobs(500, 19).to(device)
+    encoder, bag = with_settings(fitted("lasc", 19).to(device), backend="triton"), blobs(500, 19).to(device)
     expected = encoder([bag])
     monkeypatch.setattr("lasc_torch.kernels.center_search._ROWS", 128)
     assert torch.equal(encoder([bag]), expected)
