@@ -27,13 +27,14 @@ def launch_lasc(shape: tuple[int, int, int], precision: str, device: str = "meta
     with torch.device(device):
         values, centers, bases = torch.empty(n, dim), torch.empty(m, dim), torch.empty(m, dim, p)
         indices, segments = torch.empty(n, k, dtype=torch.int64), torch.empty(n, dtype=torch.int64)
-        scale, bias, weights, grad = (torch.empty(size) for size in ((), m, (n, k), (n, k, p)))
+        scale, bias, weights = (torch.empty(size) for size in ((), m, (n, k)))
     center_search.search_centers(values, centers, scale, k, True, precision)
     subspace_search.search_subspaces(values, centers, bases, bias, k, True, precision)
     subspace_search.search_subspaces(values, centers, bases, None, k, False, precision)
-    moments.pool_moments(values, indices, centers, bases, weights, segments, 8, precision)
+    inputs = values, indices, centers, bases, weights, segments
+    sums = moments.pool_moments(*inputs, 8, precision)
+    moments.pool_moments_backward(list(sums), *inputs, True, True, precision)
     project.project(values, indices, centers, bases, precision)
-    project.project_backward(grad, values, indices, centers, bases, True, True, precision)
 
 
 def launch_sift(device: str = "meta") -> None:

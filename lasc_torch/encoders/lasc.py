@@ -14,7 +14,7 @@ from lasc_torch.dictionary.subspaces import AffineSubspaces
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
 from lasc_torch.ops.center_search import nearest_centers
 from lasc_torch.ops.moments import pool_projections
-from lasc_torch.ops.project import distances_to_winners, project_on_winners
+from lasc_torch.ops.project import energies_on_winners, project_on_winners
 from lasc_torch.ops.rows import Rows
 from lasc_torch.ops.subspace_search import nearest_subspaces
 
@@ -208,10 +208,10 @@ class LASC(Encoder):
             root_beta = (self.log_beta.to(values.dtype) / 2).exp()
             scores = -(root_beta * self._residuals(values, indices)).square()
         else:
-            z = project_on_winners(values, indices, centers, bases, **self._options)
-            scores = bias[indices] - torch.linalg.vector_norm(z, dim=2).square()
+            energies = energies_on_winners(values, indices, centers, bases, False, **self._options)
+            scores = bias[indices] - energies
         if self.shortlist:
-            total = scores.logsumexp(1)
+            total = scores.logsumexp(1) if ridge else scores[:, 0]
         scores, places = scores.topk(self.k)
         return scores, indices.gather(1, places), total
 
@@ -219,9 +219,7 @@ class LASC(Encoder):
         return project_on_winners(values, indices, *self._frames(), **self._options)
 
     def _residuals(self, values: Tensor, indices: Tensor) -> Tensor:
-        distances = distances_to_winners(values, indices, self._frames()[0])
-        inside = torch.linalg.vector_norm(self._project(values, indices), dim=2)
-        return (distances.square() - inside.square()).clamp(min=0)
+        return energies_on_winners(values, indices, *self._frames(), True, **self._options)
 
     def _chosen(self, values: Tensor, indices: Tensor | None) -> Tensor:
         if indices is None:

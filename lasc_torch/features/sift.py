@@ -64,7 +64,7 @@ class DenseSIFT(Features):
 
     Example:
         >>> DenseSIFT()(torch.rand(2, 3, 64, 48))
-        Bags(2 bags, 730 descriptors of 128 dimensions, cpu)
+        Bags(2 bags, 678 descriptors of 128 dimensions, cpu)
     """
 
     out_features = 128

@@ -66,13 +66,11 @@ def _backward(ctx: Any, grad_best: Tensor, _: Tensor, grad_total: Tensor) -> tup
     if ctx.with_total:
         pull += center_scores(values, centers, scale).softmax(1) * grad_total[:, None]
     pull *= 2 * scale
-    origin = centers.mean(0)
-    centered, centers = values - origin, centers - origin
     grad_values = grad_centers = None
     if ctx.needs_input_grad[1]:
-        grad_centers = pull.T @ centered - pull.sum(0)[:, None] * centers
+        grad_centers = pull.T @ values - pull.sum(0)[:, None] * centers
     if ctx.needs_input_grad[0]:
-        grad_values = centered.mul_(-pull.sum(1, keepdim=True)).addmm_(pull, centers)
+        grad_values = (values * -pull.sum(1, keepdim=True)).addmm_(pull, centers)
     return grad_values, grad_centers, None, None, None, None, None
 
 

@@ -6,14 +6,9 @@ import torch
 from torch import Tensor
 
 from lasc_torch.ops.backend import choose
-from lasc_torch.ops.pairs import Pairs
+from lasc_torch.ops.pairs import Block, Pairs
 from lasc_torch.ops.pool import sum_runs
-from lasc_torch.ops.project import (
-    project_on_all,
-    project_op,
-    pull_back,
-    save_inputs,
-)
+from lasc_torch.ops.project import fake_gradients, gradients_by_block, project_on_all, save_inputs
 from lasc_torch.ops.rows import Rows
 
 Moments = tuple[Tensor, Tensor, Tensor]
@@ -70,19 +65,62 @@ def _(*arguments: Any) -> Any:
     return tuple(values.new_empty(n_subspaces, n_segments, width) for width in (p, p, 1))
 
 
+def pool_moments_backward(
+    grads: list[Tensor],
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    weights: Tensor,
+    segments: Tensor,
+    to_values: bool,
+    to_dictionary: bool,
+    precision: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of the values, centres, bases and weights."""
+    pairs, keys = Pairs(values, indices, len(centers)), indices * grads[0].shape[1] + segments[:, None]
+    padded_keys, padded_weights = pairs.padded(keys), pairs.padded(weights[:, :, None])
+    *tables, grad_mass = (grad.flatten(0, 1) for grad in grads)
+    grad_weights = weights.new_empty(len(pairs.rows))
+
+    def grad_of(block: Block) -> Tensor:
+        z = torch.bmm(block.centered, block.bases).flatten(0, 1)
+        first, second = (table.index_select(0, padded_keys[block.slots]) for table in tables)
+        first += second.mul_(z)
+        torch.sum(z.mul_(first), 1, out=grad_weights[block.slots])
+        return first.add_(second).mul_(padded_weights[block.slots])
+
+    gradients = gradients_by_block(pairs, centers, bases, grad_of, to_values, to_dictionary)
+    return *gradients, grad_weights.index_select(0, pairs.slots).view(keys.shape) + grad_mass.take(keys)
+
+
+@torch.library.custom_op("lasc_torch::pool_moments_backward", mutates_args=())
+def pool_moments_backward_op(
+    grads: list[Tensor],
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    weights: Tensor,
+    segments: Tensor,
+    to_values: bool,
+    to_dictionary: bool,
+    backend: str,
+    precision: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    run = choose(pool_moments_backward, backend, values, subspace_dim=bases.shape[2])
+    return run(grads, values, indices, centers, bases, weights, segments, to_values, to_dictionary, precision)
+
+
+@pool_moments_backward_op.register_fake
+def _(*arguments: Any) -> Any:
+    _, values, _, centers, bases, weights, _, to_values, *_ = arguments
+    return *fake_gradients(values, centers, bases, to_values), weights.new_empty(weights.shape)
+
+
 def _backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
-    values, indices, centers, bases, weights, segments = ctx.saved_tensors
-    z = project_op(values, indices, centers, bases, *ctx.options)
-    keys = (indices * grads[0].shape[1] + segments[:, None]).flatten()
-    first, second, mass = (
-        grad.flatten(0, 1).index_select(0, keys).unflatten(0, indices.shape) for grad in grads
-    )
-    second *= z
-    first += second
-    grad_weights = z.mul_(first).sum(2) + mass.squeeze(2)
-    grad_z = first.add_(second).mul_(weights[:, :, None])
-    del z, second
-    return *pull_back(ctx, grad_z), grad_weights, None, None, None, None
+    grad_values, *others = pool_moments_backward_op(list(grads), *ctx.saved_tensors, *ctx.options)
+    return grad_values if ctx.needs_input_grad[0] else None, None, *others, None, None, None, None
 
 
 pool_moments_op.register_autograd(_backward, setup_context=save_inputs)

@@ -4,6 +4,7 @@ Subspaces are taken in order of popularity, so those in a batch need little padd
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -64,8 +65,15 @@ class Pairs:
             0, self.places, rows.index_select(0, self.order)
         )
 
-    def slot_of_each_pair(self) -> Tensor:
+    @cached_property
+    def slots(self) -> Tensor:
+        """Each pair's place in the padded layout."""
         return torch.empty_like(self.order).scatter_(0, self.order, self.places)
+
+    def padded(self, amounts: Tensor) -> Tensor:
+        """From `(N, k, ...)` to the padded layout, with zeros for padding."""
+        flat = amounts.flatten(0, 1)
+        return flat.new_zeros(len(self.rows), *flat.shape[1:]).index_copy_(0, self.slots, flat)
 
     def blocks(self, centers: Tensor, bases: Tensor) -> Iterator[Block]:
         dim, centers = self.values.shape[1], centers[self.subspaces, None]

@@ -1,5 +1,6 @@
 """Coordinates of each descriptor in its chosen subspaces."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor
 
 from lasc_torch.ops.backend import choose, tile_rows
 from lasc_torch.ops.memory import large_empty
-from lasc_torch.ops.pairs import Pairs
+from lasc_torch.ops.pairs import Block, Pairs
+
+Gradients = tuple[Tensor, Tensor, Tensor]
 
 
 def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, precision: str) -> Tensor:
@@ -17,8 +20,35 @@ def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, pre
     for block in pairs.blocks(centers, bases):
         torch.bmm(block.centered, block.bases, out=padded[block.slots].view(*block.centered.shape[:2], p))
     out = large_empty(values, *indices.shape, p)
-    torch.index_select(padded, 0, pairs.slot_of_each_pair(), out=out.view(-1, p))
+    torch.index_select(padded, 0, pairs.slots, out=out.view(-1, p))
     return out
+
+
+def gradients_by_block(
+    pairs: Pairs,
+    centers: Tensor,
+    bases: Tensor,
+    grad_of: Callable[[Block], Tensor],
+    to_values: bool,
+    to_dictionary: bool,
+) -> Gradients:
+    """Of the values, centres and bases. `grad_of` gives that of a block's coordinates, 0 for padding."""
+    values, p = pairs.values, bases.shape[2]
+    grad_values = large_empty(values, *(values.shape if to_values else (0,))).zero_()
+    grad_bases, sums = bases.new_zeros(bases.shape), bases.new_zeros(len(bases), p)
+    for block in pairs.blocks(centers, bases):
+        pull, subspaces = grad_of(block).view(*block.centered.shape[:2], p), pairs.subspaces[block.ranks]
+        if to_dictionary:
+            grad_bases.index_copy_(0, subspaces, (pull.mT @ block.centered).mT)
+            sums.index_copy_(0, subspaces, pull.sum(1))
+        if to_values:
+            pulled = torch.bmm(pull, block.bases.mT, out=block.centered).flatten(0, 1)
+            if values.is_cpu:
+                grad_values.index_add_(0, pairs.rows[block.slots], pulled)
+            else:
+                # CUDA's `index_add_` is not repeatable.
+                grad_values.index_put_((pairs.rows[block.slots],), pulled, accumulate=True)
+    return grad_values, -(bases @ sums[:, :, None]).squeeze(2), grad_bases
 
 
 def project_backward(
@@ -30,24 +60,12 @@ def project_backward(
     to_values: bool,
     to_dictionary: bool,
     precision: str,
-) -> tuple[Tensor, Tensor, Tensor]:
-    pairs, p = Pairs(values, indices, len(centers)), bases.shape[2]
-    padded = grad.new_zeros(len(pairs.rows), p).index_copy_(0, pairs.slot_of_each_pair(), grad.flatten(0, 1))
-    grad_values = values.new_zeros(values.shape if to_values else (0,))
-    grad_bases, sums = bases.new_zeros(bases.shape), bases.new_zeros(len(bases), p)
-    for block in pairs.blocks(centers, bases):
-        pull, subspaces = padded[block.slots].view(*block.centered.shape[:2], p), pairs.subspaces[block.ranks]
-        if to_dictionary:
-            grad_bases.index_copy_(0, subspaces, block.centered.mT @ pull)
-            sums.index_copy_(0, subspaces, pull.sum(1))
-        if to_values:
-            pulled = torch.bmm(pull, block.bases.mT, out=block.centered).flatten(0, 1)
-            if values.is_cpu:
-                grad_values.index_add_(0, pairs.rows[block.slots], pulled)
-            else:
-                # CUDA's `index_add_` is not repeatable.
-                grad_values.index_put_((pairs.rows[block.slots],), pulled, accumulate=True)
-    return grad_values, -(bases @ sums[:, :, None]).squeeze(2), grad_bases
+) -> Gradients:
+    pairs = Pairs(values, indices, len(centers))
+    padded = pairs.padded(grad)
+    return gradients_by_block(
+        pairs, centers, bases, lambda block: padded[block.slots], to_values, to_dictionary
+    )
 
 
 @torch.library.custom_op("lasc_torch::project", mutates_args=())
@@ -80,29 +98,28 @@ def project_backward_op(
 
 
 @project_backward_op.register_fake
-def _(
-    grad: Tensor, values: Tensor, _: Any, centers: Tensor, bases: Tensor, to_values: bool, *__: Any
-) -> tuple[Tensor, Tensor, Tensor]:
+def _(grad: Tensor, values: Tensor, _: Any, centers: Tensor, bases: Tensor, to_values: bool, *__: Any) -> Any:
+    return fake_gradients(values, centers, bases, to_values)
+
+
+def fake_gradients(values: Tensor, centers: Tensor, bases: Tensor, to_values: bool) -> Gradients:
     grad_values = values.new_empty(values.shape if to_values else (0,))
     return grad_values, centers.new_empty(centers.shape), bases.new_empty(bases.shape)
 
 
 def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    """Keep an op's tensors for its backward pass, with its last two arguments."""
+    """Keep an op's tensors for its backward op, and the arguments that follow them there."""
     ctx.save_for_backward(*(item for item in inputs if isinstance(item, Tensor)))
-    ctx.options = inputs[-2:]
+    values, _, centers, bases = inputs[:4]
+    ctx.options = values.requires_grad, centers.requires_grad or bases.requires_grad, *inputs[-2:]
 
 
-def pull_back(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    """From the coordinates' gradient, those of `values, indices, centers, bases`."""
-    to_values, _, to_centers, to_bases = ctx.needs_input_grad[:4]
-    grad_values, grad_centers, grad_bases = project_backward_op(
-        grad, *ctx.saved_tensors[:4], to_values, to_centers or to_bases, *ctx.options
-    )
-    return grad_values if to_values else None, None, grad_centers, grad_bases
+def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    grad_values, *to_dictionary = project_backward_op(grad, *ctx.saved_tensors, *ctx.options)
+    return grad_values if ctx.needs_input_grad[0] else None, None, *to_dictionary, None, None
 
 
-project_op.register_autograd(lambda ctx, grad: (*pull_back(ctx, grad), None, None), setup_context=save_inputs)
+project_op.register_autograd(_backward, setup_context=save_inputs)
 
 
 def project_on_all(values: Tensor, centers: Tensor, bases: Tensor) -> Tensor:
@@ -129,14 +146,44 @@ def project_on_winners(
     return coordinates
 
 
-def distances_to_winners(values: Tensor, indices: Tensor, centers: Tensor) -> Tensor:
-    """`|y - mu|` for each descriptor's centres `indices`, `(N, k)`."""
+def _lengths_by_block(
+    values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, residual: bool
+) -> Tensor:
+    pairs = Pairs(values, indices, len(centers))
+    lengths = values.new_empty(1 + residual, len(pairs.rows))
+    for block in pairs.blocks(centers, bases):
+        for vectors, out in zip((block.centered @ block.bases, block.centered), lengths, strict=False):
+            torch.linalg.vector_norm(vectors.flatten(0, 1), dim=1, out=out[block.slots])
+    return torch.stack([row.index_select(0, pairs.slots) for row in lengths]).unflatten(1, indices.shape)
 
+
+def _distances(values: Tensor, indices: Tensor, centers: Tensor) -> Tensor:
     def distances(some: Tensor, theirs: Tensor) -> Tensor:
-        lengths: Tensor = torch.linalg.vector_norm(F.embedding(theirs, centers) - some[:, None], dim=2)
-        return lengths
+        return torch.linalg.vector_norm(F.embedding(theirs, centers) - some[:, None], dim=2)
 
     if torch.compiler.is_compiling():
         return distances(values, indices)
     step = tile_rows(values, indices.shape[1] * values.shape[1])
     return torch.cat(list(map(distances, values.split(step), indices.split(step))))
+
+
+def energies_on_winners(
+    values: Tensor,
+    indices: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    residual: bool,
+    backend: str = "auto",
+    precision: str = "float32",
+) -> Tensor:
+    """`|z|^2`, or if `residual` `|y - mu|^2 - |z|^2`, in each descriptor's subspaces `indices`, `(N, k)`."""
+    needs_grad = torch.is_grad_enabled() and any(t.requires_grad for t in (values, centers, bases))
+    if needs_grad or torch.compiler.is_compiling() or choose(project, backend, values) is not project:
+        z = project_on_winners(values, indices, centers, bases, backend, precision)
+        inside = torch.linalg.vector_norm(z, dim=2)
+        whole = _distances(values, indices, centers) if residual else inside
+    else:
+        # The coordinates never leave the cache.
+        lengths = _lengths_by_block(values, indices, centers, bases, residual)
+        inside, whole = lengths[0], lengths[-1]
+    return (whole.square() - inside.square()).clamp(min=0) if residual else inside.square()

@@ -39,8 +39,8 @@ class Rows:
 
         Flat parts of a photo give such rows, often a sixth of them.
         """
-        # A sum is the cheapest pass that can rule a row out.
-        blanks = (self.values.sum(1) == 0).nonzero().squeeze(1)
+        # One cache line rules most rows out.
+        blanks = (self.values[:, -16:].sum(1) == 0).nonzero().squeeze(1)
         blanks = blanks[self.values.index_select(0, blanks).abs_().sum(1) == 0]
         if len(blanks) < len(self.values) / 10 + self.n_segments:
             return self

@@ -56,7 +56,14 @@ class Attraction:
         for rows in (slice(i, i + step) for i in range(0, len(self.owners), step)):
             offsets, squared = self._edges(points, sources, rows)
             sums.append(offsets.mul_(torch.div(self.strengths[rows], squared, out=squared)).sum(2).T)
-        return -sum_runs(torch.cat(sums), torch.arange(len(self.owners), device=points.device), self.starts)
+        return -self._by_point(torch.cat(sums))
+
+    def _by_point(self, rows: Tensor) -> Tensor:
+        return sum_runs(rows, torch.arange(len(rows), device=rows.device), self.starts)
+
+    def masses(self) -> Tensor:
+        """Each point's sum of `p`, `(n, 1)`."""
+        return self._by_point(self.strengths.sum(1, keepdim=True))
 
     def divergence(self, points: Tensor, total: Tensor) -> float:
         """KL(P, Q), given the sum of `w` over all pairs."""
@@ -93,9 +100,8 @@ def _stencils(places: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
     nodes = first[:, None] + torch.arange(4, device=places.device)[:, None]
     if len(places) == 1:
         return nodes[0], weights[0]
-    return (nodes[0, :, None] * n_nodes + nodes[1]).flatten(0, 1), (weights[0, :, None] * weights[1]).flatten(
-        0, 1
-    )
+    nodes, weights = nodes[0, :, None] * n_nodes + nodes[1], weights[0, :, None] * weights[1]
+    return nodes.flatten(0, 1), weights.flatten(0, 1)
 
 
 class Repulsion:

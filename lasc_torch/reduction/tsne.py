@@ -14,6 +14,7 @@ from lasc_torch.reduction.pca import PCA
 from lasc_torch.resources import Device
 
 _EXAGGERATED_STEPS = 250
+_FIRST_SPREAD = 1e-4
 _PLACING_PERPLEXITY = 5
 _PLACING_STEPS = 100
 
@@ -117,11 +118,14 @@ class TSNE(Embedding):
             leading = PCA(count, svd_solver=solver, iterated_power=3).fit_transform(rows)
             if (spread := leading[:, 0].std()) > 0:
                 points[:, :count] = leading / spread
-        return points * 1e-4
+        return points * _FIRST_SPREAD
 
     def _descend(self, points: Tensor, attraction: Attraction, repulsion: Repulsion) -> Tensor:
         n, early_steps = len(points), min(_EXAGGERATED_STEPS, self.max_iter // 3)
         velocity, gains = torch.zeros_like(points), torch.ones_like(points)
+        # A hub is pulled many times as hard as the average point. At the common rate it would
+        # oscillate, and shake its neighbours out of order.
+        damping = (n * attraction.masses()).clamp_(min=1).reciprocal_()
         for step in range(self.max_iter):
             exaggeration = self.early_exaggeration if step < early_steps else 1
             rate = n / exaggeration if self.learning_rate == "auto" else 4 * float(self.learning_rate)
@@ -129,8 +133,13 @@ class TSNE(Embedding):
             total = (push[:, -1].sum() - n).clamp(min=1e-6)
             gradient = exaggeration * attraction(points, points) - push[:, :-1] / total
             gains = torch.where(gradient * velocity < 0, gains + 0.2, gains * 0.8).clamp_(min=0.01)
-            velocity = 0.8 * velocity - rate * gains * gradient
+            velocity = 0.8 * velocity - rate * damping * gains * gradient
             # One point flung far away would stretch the grid for all.
             velocity.clamp_(-5, 5)
             points = points + velocity
-        return points - points.mean(0)
+            points -= points.mean(0)
+            if step < early_steps:
+                # Exaggeration can shrink the whole embedding without end, until float32 loses it.
+                growth = (_FIRST_SPREAD / points.std().clamp(min=1e-12)).clamp(min=1)
+                points, velocity = points * growth, velocity * growth
+        return points

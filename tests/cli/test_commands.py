@@ -93,7 +93,10 @@ def test_skipping_keeps_rows_aligned_and_names_stay_text(stripes, tmp_path):
         ("fit {train} -o {tmp}", "it is a folder"),
         ("fit {train} -o {tmp}/m --size 2", "k=3 is more than"),
         ("fit {train} -o {tmp}/m --subspace-dim 200", "more than in_features"),
-        ("fit {train} -o {tmp}/m --size 5000 --pyramid 1x1", "needs at least as many descriptors"),
+        (
+            "fit {train} -o {tmp}/m --size 5000 --stride 16 --pyramid 1x1",
+            "needs at least as many descriptors",
+        ),
         ("fit {train} -o {tmp}/m --encoder vlad --subspace-dim 2", "no setting 'subspace_dim'"),
         ("fit {train} -o {tmp}/m --pyramid two", "whole numbers"),
         ("fit {train} -o {tmp}/m --device cuda:99", "there is no cuda:99"),

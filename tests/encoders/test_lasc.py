@@ -19,7 +19,8 @@ def lasc(device):
     return lt.LASC(11, 7, 5, pyramid=PYRAMID, lam=0.7).to(device).fit(blobs(1500, 11))
 
 
-@pytest.mark.parametrize(("proximity", "weighting"), itertools.product(PROXIMITIES, ("posterior", "ridge")))
+@pytest.mark.parametrize("proximity", PROXIMITIES)
+@pytest.mark.parametrize("weighting", ["posterior", "ridge"])
 def test_every_combination_follows_the_equations(lasc, device, proximity, weighting):
     bags = random_bags([300, 0, 1, 40], 11).to(device)
     choices = (True, False), ((1,), (2,), (1, 2)), ((1.0, 1.0), (0.5, 0.5), (1.0, 0.0))

@@ -7,7 +7,7 @@ import lasc_torch as lt
 from lasc_torch.encoders.base import with_settings
 from lasc_torch.experiments.diagnosis import TOLERANCE, check_kernels
 from lasc_torch.ops.center_search import center_scores, search_centers_op
-from lasc_torch.ops.moments import pool_moments_op
+from lasc_torch.ops.moments import pool_moments_backward_op, pool_moments_op
 from lasc_torch.ops.project import project_backward_op, project_op
 from lasc_torch.ops.subspace_search import search_subspaces_op, subspace_scores
 from tests import reference
@@ -57,10 +57,12 @@ def test_pooling_projection_and_backward(n, dim, m, p, k, device):
     problem = _problem(n, dim, m, p, k, device)
     weights, grad = torch.rand(k, n, device=device).T, torch.randn(p, k, n, device=device).permute(2, 1, 0)
     segments = torch.randint(2, (n,), device=device) * 2
+    grads = [torch.randn(3, m, width, device=device).transpose(0, 1) for width in (p, p, 1)]
 
     def results(backend):
         options = backend, "float32"
         yield from pool_moments_op(*problem, weights, segments, 3, *options)
+        yield from pool_moments_backward_op(grads, *problem, weights, segments, True, True, *options)
         yield project_op(*problem, *options)
         yield from project_backward_op(grad, *problem, True, True, *options)
 
@@ -74,7 +76,9 @@ def test_opcheck(backend, device):
     options, plain = (backend, "float32"), (values, indices, centers, bases)
     values, centers, bases = (t.clone().requires_grad_() for t in (values, centers, bases))
     weights, scale = torch.rand(9, 2, device=device, requires_grad=True), torch.ones((), device=device)
+    grads = [torch.randn(3, 2, width, device=device) for width in (2, 2, 1)]
     for op, arguments in (
+        (pool_moments_backward_op, (grads, *plain, weights.detach(), indices[:, 0] % 2, True, True)),
         (search_centers_op, (values, centers, scale, 2, True)),
         (search_subspaces_op, (plain[0], *plain[2:], None, 2, False)),
         (project_op, (values, indices, centers, bases)),

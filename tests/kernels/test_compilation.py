@@ -20,7 +20,7 @@ print(json.dumps(list(compile_all(int(sys.argv[1]), [(SIFT_SHAPE, "float32"), (D
 def test_every_kernel_compiles_within_shared_memory(chip):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     rows = json.loads(python("-c", COMPILE, chip, env=environment))
-    assert len({row["kernel"] for row in rows}) == 10
+    assert len({row["kernel"] for row in rows}) == 11
     assert all(row["shared bytes"] <= row["shared limit"] for row in rows)
     cores = {row["tensor cores"] for row in rows if row["D"] == 128}
     assert cores == {{75: "none", 90: "wgmma"}.get(chip, "mma")}
