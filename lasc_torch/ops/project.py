@@ -178,7 +178,7 @@ def energies_on_winners(
 ) -> Tensor:
     """`|z|^2`, or if `residual` `|y - mu|^2 - |z|^2`, in each descriptor's subspaces `indices`, `(N, k)`."""
     needs_grad = torch.is_grad_enabled() and any(t.requires_grad for t in (values, centers, bases))
-    if needs_grad or torch.compiler.is_compiling() or choose(project, backend, values) is not project:
+    if needs_grad or torch.compiler.is_compiling() or backend == "triton" or not values.is_cpu:
         z = project_on_winners(values, indices, centers, bases, backend, precision)
         inside = torch.linalg.vector_norm(z, dim=2)
         whole = _distances(values, indices, centers) if residual else inside
