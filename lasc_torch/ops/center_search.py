@@ -3,9 +3,12 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from lasc_torch.grouping import group_by
 from lasc_torch.ops.backend import choose
+from lasc_torch.ops.pool import sum_runs
 from lasc_torch.ops.tiles import search_tiles
 
 Found = tuple[Tensor, Tensor, Tensor]
@@ -60,18 +63,27 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Found) -> None:
     ctx.save_for_backward(values, centers, scale, output[1])
 
 
+def _pulls_of_winners(
+    values: Tensor, centers: Tensor, indices: Tensor, pull: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`P @ centers` and `P^T @ (values - centers)`, for the P that holds `pull` at `indices`."""
+    order, bounds = group_by(indices, len(centers))
+    runs = order // indices.shape[1], bounds[:-1], pull.flatten()[order]
+    on_centers = sum_runs(values, *runs) - sum_runs(torch.ones_like(pull[:, :1]), *runs) * centers
+    return F.embedding_bag(indices, centers, mode="sum", per_sample_weights=pull), on_centers
+
+
 def _backward(ctx: Any, grad_best: Tensor, _: Tensor, grad_total: Tensor) -> tuple[Any, ...]:
     values, centers, scale, indices = ctx.saved_tensors
-    pull = values.new_zeros(values.shape[0], len(centers)).scatter_(1, indices, grad_best)
+    pull = 2 * scale * grad_best
     if ctx.with_total:
-        pull += center_scores(values, centers, scale).softmax(1) * grad_total[:, None]
-    pull *= 2 * scale
-    grad_values = grad_centers = None
-    if ctx.needs_input_grad[1]:
-        grad_centers = pull.T @ values - pull.sum(0)[:, None] * centers
-    if ctx.needs_input_grad[0]:
-        grad_values = (values * -pull.sum(1, keepdim=True)).addmm_(pull, centers)
-    return grad_values, grad_centers, None, None, None, None, None
+        shares = center_scores(values, centers, scale).softmax(1)
+        pull = (2 * scale * grad_total[:, None] * shares).scatter_add_(1, indices, pull)
+        on_values, on_centers = pull @ centers, pull.T @ values - pull.sum(0)[:, None] * centers
+    else:
+        on_values, on_centers = _pulls_of_winners(values, centers, indices, pull)
+    on_values.addcmul_(values, pull.sum(1, keepdim=True), value=-1)
+    return on_values, on_centers, None, None, None, None, None
 
 
 search_centers_op.register_autograd(_backward, setup_context=_save)

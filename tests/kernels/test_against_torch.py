@@ -85,7 +85,9 @@ def test_opcheck(backend, device):
         (project_backward_op, (torch.rand(9, 2, 2, device=device), *plain, True, True)),
         (pool_moments_op, (values, indices, centers, bases, weights, indices[:, 0] % 2, 2)),
     ):
-        assert set(torch.library.opcheck(op, (*arguments, *options)).values()) == {"SUCCESS"}
+        # The values lie near 50, where float32 steps by 4e-6.
+        outcomes = torch.library.opcheck(op, (*arguments, *options), atol=2e-4, rtol=1e-5)
+        assert set(outcomes.values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("name", ["lasc", "likelihood", "residual"])
