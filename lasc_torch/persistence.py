@@ -33,15 +33,7 @@ FORMAT_VERSION = 1
 # The only classes that a file can name.
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (
-        *ENCODERS.values(),
-        *REDUCERS,
-        DenseSIFT,
-        Backbone,
-        LinearSVM,
-        BagEncoder,
-        ImageClassifier,
-    )
+    for kind in (*ENCODERS.values(), *REDUCERS, DenseSIFT, Backbone, LinearSVM, BagEncoder, ImageClassifier)
 }
 _LEARNT_NAME = re.compile(r"[A-Za-z]\w*_")
 _CPU = torch.device("cpu")

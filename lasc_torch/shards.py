@@ -95,9 +95,6 @@ class Shards:
                 other = held[j] if j in held else self.block(j)
                 for i in (i for i in held if i >= j):
                     tile = held[i] @ other.T
-                    gram[self.spans[i], self.spans[j]], gram[self.spans[j], self.spans[i]] = (
-                        tile,
-                        tile.T,
-                    )
+                    gram[self.spans[i], self.spans[j]], gram[self.spans[j], self.spans[i]] = (tile, tile.T)
             del held
         return distributed.total(gram)

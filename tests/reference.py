@@ -50,10 +50,7 @@ def lasc_codes(lasc, y, winners):
     else:
         d = (-s).exp() if lasc.proximity == "residual" else s.softmax(1)
         w = won / (1 + lasc.lam * d)
-    orders = {
-        1: z / (v if lasc.whiten else v.mean(1, keepdim=True)).sqrt(),
-        2: (z**2 / v - 1) / math.sqrt(2),
-    }
+    orders = {1: z / (v if lasc.whiten else v.mean(1, keepdim=True)).sqrt(), 2: (z**2 / v - 1) / math.sqrt(2)}
     return w[:, :, None, None] * torch.stack([orders[order] for order in lasc.orders], 2)
 
 

@@ -15,8 +15,7 @@ from rich.text import Text
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 DeviceName = Annotated[
-    str | None,
-    typer.Option("--device", help="cpu, cuda or cuda:N.", show_default="CUDA when present"),
+    str | None, typer.Option("--device", help="cpu, cuda or cuda:N.", show_default="CUDA when present")
 ]
 SkipUnreadable = Annotated[
     bool, typer.Option("--skip-unreadable", help="List unreadable images and go on without them.")

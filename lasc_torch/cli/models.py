@@ -10,15 +10,7 @@ import typer
 from typer import Argument, Option
 
 import lasc_torch as lt
-from lasc_torch.cli.common import (
-    DeviceName,
-    Json,
-    SkipUnreadable,
-    numbers,
-    print_facts,
-    printable,
-    say,
-)
+from lasc_torch.cli.common import DeviceName, Json, SkipUnreadable, numbers, print_facts, printable, say
 
 Model = Annotated[Path, Argument(help="A file that `lasc fit` wrote.")]
 Images = Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders to search.")]
@@ -66,8 +58,7 @@ def fit(
         bool, Option("--unlabelled", help="Fit the dictionary alone, on all images below DIR.")
     ] = False,
     dictionary: Annotated[
-        Path | None,
-        Option(help="Take features and dictionary from this model, and fit only the SVM."),
+        Path | None, Option(help="Take features and dictionary from this model, and fit only the SVM.")
     ] = None,
     encoder: Annotated[
         str | None,
@@ -203,6 +194,5 @@ def encode(
     paths, _ = _readable(skip_unreadable, find_images(images))
     n, width = write_codes(output, encoder.transform_batches(paths), paths, half)
     print_facts(
-        {"codes": str(output), "paths": str(paths_file(output)), "images": n, "code_size": width},
-        as_json,
+        {"codes": str(output), "paths": str(paths_file(output)), "images": n, "code_size": width}, as_json
     )

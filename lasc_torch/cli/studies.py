@@ -8,22 +8,13 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from lasc_torch.cli.common import (
-    DeviceName,
-    Json,
-    SkipUnreadable,
-    numbers,
-    print_facts,
-    print_table,
-    say,
-)
+from lasc_torch.cli.common import DeviceName, Json, SkipUnreadable, numbers, print_facts, print_table, say
 
 Out = Annotated[
     Path | None, Option("--out", "-o", help="The folder for the report.", show_default="runs/NAME")
 ]
 Overrides = Annotated[
-    list[str] | None,
-    Option("--set", help="A line of TOML that wins over the config's, as in seed=1."),
+    list[str] | None, Option("--set", help="A line of TOML that wins over the config's, as in seed=1.")
 ]
 
 
@@ -83,8 +74,7 @@ def reduce(
     methods: Annotated[str | None, Option(help="Some of variance,genetic,pca,lda,tsne,mds.")] = None,
     sizes: Annotated[str | None, Option(help="The dimensions to try, as in 2,16,128.")] = None,
     joint: Annotated[
-        bool,
-        Option("--joint-embedding", help="As in the paper, t-SNE and MDS see the test rows too."),
+        bool, Option("--joint-embedding", help="As in the paper, t-SNE and MDS see the test rows too.")
     ] = False,
     out: Out = None,
     overrides: Overrides = None,

@@ -22,11 +22,7 @@ def write_codes(out: Path, batches: Iterable[Tensor], paths: Sequence[Path], hal
     if broken := [path for path in paths if {"\n", "\r"} & set(str(path))]:
         raise ValueError(f"the name {str(broken[0])!r} holds a line break; rename it")
     dtype, shape = np.dtype("<f2" if half else "<f4"), (len(paths), 0)
-    with (
-        replacing(paths_file(out)) as listing,
-        replacing(out) as partial,
-        partial.open("wb") as file,
-    ):
+    with replacing(paths_file(out)) as listing, replacing(out) as partial, partial.open("wb") as file:
         listing.write_text("".join(f"{path}\n" for path in paths), "utf-8", "surrogateescape")
         for batch in batches:
             if not shape[1]:

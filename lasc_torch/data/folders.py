@@ -7,31 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 # HEIC and JPEG XL are listed so that they are reported as unreadable, and not passed over.
-_SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".mpo",
-        ".png",
-        ".apng",
-        ".gif",
-        ".bmp",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-        ".pnm",
-        ".avif",
-        ".jp2",
-        ".heic",
-        ".heif",
-        ".jxl",
-    ]
-)
+_SUFFIXES = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".webp",
+    ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl",
+}  # fmt: skip
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -91,7 +70,6 @@ def class_folders(root: str | os.PathLike[str]) -> tuple[list[Path], list[str]]:
         raise ValueError(f"{root} has no class folders with images; put each class in a folder of its own")
     if loose := [entry for entry in entries if _is_image(entry)]:
         warnings.warn(
-            f"{len(loose)} images, such as {loose[0]}, lie in no class folder and are left out",
-            stacklevel=2,
+            f"{len(loose)} images, such as {loose[0]}, lie in no class folder and are left out", stacklevel=2
         )
     return [path for path, _ in labelled], [label for _, label in labelled]

@@ -218,12 +218,7 @@ class Encoder(nn.Module):
         return self._fit_stream(self._points(x, mask), seed, max_samples, kmeans)
 
     def fit_batches(
-        self,
-        batches: Iterable[Input],
-        *,
-        seed: int = 0,
-        max_samples: int | None = None,
-        kmeans: str = "auto",
+        self, batches: Iterable[Input], *, seed: int = 0, max_samples: int | None = None, kmeans: str = "auto"
     ) -> Self:
         """`fit` on a stream of inputs of any length, such as a `DataLoader`, in bounded memory."""
         stream = (points for x in batches for points in self._points(_without_labels(x), None))

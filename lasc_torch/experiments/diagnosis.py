@@ -37,10 +37,7 @@ def describe(device: torch.device, asked: bool) -> dict[str, Any]:
 def _results(
     backend: str, device: torch.device, fitted: LASC, bags: Bags, images: Tensor
 ) -> Iterator[tuple[str, Tensor]]:
-    yield (
-        "dense SIFT",
-        DenseSIFT((4, 6), transform="plain", backend=backend)(images.to(device)).values,
-    )
+    yield ("dense SIFT", DenseSIFT((4, 6), transform="plain", backend=backend)(images.to(device)).values)
     for proximity in PROXIMITIES:
         encoder = with_settings(fitted, backend=backend, proximity=proximity).to(device)
         yield f"search by {proximity}", encoder.search(bags.values.to(device)).scores

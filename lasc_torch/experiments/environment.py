@@ -10,17 +10,7 @@ import torch
 
 from lasc_torch import __version__
 
-_PACKAGES = (
-    "torch",
-    "triton",
-    "faiss-gpu",
-    "faiss-cpu",
-    "kornia",
-    "timm",
-    "numpy",
-    "pillow",
-    "scikit-learn",
-)
+_PACKAGES = ("torch", "triton", "faiss-gpu", "faiss-cpu", "kornia", "timm", "numpy", "pillow", "scikit-learn")
 
 
 def _processor() -> str:

@@ -9,9 +9,5 @@ def text(value: object) -> str:
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    lines = [
-        list(map(text, header)),
-        ["---"] * len(header),
-        *(list(map(text, row)) for row in rows),
-    ]
+    lines = [list(map(text, header)), ["---"] * len(header), *(list(map(text, row)) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

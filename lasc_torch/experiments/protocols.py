@@ -55,8 +55,7 @@ def splits(dataset: Dataset, data: Data, first_seed: int) -> Iterator[Split]:
     official = dataset.name == "sun397"
     if official and data.repeats > len(dataset.partitions):
         raise missing(
-            "sun397",
-            f"{data.repeats} partitions are asked for and {len(dataset.partitions)} are there",
+            "sun397", f"{data.repeats} partitions are asked for and {len(dataset.partitions)} are there"
         )
     counts: list[int | None] = list(data.train_per_class) or [None]
     for count in counts:

@@ -43,11 +43,7 @@ def write(out: Path, findings: Findings) -> None:
     if findings.histories:
         series = {name: (range(len(h)), h[:, 0].tolist()) for name, h in findings.histories.items()}
         plots.lines(
-            out / "generations.png",
-            series,
-            "generation",
-            "best validation accuracy",
-            baseline["accuracy"],
+            out / "generations.png", series, "generation", "best validation accuracy", baseline["accuracy"]
         )
         pictures["generations.png"] = "The genetic algorithm's progress"
     if findings.scatter:

@@ -116,26 +116,11 @@ def run_study(
         with watch("svm_seconds"):
             svm = LinearSVM(costs, n_folds=_FOLDS, random_state=study.seed).fit(reduced, train_labels)
         counts = metrics.confusion(test_labels, svm.predict(reduced_test), len(classes))
-        return {
-            "dimensions": reduced.shape[1],
-            "C": svm.C_,
-            **metrics.accuracies(counts),
-            **watch.seconds,
-        }
+        return {"dimensions": reduced.shape[1], "C": svm.C_, **metrics.accuracies(counts), **watch.seconds}
 
     grid = [classify(cost, train, test) for cost in study.C]
-    baseline = {
-        "method": "baseline",
-        "setting": "",
-        "seconds": 0.0,
-        **classify(study.C, train, test),
-    }
-    summary = {
-        "n_train": len(train),
-        "n_test": len(test),
-        "n_classes": len(classes),
-        "baseline_grid": grid,
-    }
+    baseline = {"method": "baseline", "setting": "", "seconds": 0.0, **classify(study.C, train, test)}
+    summary = {"n_train": len(train), "n_test": len(test), "n_classes": len(classes), "baseline_grid": grid}
     results = [baseline]
     findings = Findings(summary | {"results": results, "config": study.model_dump(), **environment(device)})
     jobs = [[job] for job in _reducers(study, train, len(classes), baseline["C"])]
@@ -153,9 +138,5 @@ def run_study(
         if method == "genetic":
             findings.histories[setting] = reducer.history_
         if method == "tsne" and reducer.n_components == 2:
-            findings.scatter = (
-                reduced[0].cpu().numpy(),
-                train_labels.cpu().numpy(),
-                classes.tolist(),
-            )
+            findings.scatter = (reduced[0].cpu().numpy(), train_labels.cpu().numpy(), classes.tolist())
     return findings

@@ -58,10 +58,7 @@ def write(
     pictures = {}
     if curves := _curves(summary):
         plots.lines(
-            out / "results.png",
-            curves,
-            summary["config"]["x_axis"].replace("_", " "),
-            f"{metric}, %",
+            out / "results.png", curves, summary["config"]["x_axis"].replace("_", " "), f"{metric}, %"
         )
         pictures["results.png"] = "Results"
     if truth.ndim == 1:
@@ -93,9 +90,6 @@ def write(
         ),
     ]
     if summary["skipped"]:
-        parts += [
-            "## Skipped images",
-            "\n".join(f"- {markdown.text(fault)}" for fault in summary["skipped"]),
-        ]
+        parts += ["## Skipped images", "\n".join(f"- {markdown.text(fault)}" for fault in summary["skipped"])]
     write_text(out / "report.md", "\n\n".join(parts) + "\n")
     write_text(out / "results.json", json.dumps(summary, indent=1) + "\n")

@@ -95,12 +95,7 @@ def _proximity_maps(run: SplitRun, variant: Variant) -> dict[str, Any]:
     values = torch.cat([bags.values for bags in run.bags(run.split.train.paths[:16], variant.features)])
     values, maps = random_rows(values[values.any(1)], 50, seeded(run.split.seed)), {}
     for proximity in PROXIMITIES:
-        changes = {
-            "proximity": proximity,
-            "k": fitted.size,
-            "weighting": "posterior",
-            "shortlist": None,
-        }
+        changes = {"proximity": proximity, "k": fitted.size, "weighting": "posterior", "shortlist": None}
         encoder: Any = with_settings(fitted, backend="torch", **changes)
         indices, scores, weights = encoder.search(values)
         closeness = scores.exp() if proximity == "residual" else weights
@@ -132,10 +127,7 @@ def run(
         runs = [SplitRun(job, split) for split in splits]
         needed = distributed.from_first(max(run.disk_needed() for run in runs))
         require_disk(
-            "the descriptors and codes",
-            needed,
-            out,
-            "give --out a larger disk, or run fewer methods",
+            "the descriptors and codes", needed, out, "give --out a larger disk, or run fewer methods"
         )
         outcomes = []
         for i, split_run in enumerate(runs):

@@ -82,15 +82,7 @@ class SplitRun:
             pooled = key(dictionary, dictionaries.pooling_settings(variant))
             classifier = key(pooled, variant.blank.settings(), config.C, labels_key)
             self.plans.append(
-                _Plan(
-                    variant,
-                    fitting,
-                    sample,
-                    dictionary,
-                    pooled,
-                    classifier,
-                    key(classifier, test_key),
-                )
+                _Plan(variant, fitting, sample, dictionary, pooled, classifier, key(classifier, test_key))
             )
 
     def disk_needed(self) -> int:
@@ -170,8 +162,7 @@ class SplitRun:
                 generator = seeded(self.split.seed * 2**20 + number)
                 batches = self.bags(chunk, variant.features, variant.method.augment)
                 write_shard(
-                    file,
-                    torch.cat([random_rows(bag, quota, generator) for bags in batches for bag in bags]),
+                    file, torch.cat([random_rows(bag, quota, generator) for bags in batches for bag in bags])
                 )
         return [self._scratch(plan.sample, number) for number, _ in _chunks(paths)]
 

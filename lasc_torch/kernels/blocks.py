@@ -44,12 +44,7 @@ def store_rows(
 
 @triton.jit
 def load_centered(
-    values: tl.tensor,
-    rows: tl.tensor,
-    live: tl.tensor,
-    center: tl.tensor,
-    dims: tl.tensor,
-    D: tl.constexpr,
+    values: tl.tensor, rows: tl.tensor, live: tl.tensor, center: tl.tensor, dims: tl.tensor, D: tl.constexpr
 ) -> tl.tensor:
     """`values[rows, dims] - center[dims]`. Rows that are not `live` hold finite numbers."""
     return load_rows(values, rows, live, dims, D) - tl.load(center + dims, dims < D, 0.0)[None, :]

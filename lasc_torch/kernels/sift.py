@@ -137,15 +137,7 @@ def filter_maps(maps: Tensor, taps: Tensor, step: int) -> Tensor:
 
 def vote(images: Tensor) -> Tensor:
     out, n = images.new_empty(*images.shape, 8), images.numel()
-    launch(
-        vote_kernel,
-        (triton.cdiv(n, 256),),
-        images.contiguous(),
-        out,
-        n,
-        *images.shape[1:],
-        BLOCK=256,
-    )
+    launch(vote_kernel, (triton.cdiv(n, 256),), images.contiguous(), out, n, *images.shape[1:], BLOCK=256)
     return out
 
 

@@ -32,13 +32,7 @@ def search_centers(
 
 @torch.library.custom_op("lasc_torch::search_centers", mutates_args=())
 def search_centers_op(
-    values: Tensor,
-    centers: Tensor,
-    scale: Tensor,
-    k: int,
-    with_total: bool,
-    backend: str,
-    precision: str,
+    values: Tensor, centers: Tensor, scale: Tensor, k: int, with_total: bool, backend: str, precision: str
 ) -> tuple[Tensor, Tensor, Tensor]:
     search = choose(search_centers, backend, values, k=k)
     return search(values, centers, scale, k, with_total, precision)

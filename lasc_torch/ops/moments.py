@@ -139,27 +139,13 @@ def _dense_moments(rows: Rows, indices: Tensor, weights: Tensor, z: Tensor) -> l
 
 
 def pool_projections(
-    rows: Rows,
-    indices: Tensor,
-    weights: Tensor,
-    centers: Tensor,
-    bases: Tensor,
-    backend: str,
-    precision: str,
+    rows: Rows, indices: Tensor, weights: Tensor, centers: Tensor, bases: Tensor, backend: str, precision: str
 ) -> list[Tensor]:
     """The three sums, shaped `(segments, M, p)`, `(segments, M, p)` and `(segments, M, 1)`."""
     weights = rows.weighted(weights)
     if torch.compiler.is_exporting():
         return _dense_moments(rows, indices, weights, project_on_all(rows.values, centers, bases))
     moments = pool_moments_op(
-        rows.values,
-        indices,
-        centers,
-        bases,
-        weights,
-        rows.segments,
-        rows.n_segments,
-        backend,
-        precision,
+        rows.values, indices, centers, bases, weights, rows.segments, rows.n_segments, backend, precision
     )
     return [moment.transpose(0, 1) for moment in moments]

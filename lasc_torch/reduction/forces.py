@@ -135,8 +135,7 @@ class Repulsion:
         extent = max(float((high - low).max()) + 2 * margin, 1e-6)
         # Sizes move in steps, so that the kernels' spectra last for many iterations.
         n_nodes = min(
-            _MOST_NODES[dim],
-            max(_FEWEST_NODES, 32 * math.ceil((extent / _WIDEST_SPACING + 4) / 32)),
+            _MOST_NODES[dim], max(_FEWEST_NODES, 32 * math.ceil((extent / _WIDEST_SPACING + 4) / 32))
         )
         spacing = _WIDEST_SPACING * 2 ** math.ceil(math.log2(extent / (n_nodes - 4) / _WIDEST_SPACING))
         corner = low - margin - spacing

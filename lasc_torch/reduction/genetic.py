@@ -41,9 +41,7 @@ class Fitness:
             intercepts = -(weights * (self.means + origin)).sum(2, keepdim=True) / 2
         else:
             space = FeatureSpace(
-                Shards([self.rows], self.rows.device),
-                1.0,
-                masks.repeat_interleave(len(self.signs), 0),
+                Shards([self.rows], self.rows.device), 1.0, masks.repeat_interleave(len(self.signs), 0)
             )
             signs = self.signs.repeat(len(masks), 1)
             costs = signs.new_full((), self.C).expand_as(signs)
@@ -106,10 +104,7 @@ class GeneticSelector(Selection):
         for name in ("crossover", "mutation", "initial_probability", "validation_fraction"):
             checks.between(name, getattr(self, name))
         by_svm = checks.one_of("fitness", self.fitness, ("svm", "centroid")) == "svm"
-        rows, generator = (
-            self._matrix(X, fitting=True, least_rows=2),
-            generator_from(self.random_state),
-        )
+        rows, generator = (self._matrix(X, fitting=True, least_rows=2), generator_from(self.random_state))
         labels, dim = self._classes(y, rows)[1], rows.shape[1]
         training = splits.share_of_each_class(labels, 1 - self.validation_fraction, generator)
         if training.all():

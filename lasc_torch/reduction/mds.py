@@ -145,10 +145,7 @@ class MDS(Embedding):
         queries, given = self._matrix(X), self.metric == "precomputed"
         mean, projection = self._learnt("mean_", queries), self._learnt("projection_", queries)
         if self.method == "classical":
-            return like(
-                scatter.centered_product(queries.square() if given else queries, mean, projection),
-                X,
-            )
+            return like(scatter.centered_product(queries.square() if given else queries, mean, projection), X)
         embedding, places = self._learnt("embedding_", queries), []
         rows = embedding if given else self._learnt("training_rows_", queries)
         centered, inverse = rows if given else rows - mean, torch.linalg.pinv(embedding, rtol=1e-4)

@@ -62,11 +62,7 @@ class TSNE(Embedding):
         checks.integer("n_components", self.n_components, 1, 3)
         checks.integer("max_iter", self.max_iter)
         checks.one_of("init", self.init, ("pca", "random"))
-        for name in (
-            "perplexity",
-            "early_exaggeration",
-            *["learning_rate"] * (self.learning_rate != "auto"),
-        ):
+        for name in ("perplexity", "early_exaggeration", *["learning_rate"] * (self.learning_rate != "auto")):
             checks.positive(name, getattr(self, name))
         rows = self._matrix(X, fitting=True, least_rows=2)
         attraction, repulsion = self._attraction(rows), Repulsion()
@@ -79,10 +75,7 @@ class TSNE(Embedding):
     def transform(self, X: Array) -> Array:
         """Place each new row by itself in the finished embedding, which does not move."""
         queries = self._matrix(X)
-        rows, embedding = (
-            self._learnt("training_rows_", queries),
-            self._learnt("embedding_", queries),
-        )
+        rows, embedding = (self._learnt("training_rows_", queries), self._learnt("embedding_", queries))
         perplexity = min(_PLACING_PERPLEXITY, self.perplexity, len(rows) / 2)
         squared, neighbors = nearest_rows(queries, rows, min(len(rows), 3 * _PLACING_PERPLEXITY))
         heads = torch.arange(len(queries), device=queries.device).repeat_interleave(neighbors.shape[1])

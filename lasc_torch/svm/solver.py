@@ -95,13 +95,7 @@ def _step_length(space: Space, loss: _Loss, w: Tensor, step: Tensor, slack: Tens
 
 
 def _solve_batch(
-    space: Space,
-    signs: Tensor,
-    costs: Tensor,
-    start: Tensor,
-    hinge: bool,
-    tol: float,
-    max_iter: int,
+    space: Space, signs: Tensor, costs: Tensor, start: Tensor, hinge: bool, tol: float, max_iter: int
 ) -> Solution:
     loss = _Loss(signs, costs, 2 * costs, torch.zeros_like(costs) if hinge else None)
     split, w = space.n_coordinates, space.vectors(start)
