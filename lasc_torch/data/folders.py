@@ -22,8 +22,9 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _composed(name: str) -> str:
-    """macOS spells accents as two characters, and other systems as one."""
-    return unicodedata.normalize("NFC", name)
+    """A file's name as text: macOS's accents in one character, and bytes that are not UTF-8 escaped."""
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
 
 
 def _is_image(path: Path) -> bool:

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -133,3 +134,10 @@ def test_batches_keep_the_order():
     batches = list(image_batches(images, None, torch.device("cpu")))
     assert len(batches) > 1
     assert [int(image[0, 0, 0]) for batch in batches for image in batch] == list(range(200))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_folder_name_that_is_not_utf8_becomes_text(tmp_path):
+    (folder := tmp_path / os.fsdecode("café".encode("latin-1"))).mkdir()
+    (folder / "a.png").touch()
+    assert lt.class_folders(tmp_path) == ([folder / "a.png"], ["caf\\xe9"])
