@@ -14,7 +14,16 @@ from lasc_torch.resources import resolve_device
 
 WITHOUT_DATA = ("sift", "encoding", "kmeans", "scaling", "layer", "precision", "throughput")
 ON_REQUEST = ("kernels", "reduction", "reduction_memory")
-WITH_DATA = ("scenes", "spill", "deep_search", "deep_encoders", "deep_heads", "retrieval", "deep_study")
+WITH_DATA = (
+    "scenes",
+    "spill",
+    "deep_search",
+    "deep_encoders",
+    "deep_heads",
+    "retrieval",
+    "deep_study",
+    "figures",
+)
 
 
 def main(

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup, timed
 
-CAP = 1_500_000_000
+# Importing torch and faiss takes 1.5 GB of this.
+CAP = 2_800_000_000
 
 
 def run(setup: Setup) -> Iterator[Row]:
     """Small images and a fine pyramid make large codes cheaply."""
     (paths, labels), test = (lt.class_folders(setup.data / "scene15" / part) for part in ("train", "test"))
-    paths, labels = paths[::3], labels[::3]
+    del paths[::3], labels[::3]
     encoder = lt.LASC(128, 256, 64, pyramid=((1, 1), (2, 2), (4, 4), (5, 5)))
     model = lt.ImageClassifier(lt.DenseSIFT((4, 8), 8), encoder, max_samples=50_000, device="cpu")
     before = resource.getrlimit(resource.RLIMIT_DATA)

@@ -96,5 +96,6 @@ class Shards:
                 for i in (i for i in held if i >= j):
                     tile = held[i] @ other.T
                     gram[self.spans[i], self.spans[j]], gram[self.spans[j], self.spans[i]] = (tile, tile.T)
+                del other
             del held
         return distributed.total(gram)

@@ -14,6 +14,7 @@ from lasc_torch.grouping import group_by
 from lasc_torch.ops.backend import BackendError
 from lasc_torch.ops.center_search import center_scores, nearest_centers
 from lasc_torch.ops.pool import sum_runs
+from lasc_torch.resources import free_memory
 
 KMEANS_BACKENDS = ("auto", "faiss", "torch")
 _MOST_SPREAD_CENTERS = 2048
@@ -41,6 +42,10 @@ def faiss_obstacle(device: torch.device) -> str | None:
         return "on macOS faiss and torch clash over OpenMP"
     if distributed.n_processes() > 1:
         return "faiss cannot share its work among processes"
+    # Its BLAS reserves 128 MiB a thread on import, and crashes the process if it cannot.
+    needed = 2**27 * (torch.get_num_threads() + 2)
+    if "faiss" not in sys.modules and free_memory(torch.device("cpu")) < needed:
+        return "too little memory is free to load faiss"
     try:
         n_gpus = _faiss().get_num_gpus()
     except (ImportError, RuntimeError, OSError) as error:

@@ -36,7 +36,9 @@ class _Targets:
         side = 768 if rows.is_cpu else 8192
         self.spans = [slice(start, start + side) for start in range(0, len(rows), side)]
         self.kept: dict[tuple[int, int], Tensor] = {}
-        self.room = _CACHE_BYTES
+        # One block: tiles kept among short-lived ones would fragment the heap by half as much again.
+        triangle = 0 if given else len(rows) * (len(rows) + min(side, len(rows))) // 2
+        self.room = rows.new_empty(min(triangle, _CACHE_BYTES // rows.element_size()))
 
     def __iter__(self) -> Iterator[tuple[slice, slice, Tensor]]:
         for i, down in enumerate(self.spans):
@@ -48,8 +50,9 @@ class _Targets:
                 else:
                     tile = _distances(self.rows[down] - self.mean, self.rows[across] - self.mean)
                     tile = tile.fill_diagonal_(0) if i == j else tile
-                    if tile.nbytes <= self.room:
-                        self.kept[i, j], self.room = tile, self.room - tile.nbytes
+                    if (size := tile.numel()) <= len(self.room):
+                        self.kept[i, j] = self.room[:size].view(tile.shape).copy_(tile)
+                        self.room = self.room[size:]
                 yield down, across, tile
 
 

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -64,3 +66,10 @@ def test_without_faiss(monkeypatch):
     assert torch.equal(lt.kmeans(points, 3).centers, lt.kmeans(points, 3, backend="torch").centers)
     with pytest.raises(RuntimeError, match="'faiss' cannot run"):
         lt.kmeans(points, 3, backend="faiss")
+
+
+def test_faiss_is_not_loaded_into_too_little_memory(monkeypatch):
+    monkeypatch.delitem(sys.modules, "faiss", raising=False)
+    monkeypatch.setattr("lasc_torch.dictionary.kmeans.free_memory", lambda device: 2**27)
+    assert lt.kmeans(torch.eye(4), 4).inertia < 1e-5
+    assert "faiss" not in sys.modules
