@@ -30,7 +30,9 @@ def test_attraction_against_the_plain_sum():
     points, graph = torch.randn(90, 2), torch.rand(90, 90) * (torch.rand(90, 90) < torch.rand(90, 1))
     offsets = points[:, None] - points
     expected = (graph[:, :, None] * offsets / (1 + offsets.square().sum(2, keepdim=True))).sum(1)
-    close(Attraction(*graph.nonzero().T, graph[graph > 0], 90)(points, points), expected)
+    attraction = Attraction(*graph.nonzero().T, graph[graph > 0], 90)
+    close(attraction(points, points), expected)
+    close(attraction.masses(), graph.sum(1, keepdim=True))
 
 
 def test_affinities_have_the_perplexity():
