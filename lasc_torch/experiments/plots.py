@@ -51,6 +51,15 @@ def lines(
         canvas.legend(list(handles.values()), list(handles), loc="outside right upper", fontsize="small")
 
 
+def dots(path: Path, figures: Mapping[str, tuple[float, float]], label: str) -> None:
+    """A row for each name, with its value and deviation."""
+    with figure(path, 8, 1 + 0.35 * len(figures)) as canvas:
+        axes, (values, deviations) = canvas.subplots(), zip(*figures.values(), strict=True)
+        axes.errorbar(values, list(figures), xerr=deviations, fmt="o", capsize=2)
+        axes.set(xlabel=label, ylim=(len(figures) - 0.5, -0.5))
+        axes.grid(alpha=0.3)
+
+
 def confusion_matrix(path: Path, counts: Any, classes: Sequence[str]) -> None:
     with figure(path, 8, 7) as canvas:
         axes = canvas.subplots()
@@ -74,10 +83,10 @@ def heat_maps(path: Path, maps: Mapping[str, Any], x_label: str, y_label: str) -
 def scatter(path: Path, points: Any, labels: Any, classes: Sequence[str]) -> None:
     with figure(path, 8, 6) as canvas:
         axes = canvas.subplots()
-        dots = [
+        clouds = [
             axes.scatter(points[labels == i, 0], points[labels == i, 1], s=4, color=_COLORS[i % 20])
             for i in range(len(classes))
         ]
         axes.set(xticks=[], yticks=[])
         if len(classes) <= len(_COLORS):
-            canvas.legend(dots, classes, loc="outside right upper", markerscale=3, fontsize="small")
+            canvas.legend(clouds, classes, loc="outside right upper", markerscale=3, fontsize="small")

@@ -34,14 +34,17 @@ def results_table(summary: dict[str, Any]) -> Table:
     return columns, [[name, f"{size:,}", *line] for (name, size), line in cells.items()]
 
 
+def _percentages(row: dict[str, Any]) -> tuple[float, float]:
+    return 100 * row[row["metric"]], 100 * (row["deviation"] or 0)
+
+
 def _curves(summary: dict[str, Any]) -> dict[str, list[tuple[float, ...]]]:
     axis, points = summary["config"]["x_axis"], defaultdict(list)
     several = len(summary["config"]["data"]["train_per_class"]) > 1
     for row in summary["results"]:
         name = row["name"] if axis == "train_per_class" else row["method"]
         name += f", {row['train_per_class']} a class" if several and axis != "train_per_class" else ""
-        if row[axis] is not None:
-            points[name].append((row[axis], 100 * row[row["metric"]], 100 * (row["deviation"] or 0)))
+        points[name].append((row[axis], *_percentages(row)))
     return {name: list(zip(*series, strict=True)) for name, series in points.items()}
 
 
@@ -55,12 +58,12 @@ def write(
 ) -> None:
     """`scores` and `truth` are those of the first method, on the last split."""
     metric, first = summary["results"][0]["metric"].replace("_", " "), summary["results"][0]["name"]
-    pictures = {}
-    if curves := _curves(summary):
-        plots.lines(
-            out / "results.png", curves, summary["config"]["x_axis"].replace("_", " "), f"{metric}, %"
-        )
-        pictures["results.png"] = "Results"
+    pictures, axis = {"results.png": "Results"}, summary["config"]["x_axis"]
+    if len({(row[axis], row["train_per_class"]) for row in summary["results"]}) > 1:
+        plots.lines(out / "results.png", _curves(summary), axis.replace("_", " "), f"{metric}, %")
+    else:
+        figures = {row["name"]: _percentages(row) for row in summary["results"]}
+        plots.dots(out / "results.png", figures, f"{metric}, %")
     if truth.ndim == 1:
         counts = metrics.confusion(truth, winning_classes(scores.T), len(classes))
         plots.confusion_matrix(out / "confusion.png", counts.numpy(), classes)
