@@ -14,10 +14,14 @@ def run(setup: Setup) -> Iterator[Row]:
     points = seen[torch.randint(len(seen), (n,), device=setup.device)]
     points += 0.01 * torch.randn_like(points)
     product, operations = large_product(setup.device)
-    floor = 25 * 2 * n * 128 * 256 * race(5, product=product)["product"] / operations
+    results, product_seconds = {}, [race(5, product=product)["product"]]
     for backend in ["torch"] + ["faiss"] * (faiss_obstacle(setup.device) is None):
         lt.kmeans(points[:5000], 256, n_iter=1, backend=backend)
-        found, seconds = timed(lambda backend=backend: lt.kmeans(points, 256, backend=backend))
+        results[backend] = timed(lambda backend=backend: lt.kmeans(points, 256, backend=backend))
+        product_seconds.append(race(5, product=product)["product"])
+    # The best of the rates around the runs, as one slow spell would put the floor above them.
+    floor = 25 * 2 * n * 128 * 256 * min(product_seconds) / operations
+    for backend, (found, seconds) in results.items():
         yield {
             "what": backend,
             "rows": n,
