@@ -4,6 +4,7 @@ Outside `sharing()` there is one process, whatever `torch.distributed` is doing,
 an encoder inside somebody's DDP job never starts a collective.
 """
 
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,9 @@ def sharing(device: torch.device) -> Iterator[torch.device]:
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
+    # Imported any later, as torch does by itself, this keeps the group in its default arguments.
+    # The group's threads then live on, and may abort the process as it exits.
+    importlib.import_module("torch.distributed.nn")
     # After a restart one process may have hours of work left and the others none.
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(days=1))
     token = _place.set((dist.get_rank(), dist.get_world_size()))

@@ -155,7 +155,7 @@ def test_on_cuda_nothing_stays_on_the_host_or_waits_for_it(name):
 
 
 DDP = """
-import os, torch
+import os, torch, torch.distributed.nn
 from tests.helpers import blobs, close, fitted
 torch.distributed.init_process_group("gloo")
 x, alone = blobs(80, 8).view(4, 20, 8), fitted("lasc", trainable=True)
@@ -166,6 +166,7 @@ for _ in range(2):
     shared(x[int(os.environ["RANK"])::2])[:, 0].mean().backward()
 for ours, expected in zip(shared.parameters(), alone.parameters(), strict=True):
     close(ours.grad, expected.grad, 1e-5)
+del shared  # so that the group's threads end before the interpreter does
 torch.distributed.destroy_process_group()
 print("agreed")
 """
