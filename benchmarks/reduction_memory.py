@@ -1,16 +1,14 @@
 """Each reducer's time and peak memory on all 37,322 x 2,048 rows, in a process of its own."""
 
-import multiprocessing
-import resource
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from unittest import mock
 
 import torch
 
 import lasc_torch as lt
 from benchmarks.awa2_like import generate
-from benchmarks.timing import Row, Setup, timed
+from benchmarks.timing import Row, Setup, in_new_process, timed
 from lasc_torch.experiments.stopwatch import Stopwatch
 from lasc_torch.reduction import mds
 
@@ -31,18 +29,15 @@ def _measure(name: str, setup: Setup) -> Row:
         mock.patch.object(*slow[:2], watch("steps")(getattr(*slow[:2]))).start()
     x, y = generate(setup)
     _, seconds = timed(lambda: reducer.set_params(device=setup.device).fit(x, y))
-    peak = (
-        torch.cuda.max_memory_allocated()
-        if setup.on_gpu
-        else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    )
-    row = {"what": name + ", five steps" * bool(slow), "seconds": seconds, "peak GB": peak / 1e9}
-    return row | (
-        {"extrapolated seconds": seconds + watch.seconds["steps"] * (slow[2] / 5 - 1)} if slow else {}
-    )
+    row = {"what": name + ", five steps" * bool(slow), "seconds": seconds}
+    if slow:
+        row["extrapolated seconds"] = seconds + watch.seconds["steps"] * (slow[2] / 5 - 1)
+    if setup.on_gpu:
+        row["peak GB on the GPU"] = torch.cuda.max_memory_allocated(setup.device) / 1e9
+    return row
 
 
 def run(setup: Setup) -> Iterator[Row]:
     for name in REDUCERS:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            yield process.submit(_measure, name, setup).result()
+        row, peak = in_new_process(partial(_measure, name, setup))
+        yield row | {"peak GB": peak / 1e9}

@@ -1,17 +1,16 @@
 """`lasc fit` and `lasc evaluate` on 15-Scene with all defaults: accuracy, memory, and each stage's time."""
 
 import json
-import resource
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 from typer.testing import CliRunner
 
 import lasc_torch as lt
-from benchmarks.timing import Row, Setup, timed
+from benchmarks.timing import Row, Setup, in_new_process, timed
 from lasc_torch.cli.main import app
 from lasc_torch.experiments.stopwatch import Stopwatch
 
@@ -28,18 +27,21 @@ def _lasc(*arguments: object) -> Row:
     return json.loads(result.stdout)
 
 
-def run(setup: Setup) -> Iterator[Row]:
-    watch, device = Stopwatch(setup.device), f"--device={setup.device}"
+def _fit(setup: Setup, model: Path) -> tuple[float, float, dict[str, float]]:
+    """The chosen C, the seconds, and each stage's seconds."""
+    watch, flags = Stopwatch(setup.device), ("-o", model, f"--device={setup.device}")
+    for stage, (kind, name) in STAGES.items():
+        mock.patch.object(kind, name, watch(stage)(getattr(kind, name))).start()
+    fitted, seconds = timed(lambda: _lasc("fit", setup.data / "scene15/train", *flags))
+    return fitted["C"], seconds, watch.seconds | {"the rest": seconds - sum(watch.seconds.values())}
 
+
+def run(setup: Setup) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "model.safetensors")
-        with ExitStack() as patches:
-            for stage, (kind, name) in STAGES.items():
-                patches.enter_context(mock.patch.object(kind, name, watch(stage)(getattr(kind, name))))
-            fitted, seconds = timed(lambda: _lasc("fit", setup.data / "scene15/train", "-o", model, device))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-        yield {"what": "lasc fit", "seconds": seconds, "peak GB": peak, "C": fitted["C"]}
-        for stage, time in (watch.seconds | {"the rest": seconds - sum(watch.seconds.values())}).items():
+        model, device = Path(folder, "model.safetensors"), f"--device={setup.device}"
+        (cost, seconds, stages), peak = in_new_process(partial(_fit, setup, model))
+        yield {"what": "lasc fit", "seconds": seconds, "peak GB": peak / 1e9, "C": cost}
+        for stage, time in stages.items():
             yield {"what": stage, "seconds": time, "share": time / seconds}
         found, seconds = timed(lambda: _lasc("evaluate", model, setup.data / "scene15/test", device))
         yield {

@@ -1,8 +1,11 @@
-"""What the benchmarks share: their inputs, and clocks."""
+"""What the benchmarks share: their inputs, and measures of time and memory."""
 
+import multiprocessing
+import resource
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -82,6 +85,17 @@ def large_product(device: torch.device) -> tuple[Callable[[], Any], float]:
     side = 8192 if device.type == "cuda" else 2048
     matrix, out = torch.randn(2, side, side, device=device)
     return lambda: torch.mm(matrix, matrix, out=out), 2.0 * side**3
+
+
+def _with_peak(work: Callable[[], T]) -> tuple[T, int]:
+    return work(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def in_new_process(work: Callable[[], T]) -> tuple[T, int]:
+    """What `work` returns in a process of its own, and the most bytes of RAM that the process held."""
+    # A spawned process would start from this one's peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        return process.submit(_with_peak, work).result()
 
 
 def peak_bytes(work: Callable[[], Any], device: torch.device) -> int:
