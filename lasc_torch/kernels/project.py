@@ -102,7 +102,8 @@ def bases_grad_kernel(
         sums += tl.sum(pull, 0)
         start += BLOCK_N
     store_rows(out_bases + m * D * P, dims, dims < D, axes, total, P)
-    tl.store(out_sums + m * P + axes, sums, (axes < P) & (tl.program_id(1) == 0))
+    if tl.program_id(1) == 0:
+        tl.store(out_sums + m * P + axes, sums, axes < P)
 
 
 def _programs_per_subspace(n_pairs: int, n_subspaces: int) -> int:
