@@ -35,13 +35,16 @@ def search_subspaces(
 
     def score(tile: Tensor) -> Tensor:
         n_blocks, _, width = tile.shape
-        rows = tile.mT.flatten(0, 1)
-        step = max(1, tile_rows(values, len(rows)) // p)
-        lengths = values.new_empty(n_subspaces, len(rows))
-        for some, out in zip(projections.split(step * p), lengths.split(step), strict=True):
-            torch.sum((some @ rows.T).square_().view(len(out), p, -1), 1, out=out)
-        scores = lengths.addmm_(closeness, rows.T) if bias is None else bias[:, None] - lengths
-        return scores.view(-1, n_blocks, width).transpose(0, 1).contiguous()
+        step = min(n_subspaces, max(1, tile_rows(values, n_blocks * width) // p))
+        lengths = tile.new_empty(n_blocks, n_subspaces, width)
+        buffer = tile.new_empty(n_blocks, step * p, width)
+        # A product for each block keeps every thread's coordinates in its own cache.
+        for some, out in zip(projections.split(step * p), lengths.split(step, 1), strict=True):
+            z = torch.bmm(some.expand(n_blocks, -1, -1), tile, out=buffer[:, : len(some)])
+            torch.sum(z.square_().unflatten(1, (-1, p)), 2, out=out)
+        if bias is None:
+            return lengths.baddbmm_(closeness.expand(n_blocks, -1, -1), tile)
+        return bias[:, None] - lengths
 
     _, indices, total, _ = search_tiles(values, origin, score, n_subspaces, k, with_total)
     return indices, total
