@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from benchmarks.timing import Setup
+from lasc_torch._support.environment import environment
+from lasc_torch._support.resources import resolve_device
 from lasc_torch.cli.common import DeviceName, print_table, say
-from lasc_torch.experiments.environment import environment
-from lasc_torch.resources import resolve_device
 
 WITHOUT_DATA = ("sift", "encoding", "kmeans", "scaling", "layer", "precision", "throughput")
 ON_REQUEST = ("kernels", "reduction", "reduction_memory")

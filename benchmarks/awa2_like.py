@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from benchmarks.timing import Setup
-from lasc_torch.dictionary.sampling import seeded
+from lasc_torch._support.seeds import seeded
 
 N_ROWS, N_TRAINING, DIM = 37_322, 22_393, 2048
 

@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 import lasc_torch as lt
-from lasc_torch import metrics
+from lasc_torch._support.seeds import seeded
 from lasc_torch.data.loading import image_batches
-from lasc_torch.dictionary.sampling import seeded
-from lasc_torch.splits import places_in_class
+from lasc_torch.learning import metrics
+from lasc_torch.learning.splits import places_in_class
 
 CACHE = Path("runs/features")
 

@@ -13,9 +13,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from benchmarks.timing import Row, Setup
-from lasc_torch.kernels import center_search, moments, project, sift, subspace_search
-from lasc_torch.kernels.launch import recording
-from lasc_torch.ops.backend import PRECISIONS
+from lasc_torch.backends.registry import PRECISIONS
+from lasc_torch.backends.triton import dense_sift, pool_moments, project, search_centers, search_subspaces
+from lasc_torch.backends.triton.launch import recording
 
 SHARED_MEMORY = {75: 64 * 1024, 80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 SIFT_SHAPE, DEEP_SHAPE = (128, 256, 64), (2048, 32, 128)
@@ -28,12 +28,12 @@ def launch_lasc(shape: tuple[int, int, int], precision: str, device: str = "meta
         values, centers, bases = torch.empty(n, dim), torch.empty(m, dim), torch.empty(m, dim, p)
         indices, segments = torch.empty(n, k, dtype=torch.int64), torch.empty(n, dtype=torch.int64)
         scale, bias, weights = (torch.empty(size) for size in ((), m, (n, k)))
-    center_search.search_centers(values, centers, scale, k, True, precision)
-    subspace_search.search_subspaces(values, centers, bases, bias, k, True, precision)
-    subspace_search.search_subspaces(values, centers, bases, None, k, False, precision)
+    search_centers.search_centers(values, centers, scale, k, True, precision)
+    search_subspaces.search_subspaces(values, centers, bases, bias, k, True, precision)
+    search_subspaces.search_subspaces(values, centers, bases, None, k, False, precision)
     inputs = values, indices, centers, bases, weights, segments
-    sums = moments.pool_moments(*inputs, 8, precision)
-    moments.pool_moments_backward(list(sums), *inputs, True, True, precision)
+    sums = pool_moments.pool_moments(*inputs, 8, precision)
+    pool_moments.pool_moments_backward(list(sums), *inputs, True, True, precision)
     project.project(values, indices, centers, bases, precision)
 
 
@@ -41,8 +41,8 @@ def launch_sift(device: str = "meta") -> None:
     with torch.device(device):
         images, taps, window = torch.empty(2, 375, 500), torch.empty(23), torch.empty(4)
         out = torch.empty(2, 85, 116, 128)
-    cells = sift.filter_maps(sift.vote(images), taps, 4)
-    sift.describe(cells, window, 1, 3, 6.8, True, out)
+    cells = dense_sift.filter_maps(dense_sift.vote(images), taps, 4)
+    dense_sift.describe(cells, window, 1, 3, 6.8, True, out)
 
 
 def _compile(kernel: Any, arguments: tuple[Any, ...], constants: dict[str, Any], chip: int) -> Any:

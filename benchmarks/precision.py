@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup
-from lasc_torch.ops import center_search, moments
-from lasc_torch.ops.backend import PRECISIONS
+from lasc_torch.backends.registry import PRECISIONS
+from lasc_torch.backends.torch import pool_moments, search_centers
 
 
 class _RoundedProducts(TorchDispatchMode):
@@ -28,12 +28,12 @@ class _RoundedProducts(TorchDispatchMode):
         return x.bfloat16().float() if self.precision == "bfloat16" else x
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        twins = {"search_centers": center_search.search_centers, "pool_moments": moments.pool_moments}
+        twins = {"search_centers": search_centers.search_centers, "pool_moments": pool_moments.pool_moments}
         name = op.overloadpacket.__name__
         if name in twins:
             with self:
                 return twins[name](*args[:-2], args[-1])
-        return op(*(map(self.rounded, args) if name in ("mm", "bmm") else args), **kwargs or {})
+        return op(*(map(self.rounded, args) if name in ("mm", "bmm", "addmm") else args), **kwargs or {})
 
 
 def run(setup: Setup) -> Iterator[Row]:

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from lasc_torch.experiments import markdown, plots
+from lasc_torch.reports import markdown, plots
 
 RESULTS, DOCS = Path("benchmarks/results"), Path("docs")
 _BLOCK = re.compile(r"(<!-- results: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)

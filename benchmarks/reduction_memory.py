@@ -9,7 +9,7 @@ import torch
 import lasc_torch as lt
 from benchmarks.awa2_like import generate
 from benchmarks.timing import Row, Setup, in_new_process, timed
-from lasc_torch.experiments.stopwatch import Stopwatch
+from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.reduction import mds
 
 # The slow ones run five steps. Their entry names the function of those steps, and the default count.

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup, in_new_process, timed
+from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.cli.main import app
-from lasc_torch.experiments.stopwatch import Stopwatch
 
 STAGES = {
     "dense SIFT": (lt.DenseSIFT, "forward"),

@@ -107,7 +107,7 @@ def peak_bytes(work: Callable[[], Any], device: torch.device) -> int:
         return torch.cuda.max_memory_allocated(device) - before
     # The profiler cannot see the large buffers that come from NumPy, so have torch allocate them.
     with (
-        mock.patch("lasc_torch.ops.memory._HUGE", 2**62),
+        mock.patch("lasc_torch.backends.cpu.memory._HUGE", 2**62),
         torch.profiler.profile(profile_memory=True) as profile,
     ):
         work()

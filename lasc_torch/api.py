@@ -1,9 +1,9 @@
-"""The public names. Everything else in the package is private, and may change."""
+"""The public names, for readers and type checkers. Everything else is private, and may change."""
 
-from lasc_torch.bag_encoder import BagEncoder
+from lasc_torch.backends.registry import BackendError
 from lasc_torch.bags import Bags
 from lasc_torch.data.folders import class_folders
-from lasc_torch.data.images import load_image
+from lasc_torch.data.images import UnreadableImageError, load_image
 from lasc_torch.data.loading import find_unreadable
 from lasc_torch.dictionary.kmeans import kmeans
 from lasc_torch.encoders.bag_of_words import BagOfWords
@@ -15,9 +15,9 @@ from lasc_torch.encoders.sparse_coding import SparseCoding
 from lasc_torch.encoders.super_vector import SuperVector
 from lasc_torch.encoders.vlad import VLAD
 from lasc_torch.features.backbone import Backbone
+from lasc_torch.features.base import Features
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.persistence import load, save
-from lasc_torch.pipeline import ImageClassifier
 from lasc_torch.reduction.genetic import GeneticSelector
 from lasc_torch.reduction.lda import LDA
 from lasc_torch.reduction.mds import MDS
@@ -25,10 +25,37 @@ from lasc_torch.reduction.pca import PCA
 from lasc_torch.reduction.tsne import TSNE
 from lasc_torch.reduction.variance import VarianceThreshold
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.tasks.bag_encoder import BagEncoder
+from lasc_torch.tasks.image_classifier import ImageClassifier
 
 __all__ = [
-    "LASC", "LDA", "LLC", "MDS", "PCA", "TSNE", "VLAD", "Backbone", "BagEncoder", "BagOfWords", "Bags",
-    "DenseSIFT", "Encoder", "FisherVector", "GeneticSelector", "ImageClassifier", "LinearSVM",
-    "SparseCoding", "SuperVector", "VarianceThreshold", "class_folders", "find_unreadable", "kmeans",
-    "load", "load_image", "save",
-]  # fmt: skip
+    "LASC",
+    "LDA",
+    "LLC",
+    "MDS",
+    "PCA",
+    "TSNE",
+    "VLAD",
+    "Backbone",
+    "BackendError",
+    "BagEncoder",
+    "BagOfWords",
+    "Bags",
+    "DenseSIFT",
+    "Encoder",
+    "Features",
+    "FisherVector",
+    "GeneticSelector",
+    "ImageClassifier",
+    "LinearSVM",
+    "SparseCoding",
+    "SuperVector",
+    "UnreadableImageError",
+    "VarianceThreshold",
+    "class_folders",
+    "find_unreadable",
+    "kmeans",
+    "load",
+    "load_image",
+    "save",
+]

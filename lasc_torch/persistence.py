@@ -16,17 +16,17 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from lasc_torch import __version__
-from lasc_torch.bag_encoder import BagEncoder
+from lasc_torch._support.files import replacing
+from lasc_torch._support.resources import Device, resolve_device
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.presets import ENCODERS
-from lasc_torch.estimator import as_tensor
 from lasc_torch.features.backbone import Backbone
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.files import replacing
-from lasc_torch.pipeline import ImageClassifier
+from lasc_torch.learning.estimator import as_tensor
 from lasc_torch.reduction import REDUCERS
-from lasc_torch.resources import Device, resolve_device
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.tasks.bag_encoder import BagEncoder
+from lasc_torch.tasks.image_classifier import ImageClassifier
 
 FORMAT_VERSION = 1
 

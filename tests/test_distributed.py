@@ -4,7 +4,7 @@ from tests.helpers import TORCHRUN, python
 
 SHARING = """
 import weakref, torch
-from lasc_torch import distributed
+from lasc_torch._support import distributed
 with distributed.sharing(torch.device("cpu")):
     group = weakref.ref(torch.distributed.group.WORLD)
     import torch._dynamo  # as the first call of a custom op does

@@ -2,7 +2,7 @@ import pytest
 import torch
 from sklearn import metrics as peer
 
-from lasc_torch import metrics
+from lasc_torch.learning import metrics
 
 
 def test_accuracies():

@@ -5,7 +5,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import lasc_torch as lt
-from lasc_torch import pipeline
+from lasc_torch.tasks import image_classifier as pipeline
 from tests.helpers import close, python, small_classifier
 
 
@@ -58,7 +58,7 @@ def test_codes_that_outgrow_memory_go_to_disk(train, reducer, monkeypatch):
     expected, written = small_classifier(reducer=reducer).fit(*train), []
     frees = iter([0])
     monkeypatch.setattr(pipeline, "free_memory", lambda _: next(frees, 10**9))
-    monkeypatch.setattr("lasc_torch.shards.SHARD_BYTES", 5 * 4 * 96)
+    monkeypatch.setattr("lasc_torch.learning.shards.SHARD_BYTES", 5 * 4 * 96)
     monkeypatch.setattr(
         pipeline, "write_shard", lambda *a, write=pipeline.write_shard: written.append(write(*a)) or a[0]
     )

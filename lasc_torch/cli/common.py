@@ -61,7 +61,7 @@ def _is_the_users_to_mend(error: Exception) -> bool:
         return not isinstance(error, BrokenPipeError)
     import torch
 
-    from lasc_torch.ops.backend import BackendError
+    from lasc_torch.backends.registry import BackendError
 
     # On a CPU, torch reports a failed allocation as a plain RuntimeError.
     return isinstance(error, BackendError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

@@ -101,9 +101,9 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a classifier on a folder of class folders."""
+    from lasc_torch._support.files import require_writable
     from lasc_torch.data.folders import find_images
     from lasc_torch.encoders.presets import build_encoder
-    from lasc_torch.files import require_writable
 
     start = time.perf_counter()
     require_writable(output)
@@ -166,7 +166,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model's accuracy on a folder of class folders."""
-    from lasc_torch.experiments import evaluation
+    from lasc_torch.tasks import evaluation
 
     classifier = _load(model, device)
     paths, labels = _readable(skip_unreadable, *lt.class_folders(folder))
@@ -183,9 +183,9 @@ def encode(
     as_json: Json = False,
 ) -> None:
     """Write the images' codes to CODES.npy, and each row's path to CODES.paths.txt."""
+    from lasc_torch._support.files import require_writable
     from lasc_torch.data.code_files import paths_file, write_codes
     from lasc_torch.data.folders import find_images
-    from lasc_torch.files import require_writable
 
     require_writable(output)
     if output.suffix != ".npy":

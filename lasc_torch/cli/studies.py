@@ -28,8 +28,8 @@ def _finish(summary: dict[str, Any], table: Any, out: Path, as_json: bool) -> No
 
 def demo(device: DeviceName = None, as_json: Json = False) -> None:
     """Classify scikit-learn's digits with dense SIFT, LASC and an SVM. Needs no download."""
+    from lasc_torch._support.resources import resolve_device
     from lasc_torch.experiments.demo import run_demo
-    from lasc_torch.resources import resolve_device
 
     print_facts(run_demo(resolve_device(device), sys.stderr.isatty()), as_json)
 
@@ -44,10 +44,10 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Compare encoders as a config says. Run it again to resume; run it under torchrun to share it."""
+    from lasc_torch._support.resources import resolve_device
     from lasc_torch.experiments import report, runner
     from lasc_torch.experiments.config import Config
     from lasc_torch.experiments.toml_files import read_config
-    from lasc_torch.resources import resolve_device
 
     settings, out = read_config(config, Config, overrides or ()), out or Path("runs", config.stem)
     summary = runner.run(
@@ -82,12 +82,12 @@ def reduce(
     as_json: Json = False,
 ) -> None:
     """Compare six ways to reduce features before a linear SVM."""
+    from lasc_torch._support.files import require_writable
+    from lasc_torch._support.resources import resolve_device
     from lasc_torch.data.tables import read_labelled_table
     from lasc_torch.experiments import reduction_report
     from lasc_torch.experiments.reduction_study import Study, run_study
     from lasc_torch.experiments.toml_files import read_config
-    from lasc_torch.files import require_writable
-    from lasc_torch.resources import resolve_device
 
     overrides = [*(overrides or ()), *["joint_embedding = true"] * joint]
     if methods:
@@ -108,13 +108,14 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Say which device, backends and versions will be used, and why."""
+    from lasc_torch._support.resources import resolve_device
+    from lasc_torch.backends import triton
+    from lasc_torch.backends.registry import Job
     from lasc_torch.experiments import diagnosis
-    from lasc_torch.ops.backend import triton_obstacle
-    from lasc_torch.resources import resolve_device
 
     chosen, errors = resolve_device(device), {}
     facts = diagnosis.describe(chosen, device is not None)
-    if check and (obstacle := triton_obstacle(chosen)):
+    if check and (obstacle := triton.BACKEND.obstacle(Job("search_centers", chosen))):
         facts["check"] = f"no kernel was run: {obstacle}"
     elif check:
         errors = diagnosis.check_kernels(chosen)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from lasc_torch.files import replacing
-from lasc_torch.resources import require_disk
+from lasc_torch._support.files import replacing
+from lasc_torch._support.resources import require_disk
 
 PATHS_SUFFIX = ".paths.txt"
 

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lasc_torch._support.seeds import random_rows, seeded
 from lasc_torch.dictionary.base import Dictionary
 from lasc_torch.dictionary.kmeans import kmeans
-from lasc_torch.dictionary.sampling import random_rows, seeded
 from lasc_torch.ops.lasso import lasso
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lasc_torch import checks, distributed
-from lasc_torch.dictionary.sampling import random_rows, seeded
-from lasc_torch.grouping import group_by
-from lasc_torch.ops.backend import BackendError
-from lasc_torch.ops.center_search import center_scores, nearest_centers
-from lasc_torch.ops.pool import sum_runs
-from lasc_torch.resources import free_memory
+from lasc_torch._support import checks, distributed
+from lasc_torch._support.resources import free_memory
+from lasc_torch._support.seeds import random_rows, seeded
+from lasc_torch.backends.grouping import group_by, sum_runs
+from lasc_torch.backends.registry import BackendError
+from lasc_torch.ops.portable import center_scores
+from lasc_torch.ops.search_centers import search_centers
 
 KMEANS_BACKENDS = ("auto", "faiss", "torch")
 _MOST_SPREAD_CENTERS = 2048
@@ -63,7 +63,7 @@ def assign(points: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's nearest centre, and its squared distance from it."""
     labels, errors = points.new_zeros(len(points), dtype=torch.int64), points.new_zeros(len(points))
     for rows in _shares(points):
-        scores, indices, _ = nearest_centers(points[rows], centers, 1)
+        scores, indices, _ = search_centers(points[rows], centers, 1)
         labels[rows], errors[rows] = indices[:, 0], -scores[:, 0].clamp(max=0)
     return distributed.total(labels), distributed.total(errors)
 

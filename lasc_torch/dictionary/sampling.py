@@ -5,21 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from lasc_torch import checks
-from lasc_torch.resources import require_memory
-
-
-def seeded(seed: int) -> torch.Generator:
-    """A private generator. It is on the CPU, so that a seed draws the same on every device."""
-    return torch.Generator().manual_seed(checks.integer("seed", seed, 0, 2**63 - 1))
-
-
-def random_rows(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """`count` different rows, or all of them if there are no more."""
-    if len(points) <= count:
-        return points
-    chosen = torch.randperm(len(points), generator=generator, device="cpu")[:count]
-    return points[chosen.sort().values.to(points.device)]
+from lasc_torch._support.resources import require_memory
 
 
 class Reservoir:

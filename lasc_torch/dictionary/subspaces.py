@@ -8,14 +8,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from lasc_torch import distributed
+from lasc_torch._support import distributed
+from lasc_torch._support.seeds import seeded
+from lasc_torch.backends.devices import tile_rows
+from lasc_torch.backends.grouping import group_by
 from lasc_torch.dictionary.base import VARIANCE_FLOOR, Dictionary, usable_variance
 from lasc_torch.dictionary.kmeans import cluster_means, kmeans
-from lasc_torch.dictionary.sampling import seeded
-from lasc_torch.grouping import group_by
-from lasc_torch.ops.backend import tile_rows
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively
-from lasc_torch.ops.subspace_search import nearest_subspaces
+from lasc_torch.ops.search_subspaces import search_subspaces
 
 _MOST_DIRECT_DIM = 512
 _COVARIANCE_BUDGET = 2**24
@@ -98,7 +98,7 @@ class AffineSubspaces(Dictionary):
         centers, labels, _ = kmeans(points, size, seed=seed, backend=kmeans_backend)
         bases, variances = local_pca(points, labels, centers, p, shrinkage, seed)
         for _ in range(refine):
-            labels = nearest_subspaces(points, centers, bases.to(points), None, 1)[0][:, 0]
+            labels = search_subspaces(points, centers, bases.to(points), None, 1)[0][:, 0]
             centers = cluster_means(points, labels, centers)
             bases, variances = local_pca(points, labels, centers, p, shrinkage, seed)
         if n_small := int((labels.bincount(minlength=size) < p).sum()):

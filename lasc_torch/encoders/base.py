@@ -10,18 +10,19 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from lasc_torch import checks
+from lasc_torch._support import checks
+from lasc_torch._support.seeds import seeded
+from lasc_torch.backends.registry import PRECISIONS, backend_names, using
 from lasc_torch.bags import Bags
 from lasc_torch.dictionary.base import Dictionary
 from lasc_torch.dictionary.kmeans import KMEANS_BACKENDS
-from lasc_torch.dictionary.sampling import Reservoir, seeded
+from lasc_torch.dictionary.sampling import Reservoir
 from lasc_torch.encoders import inputs
 from lasc_torch.encoders.inputs import Batch, Input, PerRow, Tokens
-from lasc_torch.ops.backend import BACKENDS, PRECISIONS
-from lasc_torch.ops.center_search import nearest_centers
 from lasc_torch.ops.normalize import normalize_code
 from lasc_torch.ops.pyramid import Pyramid
 from lasc_torch.ops.rows import Rows
+from lasc_torch.ops.search_centers import search_centers
 
 Levels = Sequence[Sequence[int]]
 ONE_CELL = ((1, 1),)
@@ -87,7 +88,7 @@ class Encoder(nn.Module):
         self.power = checks.between("power", checks.positive("power", power))
         self.block_norm = checks.between("block_norm", block_norm)
         self.trainable = bool(checks.one_of("trainable", trainable, (False, True)))
-        self.backend = checks.one_of("backend", backend, BACKENDS)
+        self.backend = checks.one_of("backend", backend, backend_names())
         self.precision = checks.one_of("precision", precision, PRECISIONS)
         self.register_buffer("fitted", torch.tensor(False))
         # Mirrors `fitted`, so that a forward pass need not read it back from a GPU.
@@ -174,14 +175,11 @@ class Encoder(nn.Module):
     def _pool_piece(self, piece: Tokens | Bags) -> Tensor:
         self._check_descriptors(piece.values)
         rows = inputs.as_rows(piece, self.dtype, self._pyramid)
-        mergeable = self.pooling == "sum" and not rows.values.requires_grad
-        if mergeable and rows.bag_length is None and rows.values.is_cpu:
-            rows = rows.with_blanks_merged()
         return self._pyramid.cells(self._pool(rows), self.pooling)
 
     def _nearest(self, values: Tensor, centers: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Minus the squared distances to the k nearest centres, and their indices."""
-        return nearest_centers(values, centers.to(values.dtype), k, **self._options)[:2]
+        return search_centers(values, centers.to(values.dtype), k, **self._options)[:2]
 
     @property
     def _options(self) -> dict[str, Any]:
@@ -261,7 +259,7 @@ class Encoder(nn.Module):
             raise ValueError(
                 f"the descriptors reach {largest:.0e}, too far from 1 to square in float32; rescale them"
             )
-        with _full_precision(self.device):
+        with _full_precision(self.device), using(self.backend):
             self._fit(points, seed, kmeans)
         self.fitted.fill_(True)
         self._known_fitted = True

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.dictionary.codebook import Codebook
 from lasc_torch.encoders.base import Encoder
 

@@ -1,16 +1,17 @@
 """The improved Fisher vector."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.dictionary.mixture import GaussianMixture
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
 from lasc_torch.ops import scatter
 from lasc_torch.ops.eigen import top_eigen
-from lasc_torch.ops.pool import pool_dense
+from lasc_torch.ops.pool_posteriors import pool_posteriors
 from lasc_torch.ops.rows import Rows
 
 
@@ -61,13 +62,9 @@ class FisherVector(Encoder):
         return (values - self.pca_mean.to(values.dtype)) @ self.pca_basis.to(values.dtype)
 
     def _pool(self, rows: Rows) -> Tensor:
-        mixture = self.dictionary.posteriors(self.dtype)
-        means, variances = mixture.means, mixture.variances
-        sums = pool_dense(rows, lambda values: mixture(self._reduce(values)), self.size)
-        first, second, mass = sums.split([means.shape[1], means.shape[1], 1], 2)
-        offsets = first - mass * means
-        spreads = (second - means * (first + offsets)) / variances - mass
-        blocks = torch.stack([offsets * variances.rsqrt(), spreads * math.sqrt(0.5)], 2)
+        reduced = replace(rows, values=self._reduce(rows.values))
+        first, second, mass = pool_posteriors(reduced, *self.dictionary.tensors(self.dtype), **self._options)
+        blocks = torch.stack([first, (second - mass) * math.sqrt(0.5)], 2)
         return blocks * self.dictionary.priors.to(self.dtype).rsqrt()[:, None, None]
 
     def _floats_per_row(self) -> int:

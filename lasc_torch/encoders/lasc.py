@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
+from lasc_torch._support.seeds import random_rows, seeded
 from lasc_torch.dictionary.base import mean_square_offset
 from lasc_torch.dictionary.kmeans import assign
-from lasc_torch.dictionary.sampling import random_rows, seeded
 from lasc_torch.dictionary.subspaces import AffineSubspaces
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
-from lasc_torch.ops.center_search import nearest_centers
-from lasc_torch.ops.moments import pool_projections
-from lasc_torch.ops.project import energies_on_winners, project_on_winners
+from lasc_torch.ops.energies import energies
+from lasc_torch.ops.pool_moments import pool_moments
+from lasc_torch.ops.project import project
 from lasc_torch.ops.rows import Rows
-from lasc_torch.ops.subspace_search import nearest_subspaces
+from lasc_torch.ops.search_centers import search_centers
+from lasc_torch.ops.search_subspaces import search_subspaces
 
 PROXIMITIES = ("center", "likelihood", "residual")
 WEIGHTINGS = ("posterior", "ridge")
@@ -160,7 +161,7 @@ class LASC(Encoder):
 
     def _pool(self, rows: Rows) -> Tensor:
         indices, _, weights = self._search(rows.values)
-        first, second, mass = pool_projections(rows, indices, weights, *self._frames(), **self._options)
+        first, second, mass = pool_moments(rows, indices, weights, *self._frames(), **self._options)
         return self._standardize(first, second, mass, self._variances())
 
     def _standardize(self, first: Tensor, second: Tensor, mass: Tensor, variances: Tensor) -> Tensor:
@@ -176,8 +177,8 @@ class LASC(Encoder):
         ridge = self.weighting == "ridge"
         if self.proximity == "center":
             scale = (-2 * self.log_sigma.to(values.dtype)).exp() / 2
-            scores, indices, total = nearest_centers(
-                values, self._frames()[0], self.k, scale, with_total=ridge, **self._options
+            scores, indices, total = search_centers(
+                values, self._frames()[0], self.k, scale, with_log_total=ridge, **self._options
             )
         else:
             scores, indices, total = self._search_subspaces(values, ridge)
@@ -199,27 +200,28 @@ class LASC(Encoder):
         if self.shortlist:
             indices = self._nearest(values.detach(), centers.detach(), self.shortlist)[1]
         else:
-            with_total = ridge and bias is not None
-            indices, total = nearest_subspaces(
-                values, centers, bases, bias, self.k, with_total=with_total, **self._options
+            with_log_total = ridge and bias is not None
+            indices, total = search_subspaces(
+                values, centers, bases, bias, self.k, with_log_total=with_log_total, **self._options
             )
         # Scoring the few afresh, from y - mu, is more exact than the search, and differentiable.
         if bias is None:
             root_beta = (self.log_beta.to(values.dtype) / 2).exp()
             scores = -(root_beta * self._residuals(values, indices)).square()
         else:
-            energies = energies_on_winners(values, indices, centers, bases, False, **self._options)
-            scores = bias[indices] - energies
+            scores = bias[indices] - energies(
+                values, indices, centers, bases, residual=False, **self._options
+            )
         if self.shortlist:
             total = scores.logsumexp(1) if ridge else scores[:, 0]
         scores, places = scores.topk(self.k)
         return scores, indices.gather(1, places), total
 
     def _project(self, values: Tensor, indices: Tensor) -> Tensor:
-        return project_on_winners(values, indices, *self._frames(), **self._options)
+        return project(values, indices, *self._frames(), **self._options)
 
     def _residuals(self, values: Tensor, indices: Tensor) -> Tensor:
-        return energies_on_winners(values, indices, *self._frames(), True, **self._options)
+        return energies(values, indices, *self._frames(), residual=True, **self._options)
 
     def _chosen(self, values: Tensor, indices: Tensor | None) -> Tensor:
         if indices is None:
@@ -248,7 +250,7 @@ class LASC(Encoder):
             self.log_sigma.copy_(((variance * self.in_features).sqrt() / 4).log())
         if self._widths["beta"] == "auto":
             sample = random_rows(points, max(4096, _BETA_FLOATS // bases.numel()), seeded(seed))
-            nearest = nearest_subspaces(sample, centers, bases, None, 1)[0]
+            nearest = search_subspaces(sample, centers, bases, None, 1)[0]
             squares = self._residuals(sample, nearest).double().square().mean()
             least = (1e-3 * variance) ** 2
             self.log_beta.copy_(-squares.clamp(min=least).log())

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.encoders.base import ONE_CELL, POOLINGS, Levels
 from lasc_torch.encoders.codebook import CodebookEncoder
 from lasc_torch.ops.pool import pool_amounts

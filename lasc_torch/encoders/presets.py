@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.encoders.bag_of_words import BagOfWords
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.fisher_vector import FisherVector

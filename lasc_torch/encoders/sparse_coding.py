@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.dictionary.atoms import Atoms
 from lasc_torch.encoders.base import ONE_CELL, POOLINGS, Encoder, Levels
 from lasc_torch.ops.lasso import lasso

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.encoders.base import ONE_CELL, Levels
 from lasc_torch.encoders.codebook import CodebookEncoder
-from lasc_torch.ops.pool import pool_residuals
+from lasc_torch.ops.pool_residuals import pool_residuals
 from lasc_torch.ops.rows import Rows
 
 
@@ -41,7 +41,9 @@ class SuperVector(CodebookEncoder):
         self._set_codebook(self.in_features + 1, k)
 
     def _pool(self, rows: Rows) -> Tensor:
-        residuals, mass = pool_residuals(rows, *self._assign(rows.values), self._centers)
+        residuals, mass = pool_residuals(
+            rows, *self._assign(rows.values), self._centers, backend=self.backend
+        )
         return torch.cat([self.mass_weight * mass, residuals / self._radius], 2)[:, :, None]
 
     def normalize(self, pooled: Tensor) -> Tensor:

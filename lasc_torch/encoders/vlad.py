@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.dictionary.base import Dictionary
 from lasc_torch.encoders.base import ONE_CELL, Levels
 from lasc_torch.encoders.codebook import CodebookEncoder
-from lasc_torch.ops.pool import pool_dense, pool_residuals
+from lasc_torch.ops.pool import pool_dense
+from lasc_torch.ops.pool_residuals import pool_residuals
 from lasc_torch.ops.rows import Rows
 
 
@@ -62,7 +63,9 @@ class VLAD(CodebookEncoder):
 
     def _pool(self, rows: Rows) -> Tensor:
         if self.assignment == "hard":
-            residuals, _ = pool_residuals(rows, *self._assign(rows.values), self._centers)
+            residuals, _ = pool_residuals(
+                rows, *self._assign(rows.values), self._centers, backend=self.backend
+            )
             return (residuals / self._radius)[:, :, None]
         sums, mass = pool_dense(rows, self._share, self.size).split([self.in_features, 1], 2)
         return (sums - mass * self._standard(self._centers))[:, :, None]

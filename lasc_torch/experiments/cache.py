@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from lasc_torch.files import replacing
+from lasc_torch._support.files import replacing
 
 
 def file_digest(path: Path) -> str:

@@ -12,7 +12,7 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.presets import build_encoder
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.pipeline import C_GRID
+from lasc_torch.tasks.image_classifier import C_GRID
 
 MAX_VARIANTS = 256
 Count = Annotated[int, Field(ge=1, le=10**9)]

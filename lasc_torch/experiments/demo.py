@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from sklearn.datasets import load_digits
 
-from lasc_torch.dictionary.sampling import seeded
+from lasc_torch._support.environment import hardware
+from lasc_torch._support.seeds import seeded
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.encoders.presets import PAPER_PYRAMID
-from lasc_torch.experiments.environment import hardware
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.pipeline import ImageClassifier
-from lasc_torch.splits import share_of_each_class
+from lasc_torch.learning.splits import share_of_each_class
+from lasc_torch.tasks.image_classifier import ImageClassifier
 
 
 def run_demo(device: torch.device, progress: bool) -> dict[str, Any]:

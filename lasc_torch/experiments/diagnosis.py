@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lasc_torch._support.environment import environment
+from lasc_torch._support.seeds import seeded
+from lasc_torch.backends import triton
+from lasc_torch.backends.registry import Job
 from lasc_torch.bags import Bags
 from lasc_torch.dictionary.kmeans import faiss_obstacle
-from lasc_torch.dictionary.sampling import seeded
 from lasc_torch.encoders.base import with_settings
 from lasc_torch.encoders.lasc import LASC, PROXIMITIES
-from lasc_torch.experiments.environment import environment
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.ops.backend import triton_obstacle
 
 TOLERANCE = 1e-3
 
@@ -23,7 +24,11 @@ def describe(device: torch.device, asked: bool) -> dict[str, Any]:
         why = "as asked" if asked else "CUDA is present"
     else:
         why = "torch finds no GPU" if torch.version.cuda else "this build of torch has no CUDA"
-    no_triton = triton_obstacle(device) if device.type == "cuda" else "the Triton kernels need CUDA"
+    no_triton = (
+        triton.BACKEND.obstacle(Job("search_centers", device))
+        if device.type == "cuda"
+        else "the Triton kernels need CUDA"
+    )
     no_faiss, found = faiss_obstacle(device), environment(device)
     return {
         "device": f"{device} ({why})",

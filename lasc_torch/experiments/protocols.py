@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from lasc_torch._support.seeds import seeded
 from lasc_torch.data.layouts import Dataset, Labelled, missing
-from lasc_torch.dictionary.sampling import seeded
 from lasc_torch.experiments.config import Data
-from lasc_torch.splits import places_in_class, share_of_each_class
+from lasc_torch.learning.splits import places_in_class, share_of_each_class
 
 
 @dataclass

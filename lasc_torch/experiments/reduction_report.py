@@ -5,10 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from lasc_torch.experiments import markdown, plots
+from lasc_torch._support.files import write_text
 from lasc_torch.experiments.reduction_study import Findings
 from lasc_torch.experiments.report import Table
-from lasc_torch.files import write_text
+from lasc_torch.reports import markdown, plots
 
 _HEADER = ["method", "setting", "dimensions", "accuracy", "macro F1", "C", "seconds", "SVM seconds"]
 

@@ -9,14 +9,14 @@ from pydantic import Field
 from sklearn.base import clone
 from torch import Tensor
 
-from lasc_torch import metrics, splits
-from lasc_torch.dictionary.sampling import seeded
-from lasc_torch.estimator import as_tensor, class_numbers
+from lasc_torch._support.environment import environment
+from lasc_torch._support.progress import counted
+from lasc_torch._support.seeds import seeded
+from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.experiments.config import Costs, Count
-from lasc_torch.experiments.environment import environment
-from lasc_torch.experiments.stopwatch import Stopwatch
 from lasc_torch.experiments.toml_files import Section
-from lasc_torch.progress import counted
+from lasc_torch.learning import metrics, splits
+from lasc_torch.learning.estimator import as_tensor, class_numbers
 from lasc_torch.reduction import LDA, MDS, PCA, TSNE, GeneticSelector, VarianceThreshold
 from lasc_torch.svm.linear import LinearSVM
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from lasc_torch import metrics
-from lasc_torch.experiments import markdown, plots
-from lasc_torch.files import write_text
+from lasc_torch._support.files import write_text
+from lasc_torch.learning import metrics
+from lasc_torch.reports import markdown, plots
 from lasc_torch.svm.linear import winning_classes
 
 Table = tuple[list[str], list[list[str]]]

@@ -8,21 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lasc_torch import distributed, metrics
+from lasc_torch._support import distributed
+from lasc_torch._support.environment import environment
+from lasc_torch._support.files import require_writable
+from lasc_torch._support.resources import require_disk
+from lasc_torch._support.seeds import random_rows, seeded
+from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.data import layouts
 from lasc_torch.data.loading import find_unreadable, require_readable
-from lasc_torch.dictionary.sampling import random_rows, seeded
 from lasc_torch.encoders.base import with_settings
 from lasc_torch.encoders.lasc import PROXIMITIES
 from lasc_torch.experiments import protocols, report
 from lasc_torch.experiments.cache import Cache, file_digest
 from lasc_torch.experiments.config import Config, Variant
-from lasc_torch.experiments.environment import environment
 from lasc_torch.experiments.protocols import Split
 from lasc_torch.experiments.stages import Job, SplitRun
-from lasc_torch.experiments.stopwatch import Stopwatch
-from lasc_torch.files import require_writable
-from lasc_torch.resources import require_disk
+from lasc_torch.learning import metrics
 from lasc_torch.svm.linear import winning_classes
 
 Outcome = tuple[Variant, dict[str, Tensor]]

@@ -10,22 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lasc_torch import distributed
+from lasc_torch._support import distributed
+from lasc_torch._support.progress import counted
+from lasc_torch._support.resources import free_memory
+from lasc_torch._support.seeds import random_rows, seeded
+from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.bags import Bags
 from lasc_torch.data.loading import image_batches
-from lasc_torch.dictionary.sampling import random_rows, seeded
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.experiments import dictionaries
 from lasc_torch.experiments.cache import Cache, fetch, store
 from lasc_torch.experiments.config import Config, Features, Variant
 from lasc_torch.experiments.protocols import Split
-from lasc_torch.experiments.stopwatch import Stopwatch
 from lasc_torch.features.augment import N_COPIES, with_altered_copies
-from lasc_torch.pipeline import MOST_DICTIONARY_IMAGES
-from lasc_torch.progress import counted
-from lasc_torch.resources import free_memory
-from lasc_torch.shards import Shards, regrouped, write_shard
+from lasc_torch.learning.shards import Shards, regrouped, write_shard
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.tasks.image_classifier import MOST_DICTIONARY_IMAGES
 
 _CHUNK = 128
 

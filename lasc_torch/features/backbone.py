@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 from lasc_torch.features.base import Features
 from lasc_torch.ops.positions import map_positions
 
@@ -159,10 +159,10 @@ class Backbone(Features):
             shape = [max(1, round(side * size / longer / unit)) * unit for side in images.shape[2:]]
         return F.interpolate(images, shape, mode="bilinear", antialias=True)
 
-    def _prepare(self, images: Tensor) -> Tensor:
-        return self._resized(super()._prepare(images), max(self.sizes)).expand(-1, 3, -1, -1)
+    def prepare(self, images: Tensor) -> Tensor:
+        return self._resized(images, max(self.sizes)).expand(-1, 3, -1, -1)
 
-    def _describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
         mean, std = (images.new_tensor(t).view(3, 1, 1) for t in (self.mean, self.std))
         images = (images - mean) / std
         maps = []

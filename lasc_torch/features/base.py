@@ -1,5 +1,6 @@
-"""What every feature extractor shares: image batches of any sizes in, `Bags` out."""
+"""What every feature extractor shares: images of any sizes in, `Bags` out."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -7,64 +8,135 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lasc_torch._support.seeds import random_rows
+from lasc_torch.backends.devices import is_free_to_read
 from lasc_torch.bags import Bags
+
+Images = Tensor | Sequence[Tensor]
+"""A batch `(B, 1|3, H, W)`, or a list of `(1|3, H, W)` images of any sizes."""
+
+
+def check_images(images: Images) -> None:
+    """Refuse what is not a batch or a list of images in uint8 or in finite floats."""
+    if not isinstance(images, Tensor) and not all(isinstance(image, Tensor) for image in images):
+        raise TypeError("images must be tensors; lt.load_image makes one from a path or an array")
+    for batch in [images] if isinstance(images, Tensor) else (image[None] for image in images):
+        if batch.ndim != 4 or batch.shape[1] not in (1, 3):
+            raise ValueError(
+                "images must have shape (B, 1 or 3, H, W), or be a list of (1 or 3, H, W) tensors; "
+                f"got a batch of shape {tuple(batch.shape)}"
+            )
+        if batch.dtype == torch.uint8:
+            continue
+        if not batch.is_floating_point():
+            raise ValueError(f"pixels must be uint8, or floats in [0, 1]; got {batch.dtype}")
+        # Where this check would stall a GPU, such pixels give NaN descriptors instead.
+        if is_free_to_read(batch) and not batch.sum(dtype=torch.float32).isfinite():
+            raise ValueError("the images hold NaN or infinite pixels; replace those first")
 
 
 class Features(nn.Module):
+    """The base of all feature extractors: call one on images, and it gives a bag for each.
+
+    An extractor of one's own sets `out_features`, writes `describe`, and keeps each argument of its
+    constructor as an attribute of the same name.
+
+    Attributes:
+        out_features: The descriptors' dimension, D.
+
+    Example:
+        >>> class Colours(Features):
+        ...     out_features = 3
+        ...
+        ...     def describe(self, images):
+        ...         pixels = images.expand(-1, 3, -1, -1).flatten(2).mT
+        ...         return pixels, torch.full((pixels.shape[1], 2), 0.5)
+        >>> Colours()([torch.rand(3, 4, 5), torch.rand(1, 2, 2)]).lengths
+        [20, 4]
+    """
+
     out_features: int
-    """The descriptors' dimension, D."""
+
+    def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Describe images of one shape. This is the hook that a subclass writes.
+
+        Args:
+            images: Floats in [0, 1], `(B, 1|3, H, W)`.
+
+        Returns:
+            The descriptors `(B, N, D)`, and their positions `(N, 2)` as `(x, y)` in [0, 1].
+        """
+        raise NotImplementedError(f"{type(self).__name__} must write the method describe")
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """A hook that comes before `describe`. Images that it brings to one shape are described together.
+
+        Args:
+            images: Floats in [0, 1], `(B, 1|3, H, W)`.
+
+        Returns:
+            The images to describe; by default the same.
+        """
+        return images
 
     def settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        raise NotImplementedError
+        """The constructor's arguments by name: `type(features)(**features.settings())` is a copy."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        return {each.name: getattr(self, each.name) for each in named}
 
-    def _describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Descriptors `(B, N, D)` and positions `(N, 2)` of float images `(B, 1|3, H, W)`."""
-        raise NotImplementedError
+    def forward(self, images: Images) -> Bags:
+        """Describe each image.
 
-    def forward(self, images: Tensor | Sequence[Tensor]) -> Bags:
-        """Describe `(B, 1|3, H, W)` images, or a list of `(1|3, H, W)` images of any sizes.
+        Args:
+            images: `(B, 1|3, H, W)`, or a list of `(1|3, H, W)` of any sizes; uint8, or floats in [0, 1].
 
-        Pixels are uint8, or floats in [0, 1].
+        Returns:
+            A bag for each image, with positions.
         """
+        check_images(images)
         if isinstance(images, Tensor):
-            return self._bags(self._prepare(images))
+            return self._bags(self.prepare(_as_floats(images)))
         if len(images) == 0:
             return Bags(torch.zeros(0, self.out_features), [0], torch.zeros(0, 2))
-        if not all(isinstance(image, Tensor) for image in images):
-            raise TypeError("images must be tensors; lt.load_image makes one from a path or an array")
-        prepared = [self._prepare(image[None]) for image in images]
-        alike = defaultdict(list)
-        for i, image in enumerate(prepared):
-            alike[image.shape].append(i)
-        singles: dict[int, Bags] = {}
-        for members in alike.values():
-            bags = self._bags(torch.cat([prepared[i] for i in members]))
-            if len(members) == len(images):
-                return bags
-            singles |= {i: bags[place : place + 1] for place, i in enumerate(members)}
-        return Bags.cat([singles[i] for i in range(len(images))])
+        prepared = [self.prepare(_as_floats(image[None])) for image in images]
+        places_by_shape = defaultdict(list)
+        for place, image in enumerate(prepared):
+            places_by_shape[image.shape].append(place)
+        groups = list(places_by_shape.values())
+        bags = Bags.cat([self._bags(torch.cat([prepared[place] for place in group])) for group in groups])
+        if len(groups) == 1:
+            return bags
+        described_order = [place for group in groups for place in group]
+        return bags[sorted(range(len(images)), key=described_order.__getitem__)]
 
-    def _prepare(self, images: Tensor) -> Tensor:
-        """Check a batch and make it float. Batches of one shape after this are described together."""
-        if images.ndim != 4 or images.shape[1] not in (1, 3):
-            raise ValueError(
-                "images must have shape (B, 1 or 3, H, W), or be a list of (1 or 3, H, W) tensors; "
-                f"got a batch of shape {tuple(images.shape)}"
-            )
-        if images.dtype == torch.uint8:
-            images = images / 255
-        elif not images.is_floating_point():
-            raise ValueError(f"pixels must be uint8, or floats in [0, 1]; got {images.dtype}")
-        elif images.is_cpu and not images.sum(dtype=torch.float32).isfinite():
-            # On a GPU this check would stall the queue, so there they give NaN descriptors.
-            raise ValueError("the images hold NaN or infinite pixels; replace those first")
-        return images.float()
+    def sample(self, images: Images, quota: int, generator: torch.Generator) -> Tensor:
+        """Draw descriptors to fit a dictionary on. An extractor that can skip the others overrides it.
+
+        Args:
+            images: As for `forward`.
+            quota: The most descriptors to take from each image.
+            generator: A CPU generator, which chooses them.
+
+        Returns:
+            The chosen descriptors, image after image, `(N, D)`.
+        """
+        return torch.cat([random_rows(bag, quota, generator) for bag in self(images)])
 
     def _bags(self, images: Tensor) -> Bags:
-        values, xy = self._describe(images)
-        offsets = [i * len(xy) for i in range(len(images) + 1)]
+        values, xy = self.describe(images)
+        expected = (len(images), len(xy), self.out_features)
+        if values.shape != expected or xy.shape[1:] != (2,):
+            raise ValueError(
+                f"describe must return descriptors (B, N, out_features) = {expected} and positions (N, 2); "
+                f"got {tuple(values.shape)} and {tuple(xy.shape)}"
+            )
+        offsets = [place * len(xy) for place in range(len(images) + 1)]
         return Bags(values.flatten(0, 1), offsets, xy.repeat(len(images), 1))
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
+
+
+def _as_floats(images: Tensor) -> Tensor:
+    return images / 255 if images.dtype == torch.uint8 else images.float()

@@ -1,49 +1,23 @@
 """Dense SIFT at several scales."""
 
-import math
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from itertools import accumulate
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from lasc_torch import checks
-from lasc_torch.features.base import Features
-from lasc_torch.ops import sift
-from lasc_torch.ops.backend import BACKENDS, choose
-from lasc_torch.ops.memory import large_empty
-from lasc_torch.ops.positions import grid_positions
+from lasc_torch._support import checks
+from lasc_torch._support.seeds import random_places
+from lasc_torch.backends import sift_geometry
+from lasc_torch.backends.registry import backend_names
+from lasc_torch.bags import Bags
+from lasc_torch.features import kornia_sift
+from lasc_torch.features.base import Features, Images, check_images
+from lasc_torch.ops.dense_sift import dense_sift
 
 MAX_BIN_SIZE = 128
 MAX_SCALES = 32
-_LEAST_CONTRAST = 0.005
 _DIRICHLET_OFFSET = 1e-3
-
-
-@cache
-def _filters(bin_size: int) -> tuple[NDArray[np.float64], ...]:
-    """The Gaussian that smooths the image, the triangle that pools votes, and the cells' weights."""
-    sigma = bin_size / 6
-    reach = math.ceil(3 * sigma)
-    gaussian = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    span = np.arange(1 - bin_size, bin_size)
-    from_center = span + bin_size * (np.arange(sift.N_CELLS)[:, None] - 1.5)
-    window = np.exp(-0.5 * (from_center / (1.5 * bin_size)) ** 2).mean(1)
-    return gaussian / gaussian.sum(), 1 - np.abs(span) / bin_size, window
-
-
-@cache
-def _kornia_descriptor(bin_size: int, stride: int, root: bool, device: torch.device) -> nn.Module:
-    from kornia.feature import DenseSIFTDescriptor
-
-    # Its constructor draws from the global generator.
-    with torch.random.fork_rng(devices=[]):
-        module = DenseSIFTDescriptor(spatial_bin_size=bin_size, stride=stride, rootsift=root, padding=0)
-    return module.requires_grad_(False).to(device)
 
 
 class DenseSIFT(Features):
@@ -59,15 +33,19 @@ class DenseSIFT(Features):
         transform: `"root"` for RootSIFT, `"plain"` for unit-length SIFT, or `"dirichlet"` for
             Kobayashi's `log(h + 0.001)` of the L1-normalised histogram, centred and at unit length.
         descriptor: `"vlfeat"`, or `"kornia"` for kornia's stock descriptor, in its channel order.
-        backend: `"auto"`, `"torch"`, `"triton"`, or `"kornia"`, which takes the gradient histograms
-            from kornia. The others compute the same histograms, faster.
+        backend: `"auto"`, `"cpu"`, `"triton"`, `"torch"`, or `"kornia"`, which takes the gradient
+            histograms from kornia. The others compute the same histograms, faster.
+
+    Shape:
+        - Input: `(B, 1|3, H, W)`, or a list of `(1|3, H, W)` of any sizes.
+        - Output: `Bags` with `count(H, W)` descriptors of 128 numbers for each image.
 
     Example:
         >>> DenseSIFT()(torch.rand(2, 3, 64, 48))
         Bags(2 bags, 678 descriptors of 128 dimensions, cpu)
     """
 
-    out_features = 128
+    out_features = sift_geometry.DESCRIPTOR_SIZE
 
     def __init__(
         self,
@@ -80,78 +58,85 @@ class DenseSIFT(Features):
     ) -> None:
         super().__init__()
         checks.integer("the number of bin_sizes", len(bin_sizes), 1, MAX_SCALES)
-        self.bin_sizes = tuple(checks.integer("a bin size", b, 1, MAX_BIN_SIZE) for b in bin_sizes)
+        self.bin_sizes = tuple(checks.integer("a bin size", size, 1, MAX_BIN_SIZE) for size in bin_sizes)
         self.stride = checks.integer("stride", stride)
         self.transform = checks.one_of("transform", transform, ("root", "plain", "dirichlet"))
         self.descriptor = checks.one_of("descriptor", descriptor, ("vlfeat", "kornia"))
-        self.backend = checks.one_of("backend", backend, (*BACKENDS, "kornia"))
-        if descriptor == "kornia" and backend == "triton":
-            raise ValueError("descriptor='kornia' has no Triton form; use backend='auto'")
-
-    def settings(self) -> dict[str, Any]:
-        names = ("bin_sizes", "stride", "transform", "descriptor", "backend")
-        return {name: getattr(self, name) for name in names}
+        self.backend = checks.one_of("backend", backend, (*backend_names(), "kornia"))
+        if descriptor == "kornia" and backend not in ("auto", "torch", "kornia"):
+            raise ValueError(f"descriptor='kornia' has no form for backend={backend!r}; use backend='auto'")
 
     def count(self, height: int, width: int) -> int:
-        """How many descriptors an image of this size gives."""
-        return sum(self._along(height, b) * self._along(width, b) for b in self.bin_sizes)
+        """How many descriptors an image gives.
 
-    def _first_center(self, bin_size: int) -> float:
-        return 1.5 * bin_size - (0.5 if self.descriptor == "kornia" and bin_size % 2 == 0 else 0)
+        Args:
+            height: The image's height in pixels.
+            width: The image's width in pixels.
 
-    def _along(self, length: int, bin_size: int) -> int:
-        return max(0, (length - 1 - int(2 * self._first_center(bin_size))) // self.stride + 1)
+        Returns:
+            The length of its bag.
+
+        Example:
+            >>> DenseSIFT().count(375, 500)
+            52590
+        """
+        along = kornia_sift.count_along if self.descriptor == "kornia" else sift_geometry.count_along
+        return sum(
+            along(height, size, self.stride) * along(width, size, self.stride) for size in self.bin_sizes
+        )
+
+    def forward(self, images: Images) -> Bags:
+        if self._uses_kornia or len(images) == 0:
+            return super().forward(images)
+        check_images(images)
+        values, xy = self._run_op(images)
+        return Bags(values, [0, *accumulate(self._counts(images))], xy)
+
+    def sample(self, images: Images, quota: int, generator: torch.Generator) -> Tensor:
+        if self._uses_kornia:
+            return super().sample(images, quota, generator)
+        check_images(images)
+        counts = self._counts(images)
+        chosen = [
+            first_row + random_places(count, quota, generator)
+            for count, first_row in zip(counts, [0, *accumulate(counts)], strict=False)
+        ]
+        return self._run_op(images, torch.cat(chosen).to(images[0].device, non_blocking=True))[0]
 
     @torch.no_grad()
-    def _describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        n_images, channels, height, width = images.shape
-        gray = images[:, 0]
-        if channels == 3:
-            gray = (gray * 0.299).add_(images[:, 1], alpha=0.587).add_(images[:, 2], alpha=0.114)
-        values = large_empty(gray, n_images, self.count(height, width), self.out_features)
-        fill = self._fill_vlfeat if self.descriptor == "vlfeat" else self._fill_kornia
-        # One small batch's votes stay in a CPU's cache.
-        step = max(1, (2**18 if gray.is_cpu else 2**24) // max(1, height * width))
-        positions, start = [], 0
-        for bin_size in self.bin_sizes:
-            grid = self._along(height, bin_size), self._along(width, bin_size)
-            first = self._first_center(bin_size)
-            ys, xs = (torch.arange(n, device=gray.device) * self.stride + first for n in grid)
-            positions.append(grid_positions(ys, xs, height, width))
-            out = values[:, start : start + math.prod(grid)].unflatten(1, grid)
-            start += math.prod(grid)
-            for i in range(0, n_images if out.numel() else 0, step):
-                fill(gray[i : i + step], bin_size, out[i : i + step])
+    def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if self.descriptor == "kornia":
+            values, xy = kornia_sift.stock_descriptors(images, self.bin_sizes, self.stride, self._is_root)
+            return self._transformed(values), xy
+        if self.backend == "kornia":
+            values, xy = kornia_sift.vlfeat_descriptors(images, self.bin_sizes, self.stride, self._is_root)
+            values = self._transformed(values)
+        else:
+            values, xy = self._run_op(images)
+        count = self.count(*images.shape[2:])
+        return values.unflatten(0, (images.shape[0], count)), xy[:count]
+
+    @property
+    def _uses_kornia(self) -> bool:
+        return "kornia" in (self.descriptor, self.backend)
+
+    @property
+    def _is_root(self) -> bool:
+        return self.transform != "plain"
+
+    def _counts(self, images: Images) -> list[int]:
+        return [self.count(*image.shape[1:]) for image in images]
+
+    def _run_op(self, images: Images, chosen: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        values, xy = dense_sift(
+            images, self.bin_sizes, self.stride, root=self._is_root, chosen=chosen, backend=self.backend
+        )
+        return self._transformed(values), xy
+
+    def _transformed(self, values: Tensor) -> Tensor:
+        """From RootSIFT to the Dirichlet transform, in place, if that is asked for."""
         if self.transform == "dirichlet":
             values.square_().div_(_DIRICHLET_OFFSET).log1p_()
-            values -= values.mean(2, keepdim=True)
-            values /= torch.linalg.vector_norm(values, dim=2, keepdim=True).clamp_(min=1e-3)
-        return values, torch.cat(positions)
-
-    def _fill_vlfeat(self, gray: Tensor, bin_size: int, out: Tensor) -> None:
-        gaussian, triangle, window = (
-            torch.tensor(taps, dtype=gray.dtype, device="cpu").to(gray.device, non_blocking=True)
-            for taps in _filters(bin_size)
-        )
-        backend = "auto" if self.backend == "kornia" else self.backend
-        filter_maps = choose(sift.filter_maps, backend, gray)
-        smooth = filter_maps(gray, gaussian, 1)
-        if self.backend == "kornia":
-            kornia: Any = _kornia_descriptor(bin_size, self.stride, False, gray.device)
-            # A straight continuation turns kornia's border rule into VLFeat's.
-            edge, inner = (F.pad(smooth[:, None], (1, 1, 1, 1), mode) for mode in ("replicate", "reflect"))
-            votes = kornia.get_gradient_histograms(2 * edge - inner)[:, :, 1:-1, 1:-1].permute(0, 2, 3, 1)
-        else:
-            votes = choose(sift.vote, backend, gray)(smooth)
-        # Pool only where some descriptor has a cell.
-        step = math.gcd(self.stride, bin_size)
-        cells = filter_maps(votes, triangle, step)
-        least_mass = _LEAST_CONTRAST * (3 * bin_size + 1) ** 2
-        hop, gap, root = self.stride // step, bin_size // step, self.transform != "plain"
-        choose(sift.describe, backend, gray)(cells, window, hop, gap, least_mass, root, out)
-
-    def _fill_kornia(self, gray: Tensor, bin_size: int, out: Tensor) -> None:
-        kornia = _kornia_descriptor(bin_size, self.stride, self.transform != "plain", gray.device)
-        out.copy_(kornia(gray[:, None]).permute(0, 2, 3, 1))
-        # kornia turns NaN pixels into plausible numbers.
-        out += 0 * gray.sum((1, 2)).view(-1, 1, 1, 1)
+            values -= values.mean(-1, keepdim=True)
+            values /= torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp_(min=1e-3)
+        return values

@@ -10,7 +10,7 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
 
 MAX_SIDE = 32
 MAX_LEVELS = 16

@@ -10,7 +10,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from lasc_torch.estimator import Array, Estimator, as_numpy, as_tensor, class_numbers, like, linear_module
+from lasc_torch.learning.estimator import (
+    Array,
+    Estimator,
+    as_numpy,
+    as_tensor,
+    class_numbers,
+    like,
+    linear_module,
+)
 from lasc_torch.ops.scatter import centered_product
 from lasc_torch.svm.linear import checked_labels
 

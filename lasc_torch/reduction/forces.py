@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lasc_torch.ops.backend import tile_rows
-from lasc_torch.ops.pool import sum_runs
+from lasc_torch.backends.devices import tile_rows
+from lasc_torch.backends.grouping import sum_runs
 from lasc_torch.reduction.neighbors import as_left, as_right
 
 Field = Callable[[Tensor], Tensor]

@@ -5,12 +5,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lasc_torch import checks, splits
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device
 from lasc_torch.dictionary.kmeans import cluster_means
-from lasc_torch.estimator import Array, Seed, generator_from, like
+from lasc_torch.learning import splits
+from lasc_torch.learning.estimator import Array, Seed, generator_from, like
+from lasc_torch.learning.shards import Shards
 from lasc_torch.reduction.base import Selection
-from lasc_torch.resources import Device
-from lasc_torch.shards import Shards
 from lasc_torch.svm.linear import one_against_all, winning_classes
 from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import FeatureSpace

@@ -6,13 +6,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lasc_torch import checks
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device, require_memory
 from lasc_torch.dictionary.kmeans import cluster_means
-from lasc_torch.estimator import Array, Seed, like
+from lasc_torch.learning.estimator import Array, Seed, like
 from lasc_torch.ops import scatter
 from lasc_torch.ops.eigen import top_eigen, with_fixed_signs
 from lasc_torch.reduction.base import Projection
-from lasc_torch.resources import Device, require_memory
 
 
 class LDA(Projection):

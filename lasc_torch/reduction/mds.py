@@ -8,15 +8,15 @@ import torch.nn.functional as F
 from sklearn.utils import Tags
 from torch import Tensor
 
-from lasc_torch import checks
-from lasc_torch.estimator import Array, Seed, generator_from, like
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device
+from lasc_torch.backends.devices import tile_rows
+from lasc_torch.learning.estimator import Array, Seed, generator_from, like
 from lasc_torch.ops import scatter
-from lasc_torch.ops.backend import tile_rows
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively
 from lasc_torch.reduction.base import Embedding
 from lasc_torch.reduction.neighbors import as_left, as_right, pin_known_rows
 from lasc_torch.reduction.pca import PCA
-from lasc_torch.resources import Device
 
 _CACHE_BYTES = 1_800_000_000
 _MOST_DIRECT = 2000

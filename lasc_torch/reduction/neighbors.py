@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lasc_torch.ops.center_search import nearest_centers
+from lasc_torch.ops.search_centers import search_centers
 
 
 def as_left(points: Tensor, constant: float = 0.0) -> Tensor:
@@ -20,7 +20,7 @@ def as_right(points: Tensor) -> Tensor:
 
 def nearest_rows(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The exact k nearest `rows` of each query: squared distances and indices, nearest first."""
-    scores, indices, _ = nearest_centers(queries, rows, k, backend="torch")
+    scores, indices, _ = search_centers(queries, rows, k, backend="torch")
     return scores.neg_().clamp_(min=0), indices
 
 

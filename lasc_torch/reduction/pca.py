@@ -7,12 +7,12 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from lasc_torch import checks
-from lasc_torch.estimator import Array, Seed, as_tensor, generator_from, like
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device, require_memory
+from lasc_torch.learning.estimator import Array, Seed, as_tensor, generator_from, like
 from lasc_torch.ops import scatter
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively, with_fixed_signs
 from lasc_torch.reduction.base import Projection
-from lasc_torch.resources import Device, require_memory
 
 _MOST_DIRECT_SIDE = 4096
 _SPARE_DIRECTIONS = 16

@@ -5,13 +5,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lasc_torch import checks
-from lasc_torch.estimator import Array, Seed, generator_from, like
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device
+from lasc_torch.learning.estimator import Array, Seed, generator_from, like
 from lasc_torch.reduction.base import Embedding
 from lasc_torch.reduction.forces import Attraction, Repulsion
 from lasc_torch.reduction.neighbors import affinities, nearest_rows, pin_known_rows
 from lasc_torch.reduction.pca import PCA
-from lasc_torch.resources import Device
 
 _EXAGGERATED_STEPS = 250
 _FIRST_SPREAD = 1e-4

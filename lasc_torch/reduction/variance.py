@@ -4,11 +4,11 @@ from typing import Self
 
 import torch
 
-from lasc_torch import checks
-from lasc_torch.estimator import Array, Seed, like
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device
+from lasc_torch.learning.estimator import Array, Seed, like
 from lasc_torch.ops.scatter import column_means, column_variances
 from lasc_torch.reduction.base import Selection
-from lasc_torch.resources import Device
 
 
 class VarianceThreshold(Selection):

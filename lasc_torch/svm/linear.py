@@ -13,8 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from lasc_torch import checks, metrics, splits
-from lasc_torch.estimator import (
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device
+from lasc_torch.learning import metrics, splits
+from lasc_torch.learning.estimator import (
     Array,
     Estimator,
     Seed,
@@ -25,8 +27,7 @@ from lasc_torch.estimator import (
     like,
     linear_module,
 )
-from lasc_torch.resources import Device
-from lasc_torch.shards import Shards
+from lasc_torch.learning.shards import Shards
 from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import Space, cheaper_space
 

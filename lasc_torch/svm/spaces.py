@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lasc_torch.shards import Shards
+from lasc_torch.learning.shards import Shards
 
 
 @dataclass

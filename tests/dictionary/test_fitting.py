@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from sklearn.mixture import GaussianMixture
 
 import lasc_torch as lt
-from lasc_torch.dictionary.sampling import Reservoir, seeded
+from lasc_torch._support.seeds import seeded
+from lasc_torch.dictionary.sampling import Reservoir
 from lasc_torch.dictionary.subspaces import local_pca
 from tests.helpers import blobs, close
 

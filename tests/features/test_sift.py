@@ -5,7 +5,7 @@ from kornia.feature import DenseSIFTDescriptor
 from sklearn.datasets import load_sample_image
 
 import lasc_torch as lt
-from lasc_torch.ops import sift
+from lasc_torch.backends.torch import dense_sift as sift
 from tests.helpers import close
 
 

@@ -6,10 +6,11 @@ import torch
 import lasc_torch as lt
 from lasc_torch.encoders.base import with_settings
 from lasc_torch.experiments.diagnosis import TOLERANCE, check_kernels
-from lasc_torch.ops.center_search import center_scores, search_centers_op
-from lasc_torch.ops.moments import pool_moments_backward_op, pool_moments_op
+from lasc_torch.ops.pool_moments import pool_moments_backward_op, pool_moments_op
+from lasc_torch.ops.portable import center_scores, subspace_scores
 from lasc_torch.ops.project import project_backward_op, project_op
-from lasc_torch.ops.subspace_search import search_subspaces_op, subspace_scores
+from lasc_torch.ops.search_centers import search_centers_op
+from lasc_torch.ops.search_subspaces import search_subspaces_op
 from tests import reference
 from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
 
@@ -57,7 +58,7 @@ def test_pooling_projection_and_backward(n, dim, m, p, k, device):
     problem = _problem(n, dim, m, p, k, device)
     weights, grad = torch.rand(k, n, device=device).T, torch.randn(p, k, n, device=device).permute(2, 1, 0)
     segments = torch.randint(2, (n,), device=device) * 2
-    grads = [torch.randn(3, m, width, device=device).transpose(0, 1) for width in (p, p, 1)]
+    grads = [torch.randn(m, 3, width, device=device).transpose(0, 1) for width in (p, p, 1)]
 
     def results(backend):
         options = backend, "float32"
@@ -76,7 +77,7 @@ def test_opcheck(backend, device):
     options, plain = (backend, "float32"), (values, indices, centers, bases)
     values, centers, bases = (t.clone().requires_grad_() for t in (values, centers, bases))
     weights, scale = torch.rand(9, 2, device=device, requires_grad=True), torch.ones((), device=device)
-    grads = [torch.randn(3, 2, width, device=device) for width in (2, 2, 1)]
+    grads = [torch.randn(2, 3, width, device=device) for width in (2, 2, 1)]
     for op, arguments in (
         (pool_moments_backward_op, (grads, *plain, weights.detach(), indices[:, 0] % 2, True, True)),
         (search_centers_op, (values, centers, scale, 2, True)),
@@ -119,7 +120,7 @@ def test_tile_shapes_do_not_change_the_bits(device, monkeypatch):
         pytest.skip("the interpreter's products come from NumPy, whose rounding goes with the shape")
     encoder, bag = with_settings(fitted("lasc", 19).to(device), backend="triton"), blobs(500, 19).to(device)
     expected = encoder([bag])
-    monkeypatch.setattr("lasc_torch.kernels.center_search._ROWS", 128)
+    monkeypatch.setattr("lasc_torch.backends.triton.search_centers._ROWS", 128)
     assert torch.equal(encoder([bag]), expected)
 
 
@@ -133,7 +134,7 @@ def test_dense_sift(bin_sizes, stride, device):
 
 
 def test_the_check_that_users_run_notices_a_wrong_kernel(device, monkeypatch):
-    from lasc_torch.kernels import sift
+    from lasc_torch.backends.triton import dense_sift as sift
 
     monkeypatch.setattr(sift, "vote", lambda images, vote=sift.vote: vote(images).roll(1, 3))
     assert [name for name, error in check_kernels(device).items() if error > TOLERANCE] == ["dense SIFT"]
@@ -141,7 +142,7 @@ def test_the_check_that_users_run_notices_a_wrong_kernel(device, monkeypatch):
 
 def test_offsets_past_two_to_the_31(device):
     """Untouched pages cost no memory, so 8.6 GB of descriptors fit wherever the test runs."""
-    from lasc_torch.kernels import project
+    from lasc_torch.backends.triton import project
 
     n, dim = 2**17 + 2, 2**14
     try:

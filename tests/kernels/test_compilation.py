@@ -28,7 +28,7 @@ def test_every_kernel_compiles_within_shared_memory(chip):
 
 def test_launchers_keep_to_the_device_and_never_wait_for_the_host():
     from benchmarks import kernels
-    from lasc_torch.kernels.launch import recording
+    from lasc_torch.backends.triton.launch import recording
 
     with FakeTensorMode(), recording(90) as record:
         kernels.launch_lasc(kernels.SIFT_SHAPE, "float32", "cuda")

@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 import lasc_torch as lt
-from lasc_torch.shards import Shards, write_shard
+from lasc_torch.learning.shards import Shards, write_shard
 from tests.helpers import close
 
 
@@ -72,7 +72,7 @@ def test_cross_validation_never_scores_what_it_trained_on():
 def test_rows_on_disk_give_the_same_model(shape, tmp_path, monkeypatch):
     x, y = _data(shape, 3)
     files = [write_shard(tmp_path / f"{i}.npy", rows) for i, rows in enumerate(torch.tensor(x).split(70))]
-    monkeypatch.setattr("lasc_torch.shards.free_memory", lambda _: 30 * 70 * shape[1])
+    monkeypatch.setattr("lasc_torch.learning.shards.free_memory", lambda _: 30 * 70 * shape[1])
     sharded = lt.LinearSVM(tol=1e-9).fit(Shards(files, torch.device("cpu")), y)
     close(sharded.coef_, lt.LinearSVM(tol=1e-9).fit(x, y).coef_, 1e-3)
 

@@ -1,0 +1,1 @@
+"""Checks, seeds, atomic files, progress, resources and processes: what any part may use."""

@@ -1,0 +1,26 @@
+"""What differs between devices besides the backend: tile sizes, the cost of a look, repeatable sums."""
+
+import torch
+from torch import Tensor
+
+_TILE_FLOATS_IN_A_CACHE = 2**20
+_TILE_FLOATS_ON_A_GPU = 2**25
+
+
+def tile_rows(like: Tensor, floats_per_row: int) -> int:
+    """Rows to a tile: one that stays in a CPU's cache, or one that keeps a GPU busy."""
+    floats = _TILE_FLOATS_IN_A_CACHE if like.is_cpu else _TILE_FLOATS_ON_A_GPU
+    return max(1, floats // max(1, floats_per_row))
+
+
+def is_free_to_read(tensor: Tensor) -> bool:
+    """Whether a check can look at the numbers without stalling a GPU or breaking a traced graph."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
+def add_rows(table: Tensor, rows: Tensor, additions: Tensor) -> None:
+    """`table[rows] += additions`, with repeated rows added in the same order every time."""
+    if table.is_cpu:
+        table.index_add_(0, rows, additions)
+    else:
+        table.index_put_((rows,), additions, accumulate=True)

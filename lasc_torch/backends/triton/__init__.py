@@ -1,0 +1,54 @@
+"""Triton kernels for NVIDIA cards.
+
+Tile shapes follow from the problem's shape and the chip alone. Nothing is timed at run time and
+nothing is added atomically, so the same input gives the same bits.
+"""
+
+import importlib.util
+import os
+from functools import cache
+
+import torch
+
+from lasc_torch.backends.registry import Backend, Job, add_backend, in_float32
+
+MAX_K = 32
+MAX_SUBSPACE_DIM = 128
+
+
+@cache
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _on_a_supported_card(job: Job) -> str | None:
+    if not _has_triton():
+        return "Triton is not installed"
+    if job.device.type != "cuda":
+        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+        return None if interpreted else f"the kernels need CUDA tensors, and these are on {job.device}"
+    if torch.version.hip or torch.cuda.get_device_capability(job.device) < (7, 5):
+        return "the kernels need an NVIDIA card of compute capability 7.5 or later"
+    return None
+
+
+def _few_winners(job: Job) -> str | None:
+    return f"the kernels keep at most {MAX_K} winners, not {job.k}" if job.k > MAX_K else None
+
+
+def _small_subspaces(job: Job) -> str | None:
+    if job.subspace_dim > MAX_SUBSPACE_DIM:
+        return f"the kernels take subspace_dim up to {MAX_SUBSPACE_DIM}, not {job.subspace_dim}"
+    return None
+
+
+BACKEND = add_backend(Backend("triton", "cuda", conditions=(_on_a_supported_card, in_float32)))
+BACKEND.register("dense_sift", f"{__name__}.dense_sift:dense_sift")
+BACKEND.register("search_centers", f"{__name__}.search_centers:search_centers", _few_winners)
+BACKEND.register(
+    "search_subspaces", f"{__name__}.search_subspaces:search_subspaces", _few_winners, _small_subspaces
+)
+BACKEND.register("project", f"{__name__}.project:project", _small_subspaces)
+BACKEND.register("project_backward", f"{__name__}.project:project_backward", _small_subspaces)
+BACKEND.register("pool_moments", f"{__name__}.pool_moments:pool_moments", _small_subspaces)
+BACKEND.register("pool_moments_backward", f"{__name__}.pool_moments:pool_moments_backward", _small_subspaces)

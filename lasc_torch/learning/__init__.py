@@ -1,0 +1,1 @@
+"""What estimators share: scikit-learn's contract, labels, splits, metrics and shards."""

@@ -1,0 +1,84 @@
+"""VLFeat's dense SIFT of a batch of images, whatever their sizes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lasc_torch.backends import sift_geometry
+from lasc_torch.backends.registry import Job, backend_for
+from lasc_torch.ops.definition import custom_op
+
+
+def dense_sift(
+    images: Tensor | Sequence[Tensor],
+    bin_sizes: Sequence[int],
+    stride: int,
+    *,
+    root: bool,
+    chosen: Tensor | None = None,
+    backend: str = "auto",
+) -> tuple[Tensor, Tensor]:
+    """Describe images on a grid at each scale. No gradient reaches the pixels.
+
+    Args:
+        images: Each `(1|3, H, W)`, in uint8 or in floats from 0 to 1, all on one device.
+        bin_sizes: The side of a cell in pixels, for each scale.
+        stride: Pixels between descriptors.
+        root: Give RootSIFT in place of unit-length SIFT.
+        chosen: Give only these rows of the result, which must rise.
+
+    Returns:
+        The float32 descriptors `(N, 128)` and their positions `(N, 2)` in [0, 1]: image by image,
+        scale by scale, and row by row.
+
+    Example:
+        >>> values, xy = dense_sift([torch.rand(1, 13, 17)], [4], 4, root=True)
+        >>> values.shape, xy[:, 0] * 17
+        (torch.Size([2, 128]), tensor([ 6.5000, 10.5000]))
+    """
+    pixels, sizes = packed(images)
+    return dense_sift_op(pixels, sizes, list(bin_sizes), stride, root, chosen, backend)
+
+
+def packed(images: Tensor | Sequence[Tensor]) -> tuple[Tensor, list[int]]:
+    """All pixels end to end, in uint8 if all are and else in float32, and `[C, H, W, C, H, W, ...]`."""
+    if isinstance(images, Tensor):
+        sizes = list(images.shape[1:]) * len(images)
+        parts = [images.detach().flatten()]
+    else:
+        sizes = [size for image in images for size in image.shape]
+        parts = [image.detach().flatten() for image in images]
+    if any(part.dtype != torch.uint8 for part in parts):
+        parts = [part / 255 if part.dtype == torch.uint8 else part.float() for part in parts]
+    return parts[0] if len(parts) == 1 else torch.cat(parts), sizes
+
+
+def _fake(
+    pixels: Tensor,
+    sizes: list[int],
+    bin_sizes: list[int],
+    stride: int,
+    root: bool,
+    chosen: Tensor | None,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    counts = [sift_geometry.count_descriptors(s, bin_sizes, stride) for s in sift_geometry.as_shapes(sizes)]
+    n_rows = sum(counts) if chosen is None else chosen.shape[0]
+    values = pixels.new_empty(n_rows, sift_geometry.DESCRIPTOR_SIZE, dtype=torch.float32)
+    return values, values.new_empty(n_rows, 2)
+
+
+@custom_op("dense_sift", _fake)
+def dense_sift_op(
+    pixels: Tensor,
+    sizes: list[int],
+    bin_sizes: list[int],
+    stride: int,
+    root: bool,
+    chosen: Tensor | None,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    # The arithmetic is float32 whatever the pixels are.
+    run = backend_for(Job("dense_sift", pixels.device), backend).entries["dense_sift"].function
+    return run(pixels, sizes, bin_sizes, stride, root, chosen)

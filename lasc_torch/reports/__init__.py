@@ -1,0 +1,1 @@
+"""Tables, plots and HTML pages, for the commands and the experiments alike."""
