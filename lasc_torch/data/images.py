@@ -2,8 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -117,22 +118,58 @@ def _is_standard(image: Tensor, max_size: int | None) -> bool:
     return small and image.ndim == 3 and len(image) in (1, 3) and image.dtype in (torch.uint8, torch.float32)
 
 
-def load_image(image: ImageLike, max_size: int | None = 640) -> Tensor:
+def _chosen(
+    pixels: NDArray[Any], value_range: Sequence[float] | None, bands: Sequence[int] | None
+) -> NDArray[Any]:
+    if bands is not None:
+        pixels = pixels[:, :, list(bands)]
+    if value_range is not None:
+        low, high = value_range
+        pixels = ((pixels.astype(np.float32) - low) / (high - low)).clip(0, 1)
+    return pixels
+
+
+def load_image(
+    image: ImageLike,
+    max_size: int | None = 640,
+    *,
+    dtype: torch.dtype | None = None,
+    value_range: Sequence[float] | None = None,
+    bands: Sequence[int] | None = None,
+) -> Tensor:
     """An image as a `(1|3, H, W)` tensor that feature extractors take.
 
     EXIF rotation is applied, transparency is laid over white, and an animation gives its first
     frame. An image whose longer side exceeds `max_size` is scaled down to it.
     """
+    if dtype is not None:
+        loaded = load_image(image, max_size, value_range=value_range, bands=bands)
+        if loaded.dtype == torch.uint8:
+            return loaded if dtype == torch.uint8 else (loaded / 255).to(dtype)
+        return (loaded * 255).round().clamp(0, 255).to(dtype) if dtype == torch.uint8 else loaded.to(dtype)
     if is_path(image):
         with opened(image) as file:
-            return load_image(file, max_size)
+            return load_image(file, max_size, value_range=value_range, bands=bands)
     if isinstance(image, Image.Image):
         _check_size(*image.size)
-        return _standard(np.atleast_3d(_from_pil(image)), max_size)
+        return _standard(_chosen(np.atleast_3d(_from_pil(image)), value_range, bands), max_size)
     if isinstance(image, Tensor):
         if image.is_cuda and _is_standard(image, max_size):
             return image
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     if not isinstance(image, np.ndarray):
         raise TypeError(f"an image is a path, PIL image, array or tensor; got {type(image).__name__}")
-    return _standard(_channels_last(image), max_size)
+    return _standard(_chosen(_channels_last(image), value_range, bands), max_size)
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """How a task reads its images: the arguments of `load_image`."""
+
+    max_size: int | None = 640
+    value_range: Sequence[float] | None = None
+    bands: Sequence[int] | None = None
+
+    def load(self, image: ImageLike) -> Tensor:
+        """The image as `load_image` gives it with these settings."""
+        return load_image(image, self.max_size, value_range=self.value_range, bands=self.bands)

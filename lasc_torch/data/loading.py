@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from lasc_torch.data.images import ImageLike, UnreadableImageError, is_path, load_image, opened
+from lasc_torch.data.images import ImageLike, ImageSettings, UnreadableImageError, is_path, load_image, opened
 
 T = TypeVar("T")
 
@@ -55,7 +55,12 @@ def _fault(image: Any) -> str | None:
     return None
 
 
-def find_unreadable(images: Iterable[ImageLike]) -> dict[int, str]:
+def find_unreadable(
+    images: Iterable[ImageLike],
+    *,
+    value_range: Sequence[float] | None = None,
+    bands: Sequence[int] | None = None,
+) -> dict[int, str]:
     """The places of the files that cannot be decoded, each with its path and the reason.
 
     Drop these places from images and labels alike to skip them.
@@ -64,7 +69,7 @@ def find_unreadable(images: Iterable[ImageLike]) -> dict[int, str]:
     return {place: fault for place, fault in enumerate(faults) if fault}
 
 
-def require_readable(images: Iterable[ImageLike]) -> None:
+def require_readable(images: Iterable[ImageLike], settings: ImageSettings | None = None) -> None:
     faults = list(find_unreadable(images).values())
     if faults:
         more = [f"... and {len(faults) - _MOST_NAMED} more"] if len(faults) > _MOST_NAMED else []
@@ -73,16 +78,14 @@ def require_readable(images: Iterable[ImageLike]) -> None:
 
 
 def image_batches(
-    images: Sequence[Any],
-    max_size: int | None,
-    device: torch.device,
-    load: Callable[[Any, int | None], Tensor] = load_image,
+    images: Sequence[Any], settings: ImageSettings | int | None, device: torch.device
 ) -> Iterator[list[Tensor]]:
     """The images on `device`, in order, in batches of about equal area."""
     on_gpu = device.type == "cuda"
+    load = (settings if isinstance(settings, ImageSettings) else ImageSettings(settings)).load
 
     def decode(image: Any) -> Tensor:
-        pixels = load(image, max_size)
+        pixels = load(image)
         return pixels.pin_memory() if on_gpu and pixels.is_cpu else pixels
 
     batch: list[Tensor] = []
