@@ -3,7 +3,7 @@
 import typer
 
 from lasc_torch.cli import models, studies
-from lasc_torch.cli.common import without_tracebacks
+from lasc_torch.cli.failures import without_tracebacks
 
 app = typer.Typer(
     name="lasc",

@@ -10,7 +10,9 @@ import typer
 from typer import Argument, Option
 
 import lasc_torch as lt
-from lasc_torch.cli.common import DeviceName, Json, SkipUnreadable, numbers, print_facts, printable, say
+from lasc_torch.cli.options import DeviceName, Json, SkipUnreadable
+from lasc_torch.cli.options import whole_numbers as numbers
+from lasc_torch.cli.output import print_facts, printable, say
 
 Model = Annotated[Path, Argument(help="A file that `lasc fit` wrote.")]
 Images = Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders to search.")]

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from lasc_torch.cli.common import DeviceName, Json, SkipUnreadable, numbers, print_facts, print_table, say
+from lasc_torch.cli.options import DeviceName, Json, SkipUnreadable
+from lasc_torch.cli.options import whole_numbers as numbers
+from lasc_torch.cli.output import print_facts, print_table, say
 
 Out = Annotated[
     Path | None, Option("--out", "-o", help="The folder for the report.", show_default="runs/NAME")

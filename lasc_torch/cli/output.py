@@ -1,0 +1,101 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from lasc_torch.reports.spreadsheets import write_csv
+
+Row = Mapping[str, Any]
+
+
+def shows_progress() -> bool:
+    """Progress bars are for a terminal, and would only fill a log."""
+    return sys.stderr.isatty()
+
+
+def printable(text: object) -> str:
+    """`text` with its control characters spelt out, as those in a name must not reach the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def say(message: object) -> None:
+    """Print to standard error."""
+    lines = str(message).split("\n")
+    typer.echo("\n".join(map(printable, lines)), err=True)
+
+
+def print_json(result: Any) -> None:
+    """Print strict JSON: a path becomes text, and a figure that is undefined becomes null."""
+    typer.echo(json.dumps(_for_json(result)))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns, for people. A header of empty titles is left out."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    has_header = any(header)
+    table = Table(box=box.SIMPLE_HEAD if has_header else None, show_header=has_header, pad_edge=False)
+    for title in header:
+        table.add_column(Text(printable(title)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    Console(width=None if sys.stdout.isatty() else 400).print(table)
+
+
+def print_facts(facts: Row, as_json: bool) -> None:
+    """Print one result: a line for each name and its value, or one JSON object."""
+    if as_json:
+        print_json(facts)
+    else:
+        print_table(["", ""], ((name.replace("_", " "), value) for name, value in facts.items()))
+
+
+def print_rows(rows: Sequence[Row], as_json: bool, csv: Path | None = None) -> None:
+    """Print a line for each row, with tabs between its values and no header, or one JSON list.
+
+    Args:
+        rows: Each maps the same column names to numbers, text or paths.
+        as_json: Whether `--json` was given.
+        csv: A file that receives the rows too, under a header.
+    """
+    if csv:
+        write_csv(csv, rows)
+    if as_json:
+        print_json(rows)
+        return
+    for row in rows:
+        typer.echo("\t".join(map(_cell, row.values())))
+
+
+def _cell(value: object) -> str:
+    match value:
+        case float():
+            return "-" if math.isnan(value) else f"{value:.4g}"
+        case list() | tuple():
+            return ", ".join(map(_cell, value))
+        case _:
+            return printable(value)
+
+
+def _for_json(value: Any) -> Any:
+    match value:
+        case Mapping():
+            return {name: _for_json(item) for name, item in value.items()}
+        case list() | tuple():
+            return [_for_json(item) for item in value]
+        case os.PathLike():
+            return os.fspath(value)
+        case float() if not math.isfinite(value):
+            return None
+        case _:
+            return value
