@@ -57,7 +57,7 @@ def _edited(file, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(format_version="2"), "version 2 .* upgrade"),
+        (lambda header, _: header.update(format_version="3"), "version 3 .* upgrade"),
         (lambda header, _: header.pop("format"), "did not write it"),
         (lambda _, model: model.update({"class": "os.system"}), "unknown class"),
         (lambda _, model: model["settings"].update(n_subspaces=10**9), "from 1 to"),

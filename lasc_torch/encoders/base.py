@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lasc_torch._support import checks
+from lasc_torch._support.saving import Stored, stored_module
 from lasc_torch._support.seeds import seeded
 from lasc_torch.backends.registry import PRECISIONS, backend_names, using
 from lasc_torch.bags import Bags
@@ -307,6 +308,9 @@ class Encoder(nn.Module):
         """The constructor's arguments: `type(encoder)(**encoder.settings())` is a blank copy."""
         names = list(inspect.signature(type(self)).parameters)
         return {name: getattr(self, "size" if i == 1 else name) for i, name in enumerate(names)}
+
+    def _to_stored(self) -> Stored:
+        return stored_module(self) if self.is_fitted else Stored(self.settings(), {})
 
     def extra_repr(self) -> str:
         defaults = inspect.signature(type(self)).parameters

@@ -1,0 +1,71 @@
+"""The classes that a file, a config or a flag may name: the public ones, and those registered."""
+
+import importlib
+import runpy
+from typing import Any, TypeVar
+
+from lasc_torch._support.public_names import PUBLIC_NAMES
+
+T = TypeVar("T")
+
+_REGISTERED: dict[str, type[Any]] = {}
+
+
+def register(kind: type[T]) -> type[T]:
+    """Make a subclass of `Encoder` or `Features` known by its name. Use it as a decorator.
+
+    It can then be saved and loaded, and named in a config or by `--encoder`. A file holds only the
+    name, so the program that loads it must have registered the class too.
+
+    Args:
+        kind: The class.
+
+    Returns:
+        The same class.
+
+    Raises:
+        ValueError: If another class has that name.
+
+    Example:
+        >>> import lasc_torch as lt
+        >>> @lt.register
+        ... class SquaredVLAD(lt.VLAD):
+        ...     def normalize(self, pooled):
+        ...         return super().normalize(pooled.square())
+    """
+    if not isinstance(kind, type):
+        raise TypeError(f"register takes a class, and got {kind!r}; write @lt.register above the class")
+    name = kind.__name__
+    # Running a definition again, as a notebook does, replaces it.
+    owner = PUBLIC_NAMES.get(name) or _REGISTERED.get(name, kind).__module__
+    if owner != kind.__module__:
+        raise ValueError(f"the name {name!r} is taken by {owner}; rename the class")
+    _REGISTERED[name] = kind
+    return kind
+
+
+def registered_subclasses(base: type[T]) -> dict[str, type[T]]:
+    """The registered classes that derive from `base`, by name."""
+    return {name: kind for name, kind in _REGISTERED.items() if issubclass(kind, base)}
+
+
+def class_named(name: str) -> type[Any] | None:
+    """The public or registered class of that name, if any. Only a public class's own module is imported."""
+    if name not in PUBLIC_NAMES:
+        return _REGISTERED.get(name)
+    public = getattr(importlib.import_module(PUBLIC_NAMES[name]), name)
+    return public if isinstance(public, type) else None
+
+
+def is_known(kind: type[Any]) -> bool:
+    """Whether `kind` is what its name stands for, or an earlier run of the same definition."""
+    named = class_named(kind.__name__)
+    return named is not None and named.__module__ == kind.__module__
+
+
+def run_plugin(plugin: str) -> None:
+    """Run the `.py` file, or import the module, in which a user registers classes."""
+    if plugin.endswith(".py"):
+        runpy.run_path(plugin, run_name=plugin)
+    else:
+        importlib.import_module(plugin)
