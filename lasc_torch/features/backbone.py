@@ -1,7 +1,8 @@
-"""Deep features: the activations of one layer of a frozen network."""
+"""Deep features: the activations of a frozen network."""
 
-import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -9,166 +10,259 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lasc_torch._support import checks
+from lasc_torch._support.saving import Loading, Stored
+from lasc_torch.features import layers, networks
 from lasc_torch.features.base import Features
 from lasc_torch.ops.positions import map_positions
 
 MAX_IMAGE_SIDE = 4096
-_IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_PATCH_SIZES = (16, 14, 8, 32, 4)
-_MOST_PREFIX_TOKENS = 8
-
-
-class _LayerReachedError(Exception):
-    """Carries a layer's output past the rest of the network."""
-
-
-def _named_model(name: str, pretrained: bool) -> nn.Module:
-    # Plain names only: timm's "hf-hub:" and "local-dir:" would let a model file choose other files.
-    match = re.fullmatch(r"(?:(timm|torchvision)/)?(\w[\w.-]*)", name)
-    if not match:
-        raise ValueError(f"{name!r} is no model name; try 'resnet18.a1_in1k' or 'torchvision/resnet18'")
-    library, name = match.groups()
-    try:
-        if library == "torchvision":
-            from torchvision import models
-
-            if name not in models.list_models(models):
-                raise ValueError(f"torchvision has no classification model {name!r}")
-            model: nn.Module = models.get_model(name, weights="DEFAULT" if pretrained else None)
-            return model
-        import timm
-    except ImportError as error:
-        raise ImportError(f"models by name need the extra 'timm': pip install '.[timm]' ({error})") from error
-    if not timm.is_model(name):
-        raise ValueError(f"timm has no model {name!r}; timm.list_models() names them")
-    any_size = name.startswith(("vit_", "deit", "eva"))
-    options: dict[str, Any] = {"dynamic_img_size": True} if any_size else {}
-    return timm.create_model(name, pretrained=pretrained, **options)
-
-
-def _as_map(output: Tensor, height: int, width: int, channels_last: bool) -> Tensor:
-    if output.ndim == 4:
-        return output.permute(0, 3, 1, 2) if channels_last else output
-    for patch in _PATCH_SIZES if output.ndim == 3 else ():
-        grid = height // patch, width // patch
-        n_prefix = output.shape[1] - grid[0] * grid[1]
-        if 0 <= n_prefix <= _MOST_PREFIX_TOKENS:
-            return output[:, n_prefix:].mT.unflatten(2, grid)
-    raise ValueError(
-        f"the layer gives shape {tuple(output.shape)}, which is neither a feature map nor a grid of "
-        "patch tokens; choose another layer"
-    )
+DEFAULT_SIZES = (192, 256, 384)
 
 
 class Backbone(Features):
     """Descriptors from a frozen network: a feature map's pixels, or patch tokens, at several scales.
 
     Args:
-        model: Any module that takes `(B, 3, H, W)`, a timm name such as `"resnet18.a1_in1k"`, or
-            `"torchvision/resnet18"`. It is put in evaluation mode.
-        layer: The submodule whose output is taken; the rest of the network is not run. The default
-            is the last top-level one that gives a map or tokens. Class tokens are dropped.
-        sizes: Each image is resized to each of these sides.
+        model: A timm name such as `"resnet18.a1_in1k"`, a name such as `"torchvision/resnet18"`, a Hugging
+            Face model's name or folder such as `"facebook/dinov2-small"`, or any module that takes
+            `(B, 3, H, W)`. It is put in evaluation mode.
+        layer: The submodule whose output is taken; the rest of the network is not run. The default is
+            the last top-level one that gives a map or tokens. Class tokens are dropped. Several layers
+            are brought to the finest of their grids, and their channels joined.
+        sizes: Each image is resized to each of these sides. The default ones are rounded to whole
+            patches of a transformer, and the attribute holds those in use.
         keep_aspect: Resize the longer side to the size, where the default makes a square.
-        mean: Subtracted from the pixels. The default is the timm model's, or ImageNet's.
-        std: Divides the pixels. Likewise.
+        mean: Subtracted from the pixels. The default is what the model was trained with, or ImageNet's.
+        std: Divides the pixels. The default comes from the same place as that of `mean`.
         pretrained: Download a named model's weights.
+        window: Average each layer's map over a square of this odd side, so that a descriptor sees more.
+        unit_length: Scale each descriptor to length 1.
+        facet: `"token"` takes the layer's output. `"query"`, `"key"` and `"value"` take that projection
+            of the last attention within the layer, or within the whole model if no layer is named.
+        half_precision: On a GPU, run the network in float16. The descriptors still come as float32.
+
+    Attributes:
+        out_features: The descriptors' dimension, D.
+        patch_size: The side of a transformer's patches, or None for a network that cuts none.
+
+    Example:
+        >>> network = nn.Sequential(nn.Conv2d(3, 8, 4, stride=4), nn.Conv2d(8, 16, 2, stride=2))
+        >>> features = Backbone(network, layer=("0", "1"), sizes=(32,), window=3)
+        >>> features([torch.rand(3, 50, 70)])[0].shape  # 8 x 8 places, 8 + 16 channels
+        torch.Size([64, 24])
     """
+
+    # Pickles of release 0.1.0 lack these.
+    window = 1
+    unit_length = False
+    facet = "token"
+    half_precision = False
 
     def __init__(
         self,
         model: str | nn.Module = "resnet18.a1_in1k",
-        layer: str | None = None,
-        sizes: Sequence[int] = (192, 256, 384),
+        layer: str | Sequence[str] | None = None,
+        sizes: Sequence[int] = DEFAULT_SIZES,
         *,
         keep_aspect: bool = False,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
         pretrained: bool = True,
+        window: int = 1,
+        unit_length: bool = False,
+        facet: str = "token",
+        half_precision: bool = False,
     ) -> None:
         super().__init__()
         checks.integer("the number of sizes", len(sizes), 1, 32)
         self.sizes = tuple(checks.integer("a size", size, 8, MAX_IMAGE_SIDE) for size in sizes)
         self.keep_aspect = keep_aspect
+        self.window = checks.integer("window", window, 1, 99)
+        if self.window % 2 == 0:
+            raise ValueError(f"window must be odd, so that it has a middle; got {window}")
+        self.unit_length = unit_length
+        self.facet = checks.one_of("facet", facet, layers.FACETS)
+        self.half_precision = half_precision
+
         self.name = model if isinstance(model, str) else None
-        self.model = (_named_model(model, pretrained) if isinstance(model, str) else model).eval()
-        config = getattr(self.model, "pretrained_cfg", {})
-        self.mean = tuple(config.get("mean", _IMAGENET[0]) if mean is None else mean)
-        self.std = tuple(config.get("std", _IMAGENET[1]) if std is None else std)
-        side = min(self.sizes)
-        probe = next(self.model.parameters(), torch.zeros(())).new_zeros(1, 3, side, side)
-        self.layer = self._last_spatial_layer(probe) if layer is None else layer
-        if self.layer not in dict(self.model.named_modules()):
-            children = ", ".join(name for name, _ in self.model.named_children())
-            raise ValueError(f"the model has no layer {layer!r}; its top-level layers are {children}")
-        output = self._run(probe)
-        self._channels_last = output.ndim == 4 and output.shape[2] != output.shape[3]
-        self.out_features = _as_map(output, side, side, self._channels_last).shape[1]
+        self.model = networks.download(model, pretrained) if isinstance(model, str) else model
+        self.model.eval()
+        if mean is None or std is None:
+            statistics = networks.pixel_statistics(self.name, self.model)
+            mean = statistics["mean"] if mean is None else mean
+            std = statistics["std"] if std is None else std
+        self.mean = tuple(mean)
+        self.std = tuple(std)
+
+        self.patch_size = networks.patch_size(self.model)
+        # A caller who gives these same three sizes gets them as they are.
+        if sizes is DEFAULT_SIZES:
+            self.sizes = tuple(map(self._in_whole_patches, sizes))
+        if layer is None:
+            layer = self._default_layer()
+        self.layer = layer if isinstance(layer, str) else tuple(layer)
+        self._taps = self._find_taps()
+        self.out_features = self._try_every_size()
 
     def settings(self) -> dict[str, Any]:
+        """The constructor's arguments by name. `"model"` is the network's name, or None if it has none."""
         names = ("layer", "sizes", "keep_aspect", "mean", "std")
+        names += ("window", "unit_length", "facet", "half_precision")
         return {"model": self.name} | {name: getattr(self, name) for name in names}
 
     def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, whatever `mode` is: the network is frozen."""
         return super().train(False)
 
-    @torch.no_grad()
-    def _last_spatial_layer(self, probe: Tensor) -> str:
-        spatial = []
-
-        def note(name: str, output: Any) -> None:
-            if isinstance(output, Tensor) and output.ndim > 2 and output.shape[2] > 1:
-                spatial.append(name)
-
-        layers = [*self.model.named_children(), ("", self.model)]
-        hooks = [
-            layer.register_forward_hook(lambda _, __, output, name=name: note(name, output))
-            for name, layer in layers
-            if "pool" not in name or isinstance(layer, nn.Sequential)
-        ]
-        try:
-            self.model(probe)
-        except (RuntimeError, AssertionError) as error:
-            raise ValueError(f"the model does not take images of size {min(self.sizes)}: {error}") from error
-        finally:
-            for hook in hooks:
-                hook.remove()
-        if not spatial:
-            raise ValueError("no top-level layer gives a feature map or tokens; name one with layer=")
-        return spatial[-1]
-
-    @torch.no_grad()
-    def _run(self, images: Tensor) -> Tensor:
-        def stop(_: nn.Module, __: Any, output: Tensor) -> None:
-            raise _LayerReachedError(output)
-
-        with self.model.get_submodule(self.layer).register_forward_hook(stop):
-            try:
-                self.model(images)
-            except _LayerReachedError as reached:
-                output: Tensor = reached.args[0]
-                return output
-        raise ValueError(f"the model never calls its layer {self.layer!r}; choose another")
-
-    def _resized(self, images: Tensor, size: int) -> Tensor:
-        shape = [size, size]
-        if self.keep_aspect:
-            # Whole patches for any transformer, and few distinct shapes to batch.
-            unit = 14 if size % 14 == 0 and size % 32 else 32
-            longer = max(images.shape[2:])
-            shape = [max(1, round(side * size / longer / unit)) * unit for side in images.shape[2:]]
-        return F.interpolate(images, shape, mode="bilinear", antialias=True)
-
     def prepare(self, images: Tensor) -> Tensor:
+        """Resize `(B, 1|3, H, W)` images to the largest of the sizes, with three channels."""
         return self._resized(images, max(self.sizes)).expand(-1, 3, -1, -1)
 
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        mean, std = (images.new_tensor(t).view(3, 1, 1) for t in (self.mean, self.std))
-        images = (images - mean) / std
-        maps = []
-        for size in self.sizes:
-            scaled = self._resized(images, size).contiguous(memory_format=torch.channels_last)
-            output = self._run(scaled.to(next(self.model.parameters(), scaled).dtype))
-            maps.append(_as_map(output, scaled.shape[2], scaled.shape[3], self._channels_last))
+        """The descriptors `(B, N, D)` of prepared images, size after size, and their positions `(N, 2)`."""
+        maps = self.feature_maps(images)
         values = torch.cat([feature_map.flatten(2).mT for feature_map in maps], 1)
         return values, torch.cat([map_positions(feature_map) for feature_map in maps])
+
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        """The descriptors, each in its place on a grid.
+
+        Args:
+            images: What `prepare` returns: floats in [0, 1], `(B, 3, H, W)`.
+
+        Returns:
+            One map `(B, D, rows, columns)` for each of the sizes.
+        """
+        mean = images.new_tensor(self.mean).view(3, 1, 1)
+        std = images.new_tensor(self.std).view(3, 1, 1)
+        standardized = (images - mean) / std
+        return [self._feature_map(self._resized(standardized, size)) for size in self.sizes]
+
+    def _feature_map(self, images: Tensor) -> Tensor:
+        maps = self._layer_maps(images)
+        if self.window > 1:
+            maps = [F.avg_pool2d(m, self.window, 1, self.window // 2, count_include_pad=False) for m in maps]
+        joined = _on_one_grid(maps)
+        return F.normalize(joined, dim=1) if self.unit_length else joined
+
+    @torch.no_grad()
+    def _layer_maps(self, images: Tensor) -> list[Tensor]:
+        dtype = next(self.model.parameters(), images).dtype
+        images = images.to(dtype).contiguous(memory_format=torch.channels_last)
+        in_half = self.half_precision and torch.cuda.is_available()
+        with torch.autocast("cuda", torch.float16) if in_half else nullcontext():
+            outputs = layers.read_outputs(self.model, images, self._taps)
+        if in_half:
+            outputs = [output.float() for output in outputs]
+        return [
+            layers.as_feature_map(output, tap, images.shape[2:], self.patch_size)
+            for output, tap in zip(outputs, self._taps, strict=True)
+        ]
+
+    def _resized(self, images: Tensor, size: int) -> Tensor:
+        return F.interpolate(images, self._shape_at(size, *images.shape[2:]), mode="bilinear", antialias=True)
+
+    def _shape_at(self, size: int, height: int, width: int) -> list[int]:
+        if not self.keep_aspect:
+            return [size, size]
+        # Sides go in coarse steps, which leaves few distinct shapes to batch.
+        step = 14 if size % 14 == 0 and size % 32 != 0 else 32
+        if self.patch_size and step % self.patch_size != 0:
+            step = self.patch_size
+        longer = max(height, width)
+        return [max(1, round(side * size / longer / step)) * step for side in (height, width)]
+
+    def _in_whole_patches(self, size: int) -> int:
+        patch = self.patch_size or 1
+        return max(1, round(size / patch)) * patch
+
+    def _default_layer(self) -> str:
+        if self.facet != "token":
+            return ""
+        side = min(self.sizes)
+        with self._blank_image(side, side) as image:
+            return layers.last_spatial_layer(self.model, image)
+
+    def _find_taps(self) -> list[layers.Tap]:
+        names = [self.layer] if isinstance(self.layer, str) else self.layer
+        checks.integer("the number of layers", len(names), 1, 64)
+        taps = [layers.find_tap(self.model, name, self.facet) for name in names]
+        side = min(self.sizes)
+        with self._blank_image(side, side) as image:
+            outputs = layers.read_outputs(self.model, image, taps)
+        # The map of a square image is square, which shows where the channels are.
+        return [
+            tap._replace(channels_last=output.ndim == 4 and output.shape[2] != output.shape[3])
+            for tap, output in zip(taps, outputs, strict=True)
+        ]
+
+    def _try_every_size(self) -> int:
+        """Meet now any size that the network refuses. Returns the descriptors' dimension."""
+        for size in self.sizes:
+            height, width = self._shape_at(size, size, size)
+            with self._blank_image(height, width) as image:
+                feature_map = self._feature_map(image)
+            if height != self._in_whole_patches(height):
+                warnings.warn(
+                    f"size {size} is no whole number of patches of {self.patch_size}, so the descriptors do "
+                    f"not cover the image evenly; use {self._in_whole_patches(size)}",
+                    stacklevel=3,
+                )
+        return feature_map.shape[1]
+
+    @contextmanager
+    def _blank_image(self, height: int, width: int) -> Iterator[Tensor]:
+        """An image to try the network on, and a clear error if the network fails on it."""
+        parameter = next(self.model.parameters(), torch.zeros(()))
+        try:
+            with torch.no_grad():
+                yield parameter.new_zeros(1, 3, height, width)
+        except (RuntimeError, AssertionError) as error:
+            fitting = self._in_whole_patches(height)
+            remedy = "choose other sizes" if fitting == height else f"try {fitting}, which is whole patches"
+            raise ValueError(
+                f"the model does not take images of size {height}; {remedy} ({error})"
+            ) from error
+
+    def _to_stored(self) -> Stored:
+        settings = self.settings()
+        if self.name is not None:
+            settings["architecture"] = networks.architecture(self.name, self.model)
+        return Stored(settings, dict(self.state_dict()))
+
+    @classmethod
+    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
+        settings = dict(stored.settings)
+        name = settings.pop("model")
+        architecture = settings.pop("architecture", None)
+        if name is None:
+            if loading.backbone is None:
+                raise ValueError("its backbone has no name; build that network and pass it as backbone=")
+            network = loading.backbone
+        else:
+            if architecture is None:
+                architecture = networks.infer_architecture(name, stored.state, settings.get("sizes", ()))
+            # On the meta device the network takes no memory until the file's own tensors bear it out.
+            with torch.device("meta"):
+                skeleton = nn.ModuleDict({"model": networks.rebuild(name, architecture)})
+                skeleton.load_state_dict(stored.state, assign=True)
+            with torch.random.fork_rng(devices=[]):
+                network = networks.rebuild(name, architecture)
+        backbone = cls(network, **settings)
+        backbone.name = name
+        backbone.load_state_dict(stored.state)
+        return backbone.to(loading.device)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_taps" not in state:
+            self._taps = [layers.Tap(state["layer"], channels_last=state["_channels_last"])]
+            self.patch_size = networks.patch_size(self.model)
+
+
+def _on_one_grid(maps: list[Tensor]) -> Tensor:
+    """Join the channels of `(B, D, rows, columns)` maps, on the finest of their grids."""
+    if len(maps) == 1:
+        return maps[0]
+    finest = max(tuple(feature_map.shape[2:]) for feature_map in maps)
+    return torch.cat([F.interpolate(feature_map, finest, mode="bilinear") for feature_map in maps], 1)

@@ -1,5 +1,12 @@
+import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
+import torch.nn.functional as F
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 import lasc_torch as lt
@@ -13,10 +20,8 @@ def _network():
 
 
 def test_tokens_are_the_layer_s_pixels_at_each_scale():
-    backbone, image = (
-        lt.Backbone("resnet18.a1_in1k", "layer3", (64, 32), pretrained=False),
-        torch.rand(1, 3, 64, 64),
-    )
+    backbone = lt.Backbone("resnet18.a1_in1k", "layer3", (64, 32), pretrained=False)
+    image = torch.rand(1, 3, 64, 64)
     mean, std = (torch.tensor(t).view(3, 1, 1) for t in (backbone.mean, backbone.std))
     expected = backbone.model.forward_intermediates(
         (image - mean) / std, indices=[3], intermediates_only=True
@@ -77,3 +82,245 @@ def test_through_a_classifier_and_a_file(named, stripes, tmp_path):
 def test_bad_names(arguments, message):
     with pytest.raises(ValueError, match=message):
         lt.Backbone(*arguments, sizes=(64,), pretrained=False)
+
+
+def _transformer(patch_size=14, **options):
+    return timm.models.VisionTransformer(
+        56, patch_size, embed_dim=12, depth=2, num_heads=2, dynamic_img_size=True, **options
+    )
+
+
+def _plain(model, *arguments, **settings):
+    """A backbone that leaves the pixels as they are."""
+    return lt.Backbone(model, *arguments, mean=(0, 0, 0), std=(1, 1, 1), **settings)
+
+
+@pytest.mark.parametrize(("patch_size", "registers"), [(14, 0), (14, 4), (7, 0), (8, 4), (28, 0)])
+def test_every_patch_is_a_token_and_nothing_else_is(patch_size, registers):
+    network = _transformer(patch_size, reg_tokens=registers)
+    image = torch.rand(1, 3, 56, 56)
+    tokens = _plain(network, sizes=(56,))(image)[0]
+    assert len(tokens) == (56 // patch_size) ** 2
+    close(tokens, network.forward_features(image)[0, 1 + registers :].detach())
+
+
+def test_the_grid_is_found_for_a_model_that_states_no_patch_size():
+    class Tokens(nn.Conv2d):
+        def forward(self, images):
+            return F.pad(super().forward(images).flatten(2), (1, 0)).mT
+
+    assert lt.Backbone(Tokens(3, 5, 14, 14), sizes=(56,))(torch.rand(1, 3, 9, 9)).lengths == [16]
+
+
+@pytest.mark.parametrize(("patch_size", "size", "n_tokens"), [(14, 224, 16 * 10), (16, 112, 7 * 4)])
+def test_aspect_is_kept_in_whole_patches(patch_size, size, n_tokens):
+    backbone = lt.Backbone(_transformer(patch_size), sizes=(size,), keep_aspect=True)
+    assert backbone([torch.rand(3, 60, 100)]).lengths == [n_tokens]
+
+
+def test_default_sizes_fit_the_patches():
+    assert lt.Backbone(_transformer(14)).sizes == (196, 252, 378)
+    assert lt.Backbone(nn.Conv2d(3, 2, 14, 14)).sizes == (192, 256, 384)
+
+
+def test_every_size_is_tried_at_construction():
+    with pytest.raises(ValueError, match="images of size 100; try 98"):
+        lt.Backbone(_transformer(), sizes=(56, 100))
+
+
+def test_a_transformer_of_a_fixed_size():
+    backbone = lt.Backbone("vit_relpos_small_patch16_224", "patch_embed", (224,), pretrained=False)
+    assert backbone(torch.rand(1, 3, 20, 20)).lengths == [196]
+
+
+def test_layers_are_averaged_joined_and_scaled():
+    network = nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.ReLU(inplace=True), nn.Conv2d(4, 5, 2, 2))
+    image = torch.rand(1, 3, 32, 32)
+    fine = network[0](image)[0].detach()
+    coarse = network(image)[0].detach()
+    tokens = _plain(network, ("2", "0"), (32,), window=3, unit_length=True)(image)[0].view(8, 8, 9)
+    corner = torch.cat([coarse[:, :2, :2].mean((1, 2)), fine[:, :2, :2].mean((1, 2))])
+    close(tokens[0, 0], corner / corner.norm())
+    close(F.normalize(tokens[3, 5, 5:], dim=0), F.normalize(fine[:, 2:5, 4:7].mean((1, 2)), dim=0))
+
+
+@pytest.mark.parametrize(("third", "facet"), list(enumerate(["query", "key", "value"])))
+def test_facets(third, facet):
+    network = _transformer()
+    image = torch.rand(1, 3, 56, 56)
+    block = network.blocks[1]
+    block_input = network.blocks[0](network._pos_embed(network.patch_embed(image)))
+    expected = block.attn.qkv(block.norm1(block_input))[0, 1:, 12 * third : 12 * third + 12].detach()
+    for layer in (None, "blocks.1"):
+        close(_plain(network, layer, (56,), facet=facet)(image)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"facet": "key"}, "holds none"),
+        ({"facet": "keys"}, "facet must be one of"),
+        ({"window": 2}, "must be odd"),
+        ({"layer": ()}, "number of layers"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        lt.Backbone(_network(), **settings)
+
+
+def test_half_precision_is_close_and_gives_float32(device):
+    network = _network().to(device)
+    image = torch.rand(2, 3, 32, 32, device=device)
+    values = lt.Backbone(network, sizes=(32,), half_precision=True)(image).values
+    assert values.dtype == torch.float32
+    close(values, lt.Backbone(network, sizes=(32,))(image).values, 1e-2)
+
+
+def test_threads_can_share_a_backbone():
+    backbone = lt.Backbone(_network(), ("0", "1"), (64,))
+    images = torch.rand(40, 1, 3, 64, 64)
+    with ThreadPoolExecutor(4) as pool:
+        for image, bags in zip(images, list(pool.map(backbone, images)), strict=True):
+            close(bags.values, backbone(image).values)
+
+
+def test_export_follows_the_layers():
+    class Describe(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone = lt.Backbone(_transformer(), ("blocks.0", "blocks.1"), (28,), window=3)
+
+        def forward(self, images):
+            return self.backbone.describe(self.backbone.prepare(images))[0]
+
+    module = Describe()
+    any_batch = ({0: torch.export.Dim.DYNAMIC},)
+    exported = torch.export.export(module, (torch.rand(2, 3, 30, 40),), dynamic_shapes=any_batch)
+    images = torch.rand(3, 3, 30, 40)
+    close(exported.module()(images), module(images))
+
+
+def test_a_pickle_of_the_first_release():
+    backbone = lt.Backbone(_network(), sizes=(16,))
+    image = torch.rand(1, 3, 16, 16)
+    expected = backbone(image).values
+    for name in ("window", "unit_length", "facet", "half_precision", "patch_size", "_taps"):
+        delattr(backbone, name)
+    backbone._channels_last = False
+    close(pickle.loads(pickle.dumps(backbone))(image).values, expected)
+
+
+def _edit_settings(file, edit):
+    with safe_open(file, "pt") as opened:
+        header = opened.metadata()
+    model = json.loads(header["model"])
+    edit(model["settings"])
+    tensors = {key: tensor.clone() for key, tensor in load_file(file).items()}
+    save_file(tensors, file, header | {"model": json.dumps(model)})
+
+
+@pytest.mark.filterwarnings("ignore:The default weight initialization")
+@pytest.mark.parametrize(("name", "side_heads"), [("inception_v3", True), ("googlenet", False)])
+def test_networks_that_torchvision_alters_for_their_weights(name, side_heads, monkeypatch, tmp_path):
+    from torchvision import models
+
+    def published_weights(*_, **__):
+        network = models.get_model(name, init_weights=False).train()
+        network(torch.rand(2, 3, 299, 299) if side_heads else torch.rand(2, 3, 96, 96))
+        return network.state_dict()
+
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", published_weights)
+    backbone = lt.Backbone(f"torchvision/{name}", "maxpool1", (96,))
+    assert (backbone.model.transform_input, backbone.model.aux_logits) == (True, side_heads)
+    image = torch.rand(1, 3, 96, 96)
+    file = tmp_path / "model.safetensors"
+    lt.save(backbone, file)
+    assert torch.equal(lt.load(file)(image).values, backbone(image).values)
+    # Release 0.1.0 wrote no architecture.
+    _edit_settings(file, lambda settings: settings.pop("architecture"))
+    assert torch.equal(lt.load(file)(image).values, backbone(image).values)
+
+
+_TOWER = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+_PATCHES = _TOWER | {"image_size": 28, "patch_size": 14}
+_STAGES = {"hidden_sizes": [8, 8, 8, 16], "depths": [1, 1, 1, 1]}
+
+
+def _hugging_face_folder(folder, kind, **settings):
+    transformers = pytest.importorskip("transformers")
+    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings))
+    model.save_pretrained(folder)
+    statistics = {"image_mean": [0.5, 0.5, 0.5], "image_std": [0.25, 0.25, 0.25]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(statistics))
+    return model.eval()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "n_tokens"),
+    [
+        *[
+            (kind, _PATCHES, 16)
+            for kind in ("beit", "deit", "dinov2", "dinov2_with_registers", "dinov3_vit", "vit")
+        ],
+        *[(kind, {"vision_config": _PATCHES, "text_config": _TOWER}, 16) for kind in ("clip", "siglip")],
+        *[(kind, _STAGES, 4) for kind in ("convnext", "convnextv2", "resnet")],
+        ("regnet", _STAGES | {"groups_width": 4}, 4),
+    ],
+)
+def test_hugging_face_models_load_again_from_the_file_alone(kind, settings, n_tokens, tmp_path, capfd):
+    _hugging_face_folder(tmp_path / "hub", kind, **settings)
+    capfd.readouterr()
+    backbone = lt.Backbone(str(tmp_path / "hub"), sizes=(56 if n_tokens == 16 else 64,))
+    assert capfd.readouterr() == ("", "")
+    assert backbone.std == (0.25, 0.25, 0.25)
+    image = torch.rand(1, 3, 50, 50)
+    assert backbone(image)[0].shape == (n_tokens, 16)
+    lt.save(backbone, tmp_path / "model.safetensors")
+    (tmp_path / "hub").rename(tmp_path / "gone")
+    close(lt.load(tmp_path / "model.safetensors")(image).values, backbone(image).values)
+
+
+def test_hugging_face_tokens_and_facets(tmp_path):
+    model = _hugging_face_folder(tmp_path, "dinov2", **_PATCHES)
+    image = torch.rand(1, 3, 56, 56)
+    with torch.no_grad():
+        output = model((image - 0.5) / 0.25, output_hidden_states=True)
+        block = model.encoder.layer[1]
+        keys = block.attention.k_proj(block.norm1(output.hidden_states[1]))
+    close(lt.Backbone(str(tmp_path), sizes=(56,))(image)[0], output.last_hidden_state[0, 1:])
+    close(lt.Backbone(str(tmp_path), "encoder.layer.1", (56,), facet="key")(image)[0], keys[0, 1:])
+    with pytest.warns(UserWarning, match="no whole number of patches of 14.*use 56"):
+        lt.Backbone(str(tmp_path), sizes=(60,))
+
+
+def test_a_saved_file_cannot_choose_code_or_other_files(tmp_path):
+    _hugging_face_folder(tmp_path / "hub", "dinov2", **_PATCHES)
+    file = tmp_path / "model.safetensors"
+    lt.save(lt.Backbone(str(tmp_path / "hub"), sizes=(28,)), file)
+
+    def add(**entries):
+        _edit_settings(file, lambda settings: settings["architecture"]["pairs"].extend(entries.items()))
+
+    add(auto_map="own.Model", attn_implementation="eager", _name_or_path=str(tmp_path))
+    config = lt.load(file).model.config
+    assert not hasattr(config, "auto_map")
+    assert (config._attn_implementation, config.name_or_path) == ("sdpa", "")
+    add(model_type="timm_wrapper")
+    with pytest.raises(ValueError, match="'timm_wrapper' are not taken"):
+        lt.load(file)
+    _edit_settings(file, lambda settings: settings.pop("architecture"))
+    with pytest.raises(ValueError, match="no model name"):
+        lt.load(file)
+
+
+def test_a_model_that_shuffles_its_tokens_is_refused(tmp_path):
+    _hugging_face_folder(tmp_path, "vit_mae", **_PATCHES)
+    with pytest.raises(ValueError, match="'vit_mae' are not taken"):
+        lt.Backbone(str(tmp_path))
+
+
+def test_dinov2_by_name(data):
+    pytest.importorskip("transformers")
+    backbone = lt.Backbone("facebook/dinov2-small")
+    assert (backbone.sizes, backbone.layer, backbone.out_features) == ((196, 252, 378), "layernorm", 384)

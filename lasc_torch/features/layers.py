@@ -1,0 +1,155 @@
+"""Reading the layers inside any network, as feature maps."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+FACETS = ("token", "query", "key", "value")
+
+_COMMON_PATCH_SIZES = (16, 14, 8, 32, 4)
+_MOST_PREFIX_TOKENS = 8
+
+
+class Tap(NamedTuple):
+    """A place from which a feature map is read."""
+
+    module: str
+    """The name of the submodule whose output is taken."""
+    third: int | None = None
+    """Which third of its channels, where one projection makes the queries, the keys and the values."""
+    channels_last: bool = False
+    """Whether a map comes out as `(B, H, W, D)`."""
+
+
+class _AllReadError(Exception):
+    """Leaves a network once its last wanted layer has run."""
+
+
+def find_tap(model: nn.Module, layer: str, facet: str) -> Tap:
+    """Where to read a layer's own output, or the queries, keys or values of the last attention in it."""
+    if layer not in dict(model.named_modules()):
+        children = ", ".join(name for name, _ in model.named_children())
+        raise ValueError(f"the model has no layer {layer!r}; its top-level layers are {children}")
+    if facet == "token":
+        return Tap(layer)
+    inner_names = [name for name, _ in model.get_submodule(layer).named_modules(prefix=layer)]
+    for name in reversed(inner_names):
+        own_name = name.rpartition(".")[2]
+        if own_name in (facet, f"{facet[0]}_proj"):
+            return Tap(name)
+        if own_name == "qkv":
+            return Tap(name, third="qkv".index(facet[0]))
+    raise ValueError(
+        f"facet={facet!r} needs an attention layer's projection, and {layer or 'the model'!r} holds none; "
+        "name a block of a timm or Hugging Face transformer with layer=, or leave facet out"
+    )
+
+
+def last_spatial_layer(model: nn.Module, images: Tensor) -> str:
+    """The last top-level layer that gives a map or tokens. The empty name is the model itself."""
+    spatial = []
+
+    def note(name: str, output: Any) -> None:
+        if name and isinstance(output, Mapping):
+            output = _main_output(output)
+        if isinstance(output, Tensor) and output.ndim > 2 and output.shape[2] > 1:
+            spatial.append(name)
+
+    layers = [*model.named_children(), ("", model)]
+    names = [name for name, layer in layers if "pool" not in name or isinstance(layer, nn.Sequential)]
+    with _listening(model, names, note):
+        _call(model, images)
+    if not spatial:
+        raise ValueError("no top-level layer gives a feature map or tokens; name one with layer=")
+    return spatial[-1]
+
+
+def read_outputs(model: nn.Module, images: Tensor, taps: Sequence[Tap]) -> list[Tensor]:
+    """Run a network as far as its last tap, and return the output at each."""
+    wanted = {tap.module for tap in taps}
+    outputs: dict[str, Tensor] = {}
+
+    def keep(name: str, output: Any) -> None:
+        output = _main_output(output)
+        if not isinstance(output, Tensor):
+            raise ValueError(f"the layer {name!r} gives no tensor; choose another layer")
+        # A copy, as the next layer may work in place.
+        outputs.setdefault(name, output.clone())
+        # An export cannot trace an exception. It drops the unused layers from its graph instead.
+        if outputs.keys() == wanted and not torch.compiler.is_exporting():
+            raise _AllReadError
+
+    with _listening(model, wanted, keep), suppress(_AllReadError):
+        _call(model, images)
+    if outputs.keys() != wanted:
+        raise ValueError(f"the model never calls its layer {min(wanted - outputs.keys())!r}; choose another")
+    return [outputs[tap.module] for tap in taps]
+
+
+def as_feature_map(output: Tensor, tap: Tap, image_shape: Sequence[int], patch_size: int | None) -> Tensor:
+    """A tap's output for images of `image_shape`, `(H, W)`, as a map `(B, D, rows, columns)`."""
+    if tap.third is not None:
+        output = output.chunk(3, -1)[tap.third]
+    if output.ndim == 4:
+        return output.permute(0, 3, 1, 2) if tap.channels_last else output
+    grid = _token_grid(output.shape[1], image_shape, patch_size) if output.ndim == 3 else None
+    if grid is None:
+        raise ValueError(
+            f"the layer gives shape {tuple(output.shape)}, which is neither a feature map nor a grid of "
+            "patch tokens; choose another layer"
+        )
+    rows, columns = grid
+    return output[:, -rows * columns :].mT.unflatten(2, grid)
+
+
+def _token_grid(n_tokens: int, image_shape: Sequence[int], patch_size: int | None) -> tuple[int, int] | None:
+    """The rows and columns of patches, which follow a few class or register tokens.
+
+    Where the model states no patch size, or merges its patches on the way, the common size that leaves
+    the fewest tokens over is taken: 17 tokens of a 56 x 56 image are 1 + 4 x 4, and not 8 + 3 x 3.
+    """
+    height, width = image_shape
+    for candidates in ([patch_size] if patch_size else [], _COMMON_PATCH_SIZES):
+        grids = [(height // patch, width // patch) for patch in candidates if patch <= min(height, width)]
+        fitting = [grid for grid in grids if 0 <= n_tokens - grid[0] * grid[1] <= _MOST_PREFIX_TOKENS]
+        if fitting:
+            return max(fitting)
+    return None
+
+
+@contextmanager
+def _listening(
+    model: nn.Module, names: Iterable[str], listener: Callable[[str, Any], None]
+) -> Iterator[None]:
+    """Tell `listener` each named layer's output, in this thread's calls only."""
+    thread = threading.get_ident()
+
+    def hook(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        if threading.get_ident() == thread:
+            listener(name, output)
+
+    with ExitStack() as hooks:
+        for name in names:
+            hooks.enter_context(model.get_submodule(name).register_forward_hook(partial(hook, name)))
+        yield
+
+
+def _call(model: nn.Module, images: Tensor) -> None:
+    # Most of Hugging Face's transformers take only the size that they were trained at, unless told.
+    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+        model(images, interpolate_pos_encoding=True)
+    else:
+        model(images)
+
+
+def _main_output(output: Any) -> Any:
+    """The features, from a layer that returns other things beside them."""
+    if isinstance(output, Mapping):
+        return output.get("last_hidden_state")
+    return output[0] if isinstance(output, tuple) else output

@@ -1,0 +1,124 @@
+"""Networks by name, from timm, torchvision or Hugging Face, and how to build them again offline."""
+
+import importlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from lasc_torch.features import hugging_face
+
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+# Plain names only: timm's "hf-hub:" and "local-dir:" would let a model file choose other files.
+_TIMM_OR_TORCHVISION_NAME = re.compile(r"(?:(timm|torchvision)/)?(\w[\w.-]*)")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+# With pretrained weights, torchvision builds some networks otherwise than without. These say how.
+_TORCHVISION_OPTIONS = ("transform_input", "aux_logits", "image_size")
+
+
+def download(name: str, pretrained: bool) -> nn.Module:
+    """Build the network of this name, with its published weights or with random ones."""
+    library, plain_name = _library_and_name(name)
+    if library == "timm":
+        return _timm_model(plain_name, pretrained)
+    if library == "torchvision":
+        return _torchvision_model(plain_name, weights="DEFAULT" if pretrained else None)
+    if not (_HUB_NAME.fullmatch(name) or os.path.isdir(name)):
+        raise _no_model_name(name)
+    return hugging_face.download(name, pretrained)
+
+
+def architecture(name: str, model: nn.Module) -> dict[str, Any]:
+    """What `rebuild` needs besides the name, in plain values."""
+    library, _ = _library_and_name(name)
+    if library == "timm":
+        return {}
+    if library == "torchvision":
+        return {option: getattr(model, option) for option in _TORCHVISION_OPTIONS if hasattr(model, option)}
+    return hugging_face.architecture(model)
+
+
+def infer_architecture(name: str, weights: Mapping[str, Tensor], sizes: Sequence[int]) -> dict[str, Any]:
+    """The `architecture` of a network whose file, being of release 0.1.0, does not state it."""
+    if name == "torchvision/vit_h_14":
+        return {"image_size": sizes[0]}
+    if name in ("torchvision/inception_v3", "torchvision/googlenet"):
+        was_trained = any(weights[key].any() for key in weights if key.endswith("running_mean"))
+        has_side_heads = any("aux" in key.lower() for key in weights)
+        return {"transform_input": was_trained, "aux_logits": has_side_heads}
+    return {}
+
+
+def rebuild(name: str, architecture: Mapping[str, Any]) -> nn.Module:
+    """Build a saved network with random weights. Whatever the arguments, no file or connection is opened."""
+    library, plain_name = _library_and_name(name)
+    if library == "timm":
+        return _timm_model(plain_name, pretrained=False)
+    if library == "torchvision":
+        options = {option: architecture[option] for option in _TORCHVISION_OPTIONS if option in architecture}
+        if "aux_logits" in options:
+            options["init_weights"] = False
+        return _torchvision_model(plain_name, weights=None, **options)
+    if not architecture:
+        raise _no_model_name(name)
+    return hugging_face.rebuild(architecture)
+
+
+def pixel_statistics(name: str | None, model: nn.Module) -> dict[str, Any]:
+    """The `"mean"` and `"std"` of the pixels that a network was trained on; ImageNet's unless it says."""
+    if name is not None and _library_and_name(name)[0] == "transformers":
+        return _IMAGENET | hugging_face.pixel_statistics(name)
+    stated = getattr(model, "pretrained_cfg", {})
+    return {key: stated.get(key, default) for key, default in _IMAGENET.items()}
+
+
+def patch_size(model: nn.Module) -> int | None:
+    """The side of the patches into which a network cuts an image, or None if it cuts none."""
+    stated = next((module.patch_size for module in model.modules() if hasattr(module, "patch_size")), None)
+    side = stated[0] if isinstance(stated, Sequence) else stated
+    if not isinstance(side, int):
+        return None
+    stem = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
+    patches_overlap = stem is not None and stem.stride[0] < stem.kernel_size[0] == side
+    return None if patches_overlap else side
+
+
+def _library_and_name(name: str) -> tuple[str, str]:
+    match = _TIMM_OR_TORCHVISION_NAME.fullmatch(name)
+    if match is None:
+        return "transformers", name
+    return match[1] or "timm", match[2]
+
+
+def _timm_model(name: str, pretrained: bool) -> nn.Module:
+    timm = _import_extra("timm")
+    if not timm.is_model(name):
+        raise ValueError(f"timm has no model {name!r}; timm.list_models() names them")
+    takes_any_size = name.startswith(("vit_", "deit", "eva")) and "relpos" not in name
+    options = {"dynamic_img_size": True} if takes_any_size else {}
+    return timm.create_model(name, pretrained=pretrained, **options)
+
+
+def _torchvision_model(name: str, **options: Any) -> nn.Module:
+    models = _import_extra("torchvision.models")
+    if name not in models.list_models(models):
+        raise ValueError(f"torchvision has no classification model {name!r}")
+    return models.get_model(name, **options)
+
+
+def _import_extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"models by name need the extra 'timm': pip install '.[timm]' ({error})") from error
+
+
+def _no_model_name(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} is no model name; try 'resnet18.a1_in1k', 'torchvision/resnet18', "
+        "'facebook/dinov2-small', or a folder that holds a Hugging Face model"
+    )
