@@ -44,16 +44,29 @@ def sharing(device: torch.device) -> Iterator[torch.device]:
 
 
 def n_processes() -> int:
+    """How many processes share the work."""
     return _place.get()[1]
 
 
 def is_first() -> bool:
+    """Whether this is the process that writes the results."""
     return _place.get()[0] == 0
 
 
 def my_share(items: Sequence[T]) -> Sequence[T]:
+    """This process's items: of three processes, the second takes the items 1, 4, 7 and so on."""
     rank, count = _place.get()
     return items[rank::count]
+
+
+def gathered(results: list[T]) -> list[T]:
+    """From a result for each item of `my_share`, the results for all items in order, in every process."""
+    count = n_processes()
+    if count == 1:
+        return results
+    shares: list[list[T]] = [[] for _ in range(count)]
+    dist.all_gather_object(shares, results)
+    return [shares[place % count][place // count] for place in range(sum(map(len, shares)))]
 
 
 def total(tensor: Tensor) -> Tensor:

@@ -24,8 +24,8 @@ from lasc_torch.experiments.config import Config, Features, Variant
 from lasc_torch.experiments.protocols import Split
 from lasc_torch.features.augment import N_COPIES, with_altered_copies
 from lasc_torch.learning.shards import Shards, regrouped, write_shard
+from lasc_torch.pipeline.sampling import MOST_SAMPLED_BAGS
 from lasc_torch.svm.linear import LinearSVM
-from lasc_torch.tasks.image_classifier import MOST_DICTIONARY_IMAGES
 
 _CHUNK = 128
 
@@ -154,7 +154,7 @@ class SplitRun:
     def _sample(self, plan: _Plan) -> list[Path]:
         """Files of descriptors, as many from each training image."""
         paths, variant = self.split.train.paths, plan.variant
-        chosen = random_rows(torch.arange(len(paths)), MOST_DICTIONARY_IMAGES, seeded(self.split.seed))
+        chosen = random_rows(torch.arange(len(paths)), MOST_SAMPLED_BAGS, seeded(self.split.seed))
         paths = [paths[i] for i in chosen]
         quota = -(-self.job.config.max_samples // (len(paths) * (1 + N_COPIES * variant.method.augment)))
         for number, chunk in self._my_chunks(paths, "Sampling descriptors"):

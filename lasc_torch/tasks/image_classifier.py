@@ -1,73 +1,90 @@
 """Images to labels in one estimator."""
 
 import copy
-import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from lasc_torch._support import checks
-from lasc_torch._support.progress import counted
-from lasc_torch._support.resources import Device, free_memory, require_disk, require_memory, resolve_device
-from lasc_torch._support.seeds import random_rows, seeded
-from lasc_torch.bags import Bags
-from lasc_torch.data.images import ImageLike, is_path
-from lasc_torch.data.loading import image_batches, require_readable
+from lasc_torch._support import saving
+from lasc_torch._support.resources import Device, require_memory
+from lasc_torch._support.saving import Loading, Stored
+from lasc_torch.data.images import ImageLike
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.presets import build_encoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.learning.estimator import Array, Seed, as_numpy, class_numbers, like, seed_from
-from lasc_torch.learning.shards import Shards, regrouped, shard_rows, write_shard
+from lasc_torch.learning.shards import regrouped, shard_rows
+from lasc_torch.pipeline.attributions import as_maps, attributions
+from lasc_torch.pipeline.codes import encode, require_room, stored_codes
+from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce
+from lasc_torch.pipeline.sampling import fit_dictionary
 from lasc_torch.svm.linear import LinearSVM, checked_labels
-
-Images = Iterable[ImageLike]
+from lasc_torch.tasks.base import (
+    Images,
+    ImageTask,
+    all_or_nothing,
+    check_kind,
+    check_same_dimension,
+    image_list,
+)
 
 C_GRID = (0.1, 1.0, 10.0, 100.0)
-MOST_DICTIONARY_IMAGES = 2000
 
 
-def _as_list(images: Images) -> list[ImageLike]:
-    if is_path(images):
-        what = (
-            "folder; lt.class_folders lists one" if os.path.isdir(str(images)) else "path; put it in a list"
-        )
-        raise TypeError(f"expected a list of images, and got one {what}")
-    listed = list(images)
-    if not listed:
-        raise ValueError("there are no images; give at least one")
-    return listed
+def default_encoder(features: Features, name: str = "lasc", **settings: Any) -> Encoder:
+    """The encoder `name` in the sizes that suit `features`, with `settings` over them."""
+    is_deep = not isinstance(features, DenseSIFT)
+    return build_encoder(name, features.out_features, is_deep, **settings)
 
 
-class ImageClassifier(ClassifierMixin, BaseEstimator):
+class ImageClassifier(ClassifierMixin, ImageTask):
     """Local features, an encoder and a linear SVM: by default dense SIFT and the paper's LASC.
 
-    Images are paths, PIL images, arrays or tensors. Every file is tried before the long work starts.
-    Training codes that would fill half the free memory go to the temporary folder.
+    Images are paths, PIL images, arrays or tensors. Every one is read before the long work starts, and
+    those that are blank, too small or far from the training images get a warning. Training codes that
+    would fill half of a GPU go to host memory, and from there to the temporary folder.
+
+    A grid search reaches the stages' settings as `features__stride`, `encoder__n_subspaces` or
+    `classifier__C`, those of the default stages too.
 
     Args:
         features: `DenseSIFT()` by default, or a `Backbone`.
         encoder: By default LASC: 256 x 64 with eight cells on SIFT, small and with one cell on deep
             features. One that is already fitted keeps its dictionary.
         classifier: By default a `LinearSVM` that picks C by cross-validation.
-        reducer: A stage between codes and classifier, such as `PCA(256)`.
+        reducer: A stage between codes and classifier, such as `PCA(256)`. A scikit-learn transformer
+            works too, but only `pickle` can then save the model.
         max_size: Larger images are scaled down to this longer side. None keeps them as they are.
+        value_range: The levels of black and white, such as `(0, 4095)` for 12-bit data.
+        bands: The one or three bands to take from an image of many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
         device: CUDA by default, when present.
+        random_state: Seeds every random choice.
         progress: Show progress bars on standard error.
 
     Attributes:
-        features_: The fitted copy of `features`. Likewise `encoder_`, `reducer_` and `classifier_`.
+        features_: The copy of `features` that is used.
+        encoder_: The fitted copy of `encoder`.
+        reducer_: The fitted copy of `reducer`, or None.
+        classifier_: The fitted copy of `classifier`, or None after a fit without labels.
         classes_: The labels, sorted.
+        exposure_: How bright and how blank the training images were.
+
+    Example:
+        >>> import lasc_torch as lt
+        >>> waves = torch.rand(12, 1, 1, 32).expand(-1, -1, 32, -1)
+        >>> images = [*waves[:6], *waves[6:].mT]
+        >>> labels = ["upright"] * 6 + ["flat"] * 6
+        >>> model = ImageClassifier(lt.DenseSIFT((4,)), lt.LASC(128, 1, 4, k=1)).fit(images, labels)
+        >>> model.predict([images[0], images[-1]]).tolist()
+        ['upright', 'flat']
     """
 
     def __init__(
@@ -78,6 +95,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         *,
         reducer: Any = None,
         max_size: int | None = 640,
+        value_range: tuple[float, float] | None = None,
+        bands: Sequence[int] | None = None,
         max_samples: int | None = None,
         device: Device = None,
         random_state: Seed = 0,
@@ -88,130 +107,157 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.classifier = classifier
         self.reducer = reducer
         self.max_size = max_size
+        self.value_range = value_range
+        self.bands = bands
         self.max_samples = max_samples
         self.device = device
         self.random_state = random_state
         self.progress = progress
 
     def fit(self, images: Images, labels: Array = None, sample_weight: Array = None) -> Self:
-        """Fit every stage. With no labels fit all but the classifier, which is enough to `transform`."""
-        # A failure half-way must leave the earlier fit as it was.
-        trial = copy.copy(self)
-        trial._fit(_as_list(images), labels, sample_weight)
-        self.__dict__.update(trial.__dict__)
+        """Fit every stage. If that fails, an earlier fit stays as it was.
+
+        Args:
+            images: The training images.
+            labels: One for each image, or a 0/1 matrix with a column for each label. With none, all
+                but the classifier is fitted, which is enough to `transform`.
+            sample_weight: A factor on each image's cost in the SVM.
+
+        Returns:
+            This model.
+        """
+        with all_or_nothing(self):
+            self._fit(image_list(images), labels, sample_weight)
         return self
 
     def _fit(self, images: list[ImageLike], labels: Array, sample_weight: Array) -> None:
-        device, seed = resolve_device(self.device), seed_from(self.random_state)
-        self._set_stages(seed, with_classifier=labels is not None)
-        if labels is not None and (labels := checked_labels(labels, len(images))).ndim == 1:
-            class_numbers(labels, torch.device("cpu"))
+        seed = seed_from(self.random_state)
+        self._set_stages(with_classifier=labels is not None)
+        if labels is not None:
+            labels = checked_labels(labels, len(images))
+            if labels.ndim == 1:
+                class_numbers(labels, torch.device("cpu"))
         needs_codes = self.classifier_ is not None or self.reducer_ is not None
-        size = 4 * len(images) * self.encoder_.out_features * needs_codes
-        on_disk = size > free_memory(device) / 2
-        if on_disk:
-            remedy = "point TMPDIR at a larger disk, or use a smaller dictionary or pyramid"
-            require_disk("the training codes", size, Path(tempfile.gettempdir()), remedy)
-        require_readable(images)
+        if needs_codes:
+            require_room(len(images), self.encoder_.out_features, self._device)
+        source = self._training_source(images)
         if not self.encoder_.is_fitted:
-            chosen = random_rows(torch.arange(len(images)), MOST_DICTIONARY_IMAGES, seeded(seed))
-            bags = self._bags([images[i] for i in chosen], "Sampling descriptors")
-            self.encoder_.to(device).fit_batches(bags, seed=seed, max_samples=self.max_samples)
+            fit_dictionary(
+                self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
+            )
         if not needs_codes:
             return
-        with self._training_codes(images, on_disk) as codes:
+        with stored_codes(self.encoder_, source, self.progress) as codes:
             if self.reducer_ is not None:
-                codes = self._fit_reducer(codes, labels, seed)
+                codes = fit_reducer(self.reducer_, codes, labels, seed)
             if self.classifier_ is not None:
                 self.classifier_.fit(codes, labels, sample_weight)
 
-    def _set_stages(self, seed: int, with_classifier: bool) -> None:
-        if self.max_size is not None:
-            checks.integer("max_size", self.max_size)
-        for name, kind in (("features", Features), ("encoder", Encoder), ("classifier", LinearSVM)):
-            if not isinstance(getattr(self, name), kind | None):
-                raise TypeError(f"{name} must be None or one of lasc_torch's {kind.__name__} objects")
-        self.features_ = copy.deepcopy(self.features) or DenseSIFT()
-        dim, deep = self.features_.out_features, not isinstance(self.features_, DenseSIFT)
-        self.encoder_ = copy.deepcopy(self.encoder) or build_encoder("lasc", dim, deep)
-        if self.encoder_.in_features != dim:
-            raise ValueError(
-                f"the features have D={dim} but the encoder has in_features={self.encoder_.in_features}; "
-                f"build it with in_features={dim}"
-            )
-        self.reducer_: Any = None if self.reducer is None else clone(self.reducer)
+    def _set_stages(self, with_classifier: bool) -> None:
+        check_kind("features", self.features, Features)
+        check_kind("encoder", self.encoder, Encoder)
+        check_kind("classifier", self.classifier, LinearSVM)
+        self.features_ = copy.deepcopy(self._part("features"))
+        self.encoder_: Encoder = copy.deepcopy(self._part("encoder"))
+        check_same_dimension(self.features_, self.encoder_)
+        self.reducer_: Any = blank_reducer(self.reducer)
         self.classifier_: LinearSVM | None = None
         if with_classifier:
-            self.classifier_ = clone(self.classifier or LinearSVM(C_GRID, random_state=seed))
+            self.classifier_ = clone(self._part("classifier"))
             self.classifier_._check_settings()
 
-    @contextmanager
-    def _training_codes(self, images: Sequence[ImageLike], on_disk: bool) -> Iterator[Shards]:
-        device, codes = resolve_device(self.device), self._codes(images)
-        if not on_disk:
-            yield Shards(list(regrouped(codes, len(images))), device)
-            return
-        with tempfile.TemporaryDirectory(prefix="lasc-codes-") as folder:
-            blocks = enumerate(regrouped(codes, shard_rows(self.encoder_.out_features)))
-            yield Shards([write_shard(Path(folder, f"{i}.npy"), block) for i, block in blocks], device)
-
-    def _fit_reducer(self, codes: Shards, labels: Array, seed: int) -> Shards:
-        """Codes on disk are fitted through as large a random part of them as memory holds."""
-        n, width = codes.shape
-        if len(codes.blocks) == 1:
-            self.reducer_.fit(codes.block(0), labels)
-        else:
-            kept = random_rows(torch.arange(n), free_memory(codes.device) // (16 * width), seeded(seed))
-            wanted = torch.zeros(n, dtype=torch.bool).index_fill_(0, kept, True)
-            parts = (block[wanted[span]] for span, block in zip(codes.spans, codes, strict=True))
-            sample = next(regrouped(parts, len(kept)))
-            self.reducer_.fit(sample, labels if labels is None else labels[kept.numpy()])
-        return Shards([self.reducer_.transform(block) for block in codes], codes.device)
-
-    def _bags(self, images: Sequence[ImageLike], title: str) -> Iterator[Bags]:
-        device = resolve_device(self.device)
-        batches = counted(image_batches(images, self.max_size, device), title, len(images), self.progress)
-        return map(self.features_.to(device), batches)
-
-    @torch.no_grad()
-    def _codes(self, images: Sequence[ImageLike]) -> Iterator[Tensor]:
-        encoder = self.encoder_.to(resolve_device(self.device))
-        for bags in self._bags(images, "Encoding"):
-            yield encoder(bags).float()
+    def _default_part(self, name: str) -> Any:
+        match name:
+            case "features":
+                return DenseSIFT()
+            case "encoder":
+                return default_encoder(self._part("features"))
+            case "classifier":
+                return LinearSVM(C_GRID, random_state=self.random_state)
+        return super()._default_part(name)
 
     def transform_batches(self, images: Images) -> Iterator[Tensor]:
-        """The codes as tensors on the device, in order, a few images at a time."""
-        check_is_fitted(self, "encoder_")
-        require_readable(images := _as_list(images))
+        """Encode any number of images in bounded memory.
+
+        Args:
+            images: The images. All are checked before the first is encoded.
+
+        Returns:
+            Their codes in order, after any reducer, as `(a few images, features)` tensors on the device.
+        """
+        source = self._source(images)
         # Blocks large enough that reading the next stage's weights is not the main cost.
-        size = min(len(images), max(1, shard_rows(self.encoder_.out_features) // 4))
-        blocks = regrouped(self._codes(images), size)
-        return blocks if self.reducer_ is None else map(self.reducer_.transform, blocks)
+        n_rows = min(len(source), max(1, shard_rows(self.encoder_.out_features) // 4))
+        blocks = regrouped(encode(self.encoder_, source, self.progress), n_rows)
+        return (reduce(self.reducer_, block) for block in blocks)
 
     def transform(self, images: Images) -> Array:
-        """The codes, `(images, features)`: a tensor for tensors, and a NumPy array otherwise."""
+        """Encode images.
+
+        Args:
+            images: The images.
+
+        Returns:
+            Their codes, after any reducer, `(images, features)`: a tensor for tensors, else a NumPy array.
+        """
         check_is_fitted(self, "encoder_")
-        images = _as_list(images)
+        images = image_list(images)
         device = images[0].device if isinstance(images[0], Tensor) else torch.device("cpu")
         if self.reducer_ is None:
-            size = 4 * len(images) * self.encoder_.out_features
-            require_memory("the codes", size, device, "stream them with transform_batches or lasc encode")
+            n_bytes = 4 * len(images) * self.encoder_.out_features
+            require_memory("the codes", n_bytes, device, "stream them with transform_batches or lasc encode")
         blocks = (block.to(device) for block in self.transform_batches(images))
         return like(next(regrouped(blocks, len(images))), images[0])
 
     def decision_function(self, images: Images) -> Array:
-        """The SVM's scores, as a NumPy array."""
+        """Score images for each class.
+
+        Args:
+            images: The images.
+
+        Returns:
+            The SVM's scores as a NumPy array, `(images, classes)`; for two classes the second's, `(images,)`.
+        """
         return self._streamed(self._fitted_classifier.decision_function, images)
 
     def predict(self, images: Images) -> Array:
-        """The labels, as a NumPy array. Only a few codes are in memory at a time."""
+        """Label images. Only a few codes are in memory at a time.
+
+        Args:
+            images: The images.
+
+        Returns:
+            A NumPy array of a label for each; with several labels an image, a 0/1 matrix `(images, classes)`.
+        """
         return self._streamed(self._fitted_classifier.predict, images)
+
+    def attributions(self, image: ImageLike) -> Array:
+        """Show where in an image the evidence for each class lies.
+
+        The sum over a region is, to first order, what the class's score would lose without that
+        region's descriptors. It takes one backward pass for each class.
+
+        Args:
+            image: One image.
+
+        Returns:
+            A map for each of `classes_`, `(classes, H, W)`, at the image's own size: a tensor for a
+            tensor, else a NumPy array.
+        """
+        classifier = self._fitted_classifier
+        source = self._source([image])
+        bag = next(source.bags())
+        amounts = attributions(bag, self.encoder_.to(source.device), classifier, self.reducer_)
+        height, width = self._original_size(image)
+        assert bag.xy is not None
+        return like(as_maps(amounts, bag.xy, height, width), image)
 
     def _streamed(self, method: Callable[[Tensor], Array], images: Images) -> Array:
         return np.concatenate([as_numpy(method(codes)) for codes in self.transform_batches(images)])
 
     @property
     def classes_(self) -> Array:
+        """The labels, sorted."""
         return self._fitted_classifier.classes_
 
     @property
@@ -220,3 +266,26 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         if self.classifier_ is None:
             raise NotFittedError("this model was fitted without labels: it can encode, but not classify")
         return self.classifier_
+
+    def _to_stored(self) -> Stored:
+        if self.reducer is not None and saving.stored_name(type(self.reducer)) is None:
+            raise TypeError(
+                f"cannot save a model whose reducer is {type(self.reducer).__module__}'s "
+                f"{type(self.reducer).__name__}: a model file holds no code, and so only lasc_torch's own "
+                "classes. Use a reducer such as lasc_torch.PCA, or pickle the model"
+            )
+        stored = saving.stored_estimator(self)
+        # The fitted stages stand in for these on loading, so that no weights are stored twice.
+        del stored.settings["features"]
+        stored.settings["encoder"] = (
+            "fitted" if self.encoder is not None and self.encoder.is_fitted else "blank"
+        )
+        return stored
+
+    @classmethod
+    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
+        encoder = stored.state["encoder_"]
+        if stored.settings["encoder"] != "fitted":
+            encoder = type(encoder)(**encoder.settings())
+        settings = stored.settings | {"features": stored.state["features_"], "encoder": encoder}
+        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)

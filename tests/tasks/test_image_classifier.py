@@ -5,7 +5,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import lasc_torch as lt
-from lasc_torch.tasks import image_classifier as pipeline
+from lasc_torch.pipeline import codes
 from tests.helpers import close, python, small_classifier
 
 
@@ -40,7 +40,8 @@ def test_the_defaults_are_the_paper_s_sizes(train):
 
 
 def test_blank_and_tiny_images(model):
-    blank, tiny = model.transform([np.zeros((50, 50)), np.ones((8, 8))])
+    with pytest.warns(UserWarning, match="2 of 2 images have nothing to describe"):
+        blank, tiny = model.transform([np.zeros((50, 50)), np.ones((8, 8))])
     assert np.isfinite(blank).all()
     assert not tiny.any()
 
@@ -56,11 +57,10 @@ def test_a_dictionary_from_unlabelled_images_is_kept(train):
 @pytest.mark.parametrize("reducer", [None, lt.PCA(5), lt.LDA(shrinkage=0.1)], ids=str)
 def test_codes_that_outgrow_memory_go_to_disk(train, reducer, monkeypatch):
     expected, written = small_classifier(reducer=reducer).fit(*train), []
-    frees = iter([0])
-    monkeypatch.setattr(pipeline, "free_memory", lambda _: next(frees, 10**9))
+    monkeypatch.setattr(codes, "free_memory", lambda _: 0)
     monkeypatch.setattr("lasc_torch.learning.shards.SHARD_BYTES", 5 * 4 * 96)
     monkeypatch.setattr(
-        pipeline, "write_shard", lambda *a, write=pipeline.write_shard: written.append(write(*a)) or a[0]
+        codes, "write_shard", lambda *a, write=codes.write_shard: written.append(write(*a)) or a[0]
     )
     close(clone(expected).fit(*train).decision_function(train[0]), expected.decision_function(train[0]), 1e-3)
     assert len(written) == 4
@@ -70,7 +70,7 @@ def test_codes_that_outgrow_memory_go_to_disk(train, reducer, monkeypatch):
 def test_faults_are_found_before_the_work_and_spare_the_earlier_fit(train, tmp_path, monkeypatch):
     (paths, labels), model = train, small_classifier().fit(*train)
     before = model.encoder_
-    monkeypatch.setattr(lt.DenseSIFT, "forward", None)
+    monkeypatch.setattr(lt.DenseSIFT, "_run_op", None)
     (bad := tmp_path / "bad.png").write_text("not a picture")
     for arguments, message in (
         (([*paths, bad], [*labels, "flat"]), str(bad)),
@@ -84,7 +84,7 @@ def test_faults_are_found_before_the_work_and_spare_the_earlier_fit(train, tmp_p
     assert model.encoder_ is before
     with pytest.raises(ValueError, match="in_features=128"):
         small_classifier(encoder=lt.LASC(64)).fit(*train)
-    monkeypatch.setattr(pipeline, "free_memory", lambda _: 0)
+    monkeypatch.setattr(codes, "free_memory", lambda _: 0)
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 0}))
     with pytest.raises(OSError, match="point TMPDIR at a larger disk"):
         model.fit(*train)

@@ -1,0 +1,91 @@
+"""How much each descriptor adds to each class's score, and a picture of that."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lasc_torch.bags import Bags
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.svm.linear import LinearSVM
+
+_MOST_CELLS_ALONG = 64
+
+
+def attributions(bag: Bags, encoder: Encoder, classifier: LinearSVM, reducer: Any = None) -> Tensor:
+    """What each class's score would lose, to first order, if a descriptor were left out.
+
+    That is the descriptor's weight times the gradient of the score with respect to that weight. As a
+    code has unit length, a bag's attributions add up to about zero, and not to its score.
+
+    Args:
+        bag: `Bags` of one bag of N descriptors, on the encoder's device.
+        encoder: A fitted encoder.
+        classifier: The SVM that was fitted on its codes.
+        reducer: The stage between them, if any. It must have `to_module`.
+
+    Returns:
+        `(N, classes)`. With two classes, the first column is minus the second.
+    """
+    if len(bag) != 1:
+        raise ValueError(f"attributions are for one bag at a time; got {len(bag)}")
+    with torch.inference_mode(False), torch.enable_grad():
+        head = _head(classifier, reducer).to(encoder.device)
+        # Copies, because autograd refuses tensors that were made in inference mode.
+        values = bag.values.detach().clone()
+        xy = None if bag.xy is None else bag.xy.clone()
+        factors = torch.ones(len(values), dtype=encoder.dtype, device=values.device, requires_grad=True)
+        weights = factors if bag.weights is None else factors * bag.weights.detach().clone()
+        scores = head(encoder(Bags(values, (0, len(values)), xy, weights)).float())[0]
+        if len(values) == 0:
+            columns = [factors.detach()] * len(scores)
+        else:
+            columns = [torch.autograd.grad(score, factors, retain_graph=True)[0] for score in scores]
+    if len(columns) < len(classifier.classes_):
+        columns = [-columns[0], columns[0]]
+    return torch.stack(columns, 1)
+
+
+def _head(classifier: LinearSVM, reducer: Any) -> nn.Module:
+    """One module from codes to scores."""
+    if reducer is None:
+        return classifier.to_module()
+    if not hasattr(reducer, "to_module"):
+        raise TypeError(
+            f"no gradient passes through the reducer {type(reducer).__name__}; for attributions use "
+            "one of lasc_torch's that has to_module, such as PCA or LDA"
+        )
+    return nn.Sequential(reducer.to_module(), classifier.to_module())
+
+
+def as_maps(amounts: Tensor, xy: Tensor, height: int, width: int) -> Tensor:
+    """Spread each descriptor's amounts over the pixels around it.
+
+    The spread is about the distance between descriptors, and a map adds up to its column's sum.
+
+    Args:
+        amounts: `(N, classes)`.
+        xy: The descriptors' positions in [0, 1], `(N, 2)`.
+        height: The maps' height.
+        width: The maps' width.
+
+    Returns:
+        `(classes, height, width)`.
+    """
+    # A cell is to hold several descriptors even where they are sparse, or the map would show their grid.
+    n_cells = max(1.0, len(xy) / 8)
+    cell_side = max((height * width / n_cells) ** 0.5, max(height, width) / _MOST_CELLS_ALONG, 1)
+    down = _spreading(xy[:, 1], height, cell_side)
+    across = _spreading(xy[:, 0], width, cell_side)
+    coarse = torch.stack([(down.T * column) @ across for column in amounts.float().T])
+    maps = F.interpolate(coarse[None], (height, width), mode="bilinear")[0]
+    return maps * (coarse[0].numel() / (height * width))
+
+
+def _spreading(positions: Tensor, n_pixels: int, cell_side: float) -> Tensor:
+    """Each position's Gaussian shares of the cells along one axis, `(N, cells)`."""
+    n_cells = min(n_pixels, max(1, round(2 * n_pixels / cell_side)))
+    centers = torch.arange(n_cells, device=positions.device) + 0.5
+    offsets = positions[:, None].float() * n_cells - centers
+    return torch.softmax(-offsets.square() / 2, 1)

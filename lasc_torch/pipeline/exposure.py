@@ -1,0 +1,113 @@
+"""Warnings about images that a model would answer for wrongly: empty ones, and ones unlike its training."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from lasc_torch.data.images import is_path
+from lasc_torch.features.sift import DenseSIFT
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.survey import Glance
+
+Exposure = Mapping[str, Sequence[float]]
+"""For `"brightness"` and `"blankness"`, the range that holds nine in ten of the training images."""
+
+_NEARLY_BLANK = 0.9
+_DARK_PEAK = 0.25
+_FAR_BRIGHTNESS_FACTOR = 3
+_FAR_BLANKNESS = 0.4
+# A few odd images among many are normal. More of them point to another camera or another format.
+_MOST_ODD_SHARE = 0.1
+_MOST_NAMED = 3
+_RANGE_REMEDY = "set value_range= (--value-range) to the levels of black and white"
+
+
+def exposure_of(glances: Sequence[Glance]) -> Exposure:
+    """How bright and how blank these images are."""
+    measures = {
+        "brightness": [seen.brightness for seen in glances],
+        "blankness": [seen.blankness for seen in glances],
+    }
+    return {name: tuple(np.quantile(values, (0.05, 0.95)).tolist()) for name, values in measures.items()}
+
+
+def check_training_images(source: ImageSource) -> None:
+    """Refuse images of which none has anything to describe, and warn if some have not, or all are faint."""
+    empty = _empty_rows(source)
+    if len(empty) == len(source):
+        raise ValueError(
+            f"no image has anything to describe, as each is blank or smaller than a descriptor: "
+            f"{_named(source, empty)}. Enlarge them or use smaller bin_sizes; if they are faint, {_RANGE_REMEDY}"
+        )
+    _warn_of_empty(source, empty)
+    peak = float(np.median([seen.peak for seen in source.glances]))
+    blankness = float(np.median([seen.blankness for seen in source.glances]))
+    if peak < _DARK_PEAK and blankness > 0.5:
+        _warn(
+            f"the images reach only {peak:.0%} of white, and {blankness:.0%} of their area is too faint "
+            f"to describe; {_RANGE_REMEDY}"
+        )
+
+
+def check_new_images(source: ImageSource, exposure: Exposure | None) -> None:
+    """Warn of images with nothing to describe, and of images far from the training images' `exposure`."""
+    empty = _empty_rows(source)
+    _warn_of_empty(source, empty)
+    if exposure is None:
+        return
+    glances = source.glances
+    others = sorted(set(range(len(source))) - set(empty))
+    odd = [row for row in others if _is_far(glances[row], exposure)]
+    if len(odd) > _MOST_ODD_SHARE * len(source):
+        darkest, brightest = exposure["brightness"]
+        _warn(
+            f"{len(odd):,} of {len(source):,} images are far from those that the model was fitted on, so "
+            f"its answers may be wrong: {_named(source, odd)}. The first is at {glances[odd[0]].brightness:.0%} "
+            f"of white and {glances[odd[0]].blankness:.0%} blank; the training images were at {darkest:.0%} to "
+            f"{brightest:.0%}, and up to {exposure['blankness'][1]:.0%} blank. If their levels have another "
+            f"scale, {_RANGE_REMEDY}"
+        )
+
+
+def _is_far(seen: Glance, exposure: Exposure) -> bool:
+    darkest, brightest = exposure["brightness"]
+    least_blank, most_blank = exposure["blankness"]
+    factor = _FAR_BRIGHTNESS_FACTOR
+    is_as_bright = darkest / factor <= seen.brightness <= brightest * factor
+    is_as_blank = least_blank - _FAR_BLANKNESS <= seen.blankness <= most_blank + _FAR_BLANKNESS
+    return not (is_as_bright and is_as_blank)
+
+
+def _empty_rows(source: ImageSource) -> list[int]:
+    """The images of one colour and, for dense SIFT, those that give no descriptor but zeros."""
+    glances = source.glances
+    empty = {row for row, seen in enumerate(glances) if seen.contrast == 0}
+    if isinstance(source.features, DenseSIFT):
+        empty |= {row for row, length in enumerate(source.lengths()) if length == 0}
+        doubtful = [
+            row for row, seen in enumerate(glances) if seen.blankness > _NEARLY_BLANK and row not in empty
+        ]
+        bags = (bag for batch in source.select(doubtful).bags() for bag in batch)
+        empty |= {row for row, bag in zip(doubtful, bags, strict=True) if not bag.any()}
+    return sorted(empty)
+
+
+def _warn_of_empty(source: ImageSource, empty: list[int]) -> None:
+    if empty:
+        _warn(
+            f"{len(empty):,} of {len(source):,} images have nothing to describe, as they are blank or smaller "
+            f"than a descriptor, so any result for them means nothing: {_named(source, empty)}. "
+            f"Drop or enlarge them; if they are faint, {_RANGE_REMEDY}"
+        )
+
+
+def _named(source: ImageSource, rows: list[int]) -> str:
+    images = source.images
+    names = [str(images[row]) if is_path(images[row]) else f"image {row}" for row in rows[:_MOST_NAMED]]
+    more = f" and {len(rows) - _MOST_NAMED:,} more" if len(rows) > _MOST_NAMED else ""
+    return ", ".join(names) + more
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)

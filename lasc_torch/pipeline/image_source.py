@@ -1,0 +1,129 @@
+"""The source for images."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lasc_torch._support.resources import free_memory
+from lasc_torch.bags import Bags
+from lasc_torch.data.images import ImageLike, ImageSettings
+from lasc_torch.data.loading import image_batches
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.features.base import Features
+from lasc_torch.features.sift import DenseSIFT
+from lasc_torch.pipeline.pixels_to_sums import pool_images
+from lasc_torch.pipeline.sources import Source, batched, sample_of
+from lasc_torch.pipeline.survey import Glance, survey
+
+
+class ImageSource(Source):
+    """The bags that a feature extractor makes of images.
+
+    Descriptors that had to be computed for a sample are kept for the next reading, in up to a quarter
+    of the free memory. Dense SIFT computes only those that the sample takes, and so keeps none.
+
+    Args:
+        images: Paths, PIL images, arrays or tensors.
+        features: It is moved to `device`.
+        settings: How the images are loaded.
+        device: Where the descriptors are computed.
+        glances: What `survey` gave for the images. By default they are surveyed now, so that an
+            unreadable file raises before any long work.
+    """
+
+    def __init__(
+        self,
+        images: Sequence[ImageLike],
+        features: Features,
+        settings: ImageSettings,
+        device: torch.device,
+        glances: Sequence[Glance] | None = None,
+    ) -> None:
+        super().__init__(len(images), device)
+        self.features = features.to(device)
+        self.settings = settings
+        self._images = images
+        self._glances = survey(images, settings) if glances is None else glances
+        self._kept = _KeptBags(device)
+
+    @property
+    def images(self) -> list[ImageLike]:
+        """The images, as they were given."""
+        return [self._images[place] for place in self.places]
+
+    @property
+    def glances(self) -> list[Glance]:
+        """Each image's size, brightness and blankness, once it is loaded."""
+        return [self._glances[place] for place in self.places]
+
+    def pixels(self) -> Iterator[list[Tensor]]:
+        """The loaded images on the device, in batches."""
+        return image_batches(self.images, self.settings, self.device)
+
+    def lengths(self) -> list[int]:
+        sizes = [(seen.height, seen.width) for seen in self.glances]
+        if isinstance(self.features, DenseSIFT):
+            return [self.features.count(*size) for size in sizes]
+        # Images that `prepare` brings to one shape give equally many, so one of them stands for all.
+        shape_of = {size: self._prepared_shape(*size) for size in set(sizes)}
+        row_of = {shape_of[size]: row for row, size in enumerate(sizes)}
+        batches = self.select(row_of.values()).bags(keep=True)
+        length_of = dict(zip(row_of, (n for bags in batches for n in bags.lengths), strict=True))
+        return [length_of[shape_of[size]] for size in sizes]
+
+    @torch.no_grad()
+    def bags(self, keep: bool = False) -> Iterator[Bags]:
+        """All bags in order, in batches. With `keep`, those that memory holds are not computed again."""
+        for is_kept, run in self._runs():
+            if is_kept:
+                yield from batched(self._kept[place] for place in run.places)
+                continue
+            places = iter(run.places)
+            for pixels in run.pixels():
+                bags = self.features(pixels)
+                if keep:
+                    self._kept.offer([next(places) for _ in pixels], bags)
+                yield bags
+
+    @torch.no_grad()
+    def sample(self, quota: int, generator: torch.Generator) -> Iterator[Tensor]:
+        if type(self.features).sample is Features.sample:
+            # This extractor cannot skip any descriptor, so keep what it computes.
+            yield from (sample_of(bags, quota, generator) for bags in self.bags(keep=True))
+        else:
+            yield from (self.features.sample(pixels, quota, generator) for pixels in self.pixels())
+
+    @torch.no_grad()
+    def sums(self, encoder: Encoder) -> Iterator[Tensor]:
+        for is_kept, run in self._runs():
+            if is_kept:
+                yield from map(encoder.pool, run.bags())
+            else:
+                yield from (pool_images(self.features, encoder, pixels) for pixels in run.pixels())
+
+    def _runs(self) -> list[tuple[bool, Self]]:
+        """Consecutive parts, each with whether its bags are kept."""
+        runs = groupby(range(len(self)), lambda row: self.places[row] in self._kept)
+        return [(is_kept, self.select(rows)) for is_kept, rows in runs]
+
+    def _prepared_shape(self, height: int, width: int) -> torch.Size:
+        return self.features.prepare(torch.zeros(1, 3, height, width, device=self.device)).shape
+
+
+class _KeptBags(dict[int, Bags]):
+    """Single bags by their place, in no more than a quarter of the memory that was free at first."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+        self._room: int | None = None
+
+    def offer(self, places: list[int], bags: Bags) -> None:
+        if self._room is None:
+            self._room = free_memory(self._device) // 4
+        if bags.values.nbytes <= self._room:
+            self._room -= bags.values.nbytes
+            self.update({place: bags[row : row + 1] for row, place in enumerate(places)})

@@ -1,0 +1,79 @@
+"""A first look at every image, before the long work: can it be read, how large, bright and blank is it?"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lasc_torch._support import distributed
+from lasc_torch.data.images import ImageLike, ImageSettings, UnreadableImageError
+from lasc_torch.data.loading import require_readable
+
+_TILE_SIDE = 16
+# The change from pixel to pixel, of a range of 1, below which dense SIFT too gives zeros.
+_LEAST_GRADIENT = 0.005
+
+
+class Glance(NamedTuple):
+    """What one image looks like, once it is loaded. Levels run from 0 for black to 1 for white."""
+
+    height: int
+    width: int
+    brightness: float
+    """The mean level."""
+    peak: float
+    """The highest level."""
+    contrast: float
+    """The highest level less the lowest, in the channel where that is largest."""
+    blankness: float
+    """The share of its 16 x 16 tiles in which next to nothing changes."""
+
+
+def glance(pixels: Tensor) -> Glance:
+    """Measure one `(1|3, H, W)` image, in uint8 or in floats."""
+    white = 255 if pixels.dtype == torch.uint8 else 1
+    channels = pixels.flatten(1)
+    highest = channels.amax(1) / white
+    lowest = channels.amin(1) / white
+    grey = pixels.sum(0, keepdim=True, dtype=torch.float32) / (len(pixels) * white)
+    measures = torch.stack([grey.mean(), highest.max(), (highest - lowest).max(), _blankness(grey)])
+    return Glance(pixels.shape[1], pixels.shape[2], *measures.tolist())
+
+
+def _blankness(grey: Tensor) -> Tensor:
+    if min(grey.shape[1:]) < 4:
+        return grey.new_ones(())
+    # Halving the image smooths it about as SIFT does, and leaves a quarter of the work.
+    half = F.avg_pool2d(grey, 2)
+    down = half[:, 1:, 1:] - half[:, :-1, 1:]
+    across = half[:, 1:, 1:] - half[:, 1:, :-1]
+    gradient = (down.square_() + across.square_()).sqrt_() / 2
+    tiles = F.avg_pool2d(gradient, _TILE_SIDE // 2, ceil_mode=True)
+    return (tiles < _LEAST_GRADIENT).float().mean()
+
+
+def survey(images: Sequence[ImageLike], settings: ImageSettings) -> list[Glance]:
+    """Load every image once, each process its own share, and glance at it.
+
+    Raises:
+        UnreadableImageError: It names the files that cannot be read.
+    """
+
+    def try_glance(image: ImageLike) -> Glance | None:
+        try:
+            return glance(settings.load(image))
+        except UnreadableImageError:
+            return None
+
+    pool = ThreadPoolExecutor(torch.get_num_threads())
+    try:
+        glances = distributed.gathered(list(pool.map(try_glance, distributed.my_share(images))))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    unreadable = [image for image, seen in zip(images, glances, strict=True) if seen is None]
+    require_readable(unreadable, settings)
+    # A file that passes the quicker check above raises its own error here.
+    return [seen or glance(settings.load(image)) for image, seen in zip(images, glances, strict=True)]

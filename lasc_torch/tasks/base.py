@@ -1,0 +1,117 @@
+"""What every task on images shares: its settings, its checks, and what its training images were like."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from lasc_torch._support.resources import Device, resolve_device
+from lasc_torch.data.images import ImageLike, ImageSettings, is_path
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.features.base import Features
+from lasc_torch.learning.estimator import Seed
+from lasc_torch.pipeline.exposure import Exposure, check_new_images, check_training_images, exposure_of
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.tasks.nested_params import NestedParams
+
+Images = Iterable[ImageLike]
+
+
+def image_list(images: Images) -> list[ImageLike]:
+    """The images as a list. One path, one image or no image at all is refused."""
+    if is_path(images):
+        is_folder = os.path.isdir(str(images))
+        what = "folder; lt.class_folders lists one" if is_folder else "path; put it in a list"
+        raise TypeError(f"expected a list of images, and got one {what}")
+    if not isinstance(images, Iterable):
+        raise TypeError(f"expected a list of images, and got one {type(images).__name__}; put it in a list")
+    listed = list(images)
+    if not listed:
+        raise ValueError("there are no images; give at least one")
+    return listed
+
+
+def check_kind(name: str, stage: Any, kind: type) -> None:
+    """Refuse a stage that is neither None nor a `kind`."""
+    if stage is not None and not isinstance(stage, kind):
+        raise TypeError(f"{name} must be None or one of lasc_torch's {kind.__name__} objects")
+
+
+def check_same_dimension(features: Features, encoder: Encoder) -> None:
+    """Refuse an encoder that was built for other descriptors."""
+    if encoder.in_features != features.out_features:
+        raise ValueError(
+            f"the features have D={features.out_features} but the encoder has "
+            f"in_features={encoder.in_features}; build it with in_features={features.out_features}"
+        )
+
+
+@contextmanager
+def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
+    """Put an estimator's attributes back if the block fails, so that its earlier fit stays whole."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
+
+
+class ImageTask(NestedParams):
+    """The base of the estimators that take images.
+
+    A subclass keeps the settings below as attributes. Its `fit` sets `features_`, and then reads its
+    images through `_training_source`. Its other methods read theirs through `_source`.
+
+    Attributes:
+        exposure_: For `"brightness"` and `"blankness"`, the range that holds nine in ten of the training
+            images. Images far outside it get a warning.
+    """
+
+    max_size: int | None
+    device: Device
+    random_state: Seed
+    progress: bool
+    features_: Features
+    # Pickles of release 0.1.0 lack these.
+    value_range: tuple[float, float] | None = None
+    bands: Sequence[int] | None = None
+    exposure_: Exposure | None = None
+
+    @property
+    def _device(self) -> torch.device:
+        return resolve_device(self.device)
+
+    @property
+    def _image_settings(self) -> ImageSettings:
+        return ImageSettings(self.max_size, self.value_range, self.bands)
+
+    def _part(self, name: str) -> Any:
+        """The parameter `name` or, where that is None, what `_default_part` gives."""
+        given = getattr(self, name)
+        return self._default_part(name) if given is None else given
+
+    def _original_size(self, image: ImageLike) -> tuple[int, int]:
+        """An image's height and width as a viewer shows it, before `max_size` scales it down."""
+        _, height, width = dataclasses.replace(self._image_settings, max_size=None).load(image).shape
+        return height, width
+
+    def _training_source(self, images: Images) -> ImageSource:
+        """Read and check every image, and remember how bright and how blank they are."""
+        source = ImageSource(image_list(images), self.features_, self._image_settings, self._device)
+        check_training_images(source)
+        self.exposure_ = exposure_of(source.glances)
+        return source
+
+    def _source(self, images: Images) -> ImageSource:
+        """Read and check every image, and warn of those that the fitted model cannot answer for."""
+        check_is_fitted(self, "features_")
+        source = ImageSource(image_list(images), self.features_, self._image_settings, self._device)
+        check_new_images(source, self.exposure_)
+        return source
