@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lasc_torch.backends import sift_geometry
 from lasc_torch.backends.registry import Job, backend_for
+from lasc_torch.ops import portable
 from lasc_torch.ops.definition import custom_op
 
 
@@ -37,6 +38,8 @@ def dense_sift(
         >>> values.shape, xy[:, 0] * 17
         (torch.Size([2, 128]), tensor([ 6.5000, 10.5000]))
     """
+    if torch.compiler.is_exporting() and isinstance(images, Tensor) and chosen is None:
+        return portable.dense_sift(images, bin_sizes, stride, root)
     pixels, sizes = packed(images)
     return dense_sift_op(pixels, sizes, list(bin_sizes), stride, root, chosen, backend)
 
