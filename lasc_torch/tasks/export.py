@@ -1,0 +1,122 @@
+"""A fitted image task as one module, from uint8 pixels to its results, which `torch.export` takes."""
+
+import copy
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.features.base import Features
+
+
+class ImageModule(nn.Module):
+    """The base of these modules. A subclass writes `forward`, which starts with `describe`.
+
+    Each holds copies of the task's stages, on the device where those were. Its input is a uint8 batch
+    `(B, 1|3, H, W)` of pixels as `load_image` gives them, so with any `value_range` and `bands` applied.
+
+    Args:
+        features: The task's feature extractor.
+        max_size: Larger images are scaled down to this longer side, as the task does.
+
+    Attributes:
+        output_names: What `forward` returns, in order.
+    """
+
+    output_names: tuple[str, ...]
+
+    def __init__(self, features: Features, max_size: int | None) -> None:
+        super().__init__()
+        self.features = frozen_copy(features)
+        self.max_size = max_size
+        self.eval()
+
+    def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """From uint8 `(B, 1|3, H, W)` to the descriptors `(B, N, D)` and their positions `(N, 2)`."""
+        if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):
+            raise ValueError(
+                f"images must be uint8, of shape (B, 1 or 3, H, W); got {images.dtype} {tuple(images.shape)}"
+            )
+        pixels = images.float() / 255
+        longer_side = max(images.shape[2:])
+        if self.max_size is not None and longer_side > self.max_size:
+            size = [max(1, round(side * self.max_size / longer_side)) for side in images.shape[2:]]
+            pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        return self.features.describe(self.features.prepare(pixels))
+
+
+class CodesModule(ImageModule):
+    """From pixels to codes, `(B, code size)`.
+
+    Args:
+        features: The task's feature extractor.
+        encoder: Its fitted encoder.
+        max_size: Larger images are scaled down to this longer side.
+        reducer: Its fitted reducer, if it has one.
+
+    Example:
+        >>> import lasc_torch as lt
+        >>> images = torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)
+        >>> sift = lt.DenseSIFT((4,))
+        >>> CodesModule(sift, lt.VLAD(128, 2).fit(sift(images)), max_size=640)(images).shape
+        torch.Size([2, 256])
+    """
+
+    output_names = ("codes",)
+
+    def __init__(
+        self, features: Features, encoder: Encoder, max_size: int | None, reducer: Any = None
+    ) -> None:
+        super().__init__(features, max_size)
+        self.encoder = frozen_copy(encoder)
+        self.reducer = nn.Identity() if reducer is None else _layer(reducer, encoder.device)
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        descriptors, xy = self.describe(images)
+        return self.reducer(self.encoder(descriptors, xy=xy).float())
+
+
+class ScoresModule(CodesModule):
+    """From pixels to a score for each class, `(B, classes)`, in the order of `classes_`.
+
+    With two classes `decision_function` gives one score s. This gives `(-s, s)`, so that the largest
+    score names the class however many there are.
+
+    Args:
+        features: The task's feature extractor.
+        encoder: Its fitted encoder.
+        max_size: Larger images are scaled down to this longer side.
+        reducer: Its fitted reducer, or None.
+        classifier: Its fitted `LinearSVM`.
+    """
+
+    output_names = ("scores",)
+
+    def __init__(
+        self, features: Features, encoder: Encoder, max_size: int | None, reducer: Any, classifier: Any
+    ) -> None:
+        super().__init__(features, encoder, max_size, reducer)
+        self.classifier = _layer(classifier, encoder.device)
+        self._has_one_score = self.classifier.out_features < len(classifier.classes_)
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores = self.classifier(super().forward(images))
+        return torch.cat([-scores, scores], 1) if self._has_one_score else scores
+
+
+def frozen_copy(module: nn.Module) -> Any:
+    """A copy in evaluation mode that no gradient changes."""
+    return copy.deepcopy(module).eval().requires_grad_(False)
+
+
+def _layer(stage: Any, device: torch.device) -> Any:
+    if not hasattr(stage, "to_module"):
+        raise ValueError(
+            f"a {type(stage).__module__}.{type(stage).__name__} has no form as a torch module; "
+            "fit the model with one of lasc_torch's linear reducers, such as lt.PCA, or with none"
+        )
+    return frozen_copy(stage.to_module()).to(device, torch.float32)
