@@ -1,76 +1,200 @@
-"""Finding images in folders."""
+"""Finding images and feature files in folders, and telling which folders are classes."""
 
 import os
+import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-# HEIC and JPEG XL are listed so that they are reported as unreadable, and not passed over.
-_SUFFIXES = {
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".webp",
-    ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl",
-}  # fmt: skip
+
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of input file: its name in messages, and its extensions."""
+
+    plural: str
+    suffixes: frozenset[str]
+
+    def includes(self, path: Path) -> bool:
+        """Whether `path` is a file of this kind, to judge by its name."""
+        return path.suffix.lower() in self.suffixes and not path.is_dir()
+
+
+_READ = ".jpg .jpeg .jpe .jfif .mpo .png .apng .gif .bmp .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .jp2 .j2k"
+# These are listed so that they are reported as unreadable, and not passed over.
+_REPORTED = ".heic .heif .jxl"
+IMAGES = FileKind("images", frozenset(_READ.split() + _REPORTED.split()))
+FEATURE_FILES = FileKind(
+    "feature files", frozenset({".npy", ".npz", ".safetensors", ".pt", ".pth", ".h5", ".hdf5"})
+)
+
+_LEFT_BY_SYSTEMS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_SPLIT_WORDS = {
+    "train": {"train", "training", "trainval"},
+    "test": {"test", "testing"},
+    "validation": {"val", "valid", "validation", "dev", "eval"},
+}
+_ANNOTATION_FOLDERS = {"masks", "annotations", "ground_truth", "groundtruth", "labels", "thumbnails"}
+
+
+def find_files(paths: Iterable[Path], kind: FileKind) -> list[Path]:
+    """The files among `paths`, and the files of this kind at any depth below the folders."""
+    found = []
+    for path in paths:
+        if not path.exists():
+            raise FileNotFoundError(f"there is no file or folder {path}; check the path")
+        files = list(_walk(path, kind, set())) if path.is_dir() else [path]
+        if not files:
+            raise ValueError(
+                f"there are no {kind.plural} in {path}; check the path and the files' extensions"
+            )
+        found += files
+    return found
+
+
+def find_images(paths: Iterable[Path]) -> list[Path]:
+    """The files among `paths`, and the images at any depth below the folders."""
+    return find_files(paths, IMAGES)
+
+
+def class_folders(root: str | os.PathLike[str]) -> tuple[list[Path], list[str]]:
+    """List the images below `root`, each labelled with the name of its folder directly under `root`.
+
+    Hidden files, files that are not images, folders without images and this library's reports are
+    passed over. A root whose folders are parts of a data set, such as `train` and `test`, is refused.
+
+    Args:
+        root: A folder with a folder for each class. Images may lie at any depth in those.
+
+    Returns:
+        The images' paths, sorted, and a label for each.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as root:
+        ...     for name in ("cat", "dog"):
+        ...         Path(root, name).mkdir()
+        ...         Path(root, name, "1.jpg").touch()
+        ...     paths, labels = class_folders(root)
+        >>> labels
+        ['cat', 'dog']
+    """
+    return labelled_files(Path(root), IMAGES)
+
+
+def labelled_files(root: Path, kind: FileKind) -> tuple[list[Path], list[str]]:
+    """As `class_folders`, for files of any kind."""
+    entries = _entries(root)
+    contents = {entry: list(_walk(entry, kind, {root.resolve()})) for entry in entries if entry.is_dir()}
+    classes = {folder: files for folder, files in contents.items() if files}
+    if not classes:
+        raise ValueError(
+            f"{root} has no class folders with {kind.plural}; put each class in a folder of its own"
+        )
+    _refuse_splits(root, classes)
+    _warn_of_doubtful_classes(root, classes)
+    loose = [entry for entry in entries if kind.includes(entry)]
+    if loose:
+        warnings.warn(
+            f"{len(loose)} {kind.plural}, such as {loose[0]}, lie in no class folder and are left out",
+            stacklevel=3,
+        )
+    paths = [file for files in classes.values() for file in files]
+    labels = [as_text(folder.name) for folder, files in classes.items() for _ in files]
+    return paths, labels
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name like `seg_train` or `val2017` means: train, test, validation or None."""
+    words = set(re.findall("[a-z]+", name.lower()))
+    return next((split for split, spellings in _SPLIT_WORDS.items() if words & spellings), None)
+
+
+def holds_images_directly(folder: Path) -> bool:
+    """Whether `folder` exists and has an image that lies in none of its subfolders."""
+    return folder.is_dir() and any(IMAGES.includes(entry) for entry in _entries(folder))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders directly in `folder`, less the hidden ones."""
+    return [entry for entry in _entries(folder) if entry.is_dir()]
+
+
+def as_text(name: str) -> str:
+    """A file's name as text: macOS's accents in one character, and bytes that are not UTF-8 escaped."""
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
 
 
 def _entries(folder: Path) -> list[Path]:
     """What a folder holds, less what operating systems and editors leave there."""
     if not folder.is_dir():
         raise FileNotFoundError(f"there is no folder {folder}; check the path")
-    names = [name for name in os.listdir(folder) if not name.startswith(".") and name != "__MACOSX"]
-    return [folder / name for name in sorted(names, key=_composed)]
+    names = [name for name in os.listdir(folder) if not name.startswith(".") and name not in _LEFT_BY_SYSTEMS]
+    return [folder / name for name in sorted(names, key=as_text)]
 
 
-def _composed(name: str) -> str:
-    """A file's name as text: macOS's accents in one character, and bytes that are not UTF-8 escaped."""
-    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", text)
+def _is_a_report(folder: Path) -> bool:
+    return (folder / "report.md").is_file() and (folder / "results.json").is_file()
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.is_dir()
-
-
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in seen:
+def _walk(folder: Path, kind: FileKind, seen: set[Path]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in seen:
+        return
+    if seen and _is_a_report(folder):
+        warnings.warn(f"{folder} holds a report of `lasc`, not data, and is left out", stacklevel=2)
         return
     seen.add(real)
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from _walk(entry, seen)
-        elif _is_image(entry):
+            yield from _walk(entry, kind, seen)
+        elif kind.includes(entry):
             yield entry
 
 
-def find_images(paths: Iterable[Path]) -> list[Path]:
-    """The files among `paths`, and the images at any depth below the folders."""
-    found = []
-    for path in paths:
-        if not path.exists():
-            raise FileNotFoundError(f"there is no file or folder {path}; check the path")
-        images = list(_walk(path, set())) if path.is_dir() else [path]
-        if not images:
-            raise ValueError(f"there are no images in {path}; check the path and the files' extensions")
-        found += images
-    return found
+def _inner_names(folder: Path, files: list[Path]) -> set[str]:
+    """The names of the folders directly in `folder` below which `files` lie."""
+    depth = len(folder.parts)
+    return {file.parts[depth] for file in files if len(file.parts) > depth + 1}
 
 
-def class_folders(root: str | os.PathLike[str]) -> tuple[list[Path], list[str]]:
-    """The images below `root`, each labelled with the name of its folder directly under `root`.
-
-    Hidden files, files that are not images and folders without images are passed over.
-    """
-    entries = _entries(root := Path(root))
-    labelled = [
-        (path, _composed(folder.name))
-        for folder in entries
-        if folder.is_dir()
-        for path in _walk(folder, {root.resolve()})
-    ]
-    if not labelled:
-        raise ValueError(f"{root} has no class folders with images; put each class in a folder of its own")
-    if loose := [entry for entry in entries if _is_image(entry)]:
-        warnings.warn(
-            f"{len(loose)} images, such as {loose[0]}, lie in no class folder and are left out", stacklevel=2
+def _refuse_splits(root: Path, classes: Mapping[Path, list[Path]]) -> None:
+    """`train` beside `bus` is a class, and so is `valid` beside `invalid`; `train` beside `test` is none."""
+    splits = [folder for folder in classes if split_named(folder.name)]
+    nested = [folder for folder in splits if _inner_names(folder, classes[folder])]
+    n_kinds = len({split_named(folder.name) for folder in splits})
+    if len(splits) == len(classes):
+        are_splits = n_kinds > 1 or len(nested) == len(classes) == 1
+    else:
+        are_splits = n_kinds > 1 and len(nested) > 0 and 2 * len(splits) >= len(classes)
+    if are_splits:
+        example = next((folder for folder in splits if split_named(folder.name) == "train"), splits[0])
+        raise ValueError(
+            f"the folders of {root} ({', '.join(folder.name for folder in splits)}) are parts of a data set, "
+            f"not classes; give one of them, such as {example}. If they are the classes, rename them or give "
+            "a table of paths and labels"
         )
-    return [path for path, _ in labelled], [label for _, label in labelled]
+
+
+def _warn_of_doubtful_classes(root: Path, classes: Mapping[Path, list[Path]]) -> None:
+    names = [folder.name for folder in classes]
+    shared = set.intersection(*(_inner_names(folder, files) for folder, files in classes.items()))
+    if len(shared) > 1:
+        warnings.warn(
+            f"the classes are taken to be the folders directly in {root} ({_some(names)}), not the folders "
+            f"inside them ({_some(sorted(shared))}); for other labels, give a table of paths and labels",
+            stacklevel=4,
+        )
+    annotations = [name for name in names if name.lower() in _ANNOTATION_FOLDERS]
+    if annotations and "images" in map(str.lower, names):
+        warnings.warn(
+            f"{root / annotations[0]} is taken for a class; if it is none, give the folder that holds the "
+            "classes, or a table of paths and labels",
+            stacklevel=4,
+        )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
