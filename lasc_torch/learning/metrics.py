@@ -11,31 +11,40 @@ def confusion(truth: Tensor, predicted: Tensor, n_classes: int) -> Tensor:
 
 
 def accuracies(counts: Tensor) -> dict[str, float]:
-    """From a confusion matrix. Classes that never occur are left out of the means."""
-    right, actual, called = counts.diagonal(), counts.sum(1), counts.sum(0)
+    """The accuracy, mean class accuracy and macro F1 of a confusion matrix.
+
+    Classes that never occur are left out of the means.
+    """
+    n_right = counts.diagonal()
+    n_true = counts.sum(1)
+    n_predicted = counts.sum(0)
     return {
-        "accuracy": float(right.sum() / actual.sum()),
-        "mean_class_accuracy": float((right / actual).nanmean()),
-        "macro_f1": float((2 * right / (actual + called)).nanmean()),
+        "accuracy": float(n_right.sum() / n_true.sum()),
+        "mean_class_accuracy": float((n_right / n_true).nanmean()),
+        "macro_f1": float((2 * n_right / (n_true + n_predicted)).nanmean()),
     }
 
 
 def precision_recall(scores: Tensor, relevant: Tensor) -> tuple[Tensor, Tensor]:
-    """After each item of the ranking by `scores`."""
+    """The precision and the recall after each item of the ranking by `scores`."""
     hits = relevant[scores.argsort(descending=True, stable=True)].double().cumsum(0)
-    return hits / torch.arange(1, len(hits) + 1, device=hits.device), hits / relevant.sum()
+    ranks = torch.arange(1, len(hits) + 1, device=hits.device)
+    return hits / ranks, hits / relevant.sum()
 
 
 def eleven_point_precision(scores: Tensor, relevant: Tensor) -> float:
-    """VOC 2007's average precision; NaN if nothing is relevant."""
+    """VOC 2007's average precision, or NaN if nothing is relevant."""
     if not relevant.any():
         return float("nan")
     precision, recall = precision_recall(scores, relevant)
     levels = torch.arange(11, dtype=recall.dtype, device=recall.device)[:, None] / 10
-    return float((precision * (recall >= levels)).amax(1).mean())
+    return float(precision.where(recall >= levels, 0).amax(1).mean())
 
 
 def mean_average_precision(scores: Tensor, relevant: Tensor, counted: Tensor) -> float:
-    """Over the classes of `(classes, samples)` tensors, on the samples `counted` for each."""
-    each = [eleven_point_precision(s[c], r[c]) for s, r, c in zip(scores, relevant, counted, strict=True)]
-    return float(torch.tensor(each, dtype=torch.float64).nanmean())
+    """The mean over the classes of `(classes, samples)` tensors, on the samples `counted` for each."""
+    precisions = [
+        eleven_point_precision(class_scores[is_counted], is_relevant[is_counted])
+        for class_scores, is_relevant, is_counted in zip(scores, relevant, counted, strict=True)
+    ]
+    return float(torch.tensor(precisions, dtype=torch.float64, device="cpu").nanmean())

@@ -1,22 +1,88 @@
-"""Random splits that keep each class's share."""
+"""Random splits that keep each class's share. Classes are given as numbers from 0, `(samples,)`."""
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from lasc_torch.learning.estimator import Array, as_numpy
 
 
 def places_in_class(classes: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Each sample's place in a shuffle of its class, and the size of that class."""
     shuffle = torch.randperm(len(classes), generator=generator, device="cpu").to(classes.device)
-    order = shuffle[classes[shuffle].argsort(stable=True)]
+    by_class = shuffle[classes[shuffle].argsort(stable=True)]
     sizes = classes.bincount()
-    return order.argsort() - (sizes.cumsum(0) - sizes)[classes], sizes[classes]
+    starts = sizes.cumsum(0) - sizes
+    return by_class.argsort() - starts[classes], sizes[classes]
 
 
 def share_of_each_class(classes: Tensor, share: float, generator: torch.Generator) -> Tensor:
     """True for about `share` of each class: at least one sample, and never all of several."""
     places, sizes = places_in_class(classes, generator)
-    return places < (sizes * share).round().minimum(sizes - 1).clamp(min=1)
+    quotas = (sizes * share).round().minimum(sizes - 1).clamp(min=1)
+    return places < quotas
 
 
-def folds(classes: Tensor, n_folds: int, generator: torch.Generator) -> Tensor:
-    return (places_in_class(classes, generator)[0] + classes) % n_folds
+def folds(classes: Tensor, n_folds: int, generator: torch.Generator, groups: Array = None) -> Tensor:
+    """Deal the samples to folds, each with about the same share of every class.
+
+    Args:
+        classes: Each sample's class, `(samples,)`.
+        n_folds: How many folds.
+        generator: A CPU generator, which shuffles the samples.
+        groups: A name or number for each sample. Samples that share one go to the same fold.
+
+    Returns:
+        Each sample's fold, `(samples,)`.
+
+    Example:
+        >>> classes = torch.tensor([0, 1, 0, 1])
+        >>> fold = folds(classes, 2, torch.Generator(), groups=["ann", "ann", "bo", "bo"])
+        >>> bool(fold[0] == fold[1] != fold[2] == fold[3])
+        True
+    """
+    if groups is not None:
+        group_numbers = _group_numbers(groups, len(classes))
+        fold_of_group = _deal_groups(classes.cpu(), group_numbers, n_folds, generator)
+        return fold_of_group[group_numbers].to(classes.device)
+    places, _ = places_in_class(classes, generator)
+    # Each class starts at another fold, so that the first folds do not get every remainder.
+    return (places + classes) % n_folds
+
+
+def count_groups(groups: Array) -> int:
+    """How many different names there are."""
+    return len(np.unique(_as_names(groups)))
+
+
+def _as_names(groups: Array) -> Array:
+    return np.asarray(as_numpy(groups)).astype(str)
+
+
+def _group_numbers(groups: Array, n_samples: int) -> Tensor:
+    names = _as_names(groups)
+    if names.shape != (n_samples,):
+        raise ValueError(f"groups has shape {names.shape} for {n_samples} samples; give one group for each")
+    return torch.from_numpy(np.unique(names, return_inverse=True)[1])
+
+
+def _deal_groups(classes: Tensor, groups: Tensor, n_folds: int, generator: torch.Generator) -> Tensor:
+    """Each group's fold. The largest go first, each to the fold that holds least of its classes."""
+    n_groups = int(groups.max()) + 1
+    if n_groups < n_folds:
+        raise ValueError(f"{n_groups} groups cannot fill {n_folds} folds; ask for at most {n_groups}")
+    counts = np.zeros((n_groups, int(classes.max()) + 1))
+    np.add.at(counts, (groups.numpy(), classes.numpy()), 1)
+    shares = counts / counts.sum(0).clip(min=1)
+    shuffle = torch.randperm(n_groups, generator=generator, device="cpu").numpy()
+    largest_first = shuffle[np.argsort(-counts.sum(1)[shuffle], kind="stable")]
+
+    held = np.zeros((n_folds, counts.shape[1]))
+    fold_of_group = np.empty(n_groups, np.int64)
+    for group in largest_first:
+        overlap = held @ shares[group]
+        # Among folds that overlap equally, the emptiest.
+        fold = np.lexsort((held.sum(1), overlap))[0]
+        held[fold] += shares[group]
+        fold_of_group[group] = fold
+    return torch.from_numpy(fold_of_group)

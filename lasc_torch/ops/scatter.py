@@ -76,3 +76,13 @@ def centered_combination(amounts: Tensor, matrix: Tensor, means: Tensor) -> Tens
     for columns, tile in zip(spans(*matrix.T.shape), centered_columns(matrix, means), strict=True):
         out[:, columns] = amounts @ tile
     return out
+
+
+def gram_matrix(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """`rows @ rows^T`, summed in `dtype`, from little more than one triangle of products."""
+    gram = rows.new_zeros(len(rows), len(rows), dtype=dtype)
+    for start in range(0, len(rows), _STRIP):
+        strip = slice(start, start + _STRIP)
+        gram[strip, start:] = rows[strip] @ rows[start:].T
+        gram[start:, strip] = gram[strip, start:].T.clone()
+    return gram
