@@ -19,8 +19,8 @@ from lasc_torch.learning.estimator import (
     like,
     linear_module,
 )
+from lasc_torch.learning.labels import checked_labels
 from lasc_torch.ops.scatter import centered_product
-from lasc_torch.svm.linear import checked_labels
 
 
 class Reducer(TransformerMixin, Estimator):

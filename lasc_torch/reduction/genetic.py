@@ -12,7 +12,7 @@ from lasc_torch.learning import splits
 from lasc_torch.learning.estimator import Array, Seed, generator_from, like
 from lasc_torch.learning.shards import Shards
 from lasc_torch.reduction.base import Selection
-from lasc_torch.svm.linear import one_against_all, winning_classes
+from lasc_torch.svm.problems import one_against_all, winning_classes
 from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import FeatureSpace
 

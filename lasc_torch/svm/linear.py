@@ -2,83 +2,94 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from lasc_torch._support import checks
 from lasc_torch._support.resources import Device
-from lasc_torch.learning import metrics, splits
+from lasc_torch.learning import splits
 from lasc_torch.learning.estimator import (
     Array,
     Estimator,
     Seed,
+    as_kind_of,
     as_numpy,
     as_tensor,
-    class_numbers,
+    fits_afresh,
     generator_from,
-    like,
     linear_module,
 )
+from lasc_torch.learning.labels import accuracy_score, checked_labels
+from lasc_torch.learning.precision import full_precision
 from lasc_torch.learning.shards import Shards
+from lasc_torch.svm import calibration
+from lasc_torch.svm.choice_of_space import choose_space
+from lasc_torch.svm.problems import ClassWeight, Problems, pose_problems, winning_classes
 from lasc_torch.svm.solver import solve
-from lasc_torch.svm.spaces import Space, cheaper_space
+from lasc_torch.svm.spaces import Space
+from lasc_torch.svm.validation import held_out_masks, out_of_fold_scores
 
-_SEARCH_TOL = 1e-2
+__all__ = ["LinearSVM", "checked_labels", "winning_classes"]
 
-
-def checked_labels(y: Array, n_samples: int) -> Any:
-    """A vector of labels, or a 0/1 matrix with a column for each label."""
-    if y is None:
-        raise ValueError("this estimator requires y to be passed, but the target y is None")
-    y = check_array(as_numpy(y), ensure_2d=False, dtype=None, input_name="y")
-    if len(y) != n_samples:
-        raise ValueError(f"there are {len(y)} labels for {n_samples} samples; give one for each")
-    if y.ndim == 1 or y.shape[1] == 1:
-        check_classification_targets(y := column_or_1d(y, warn=True))
-    elif not np.isin(y, (0, 1)).all():
-        raise ValueError("a matrix of labels must hold only 0 and 1, a column for each label")
-    return y
+_SINGLE_C = (
+    "with a single C there is no cross-validation to calibrate probabilities on; "
+    "fit it again with probability=True, or with several values of C"
+)
 
 
-def one_against_all(classes: Tensor, n_classes: int) -> Tensor:
-    """Signs, `(problems, samples)`. Two classes make one problem, in which the second is positive."""
-    positives = torch.arange(int(n_classes == 2), n_classes, device=classes.device)
-    return torch.where(classes == positives[:, None], 1.0, -1.0)
-
-
-def winning_classes(scores: Tensor) -> Tensor:
-    """From scores `(..., problems, samples)` to class numbers."""
-    return (scores[..., 0, :] > 0).long() if scores.shape[-2] == 1 else scores.argmax(-2)
+def _offers_probabilities(svm: "LinearSVM") -> bool:
+    if not (svm._cross_validates or svm.is_calibrated):
+        raise AttributeError(_SINGLE_C)
+    return True
 
 
 class LinearSVM(ClassifierMixin, Estimator):
     """A one-against-all linear SVM with liblinear's objective, all classes solved together.
 
-    When features outnumber samples it works on the Gram matrix. As in liblinear, the intercept is
-    regularised as the weight of a constant feature.
+    When features outnumber samples it works on the Gram matrix. Columns of very unlike scale get a
+    slower, exact method. As in liblinear, the intercept is regularised as the weight of a constant feature.
 
     Args:
         C: The cost of errors. Given several, `fit` picks one by cross-validation, on mean class
             accuracy or, with several labels a sample, on mean average precision.
         loss: `"squared_hinge"` or `"hinge"`.
         tol: Stop once each objective is proven within this share of its minimum.
-        max_iter: Newton steps. Running out of them warns.
+        max_iter: The most Newton steps. Running out of them warns.
+        fit_intercept: Whether the scores have an intercept.
+        intercept_scaling: The value of that constant feature. A larger one regularises the intercept less.
         class_weight: `"balanced"`, or a factor on C for the samples of each class, in its own problem.
-        n_folds: Of that cross-validation.
+        n_folds: The folds of the cross-validation.
+        probability: Cross-validate even with a single C, so that there is a `predict_proba`.
+        device: Where to compute: by default on a tensor's own device, and on CUDA when present otherwise.
+        random_state: Seeds the folds.
 
     Attributes:
-        coef_: `(classes, features)`; one row for two classes.
+        coef_: The weights, `(classes, features)`; one row for two classes.
         intercept_: One for each row of `coef_`.
+        classes_: The labels, sorted.
         C_: The C that was used.
+        cv_scores_: After cross-validation, how well each C did, in rising order of C.
+        probability_slopes_: After cross-validation, what multiplies the scores before their softmax.
+
+    Example:
+        >>> rows = [[-2.0], [-1.5], [-1.0], [1.0], [1.5], [2.0]]
+        >>> svm = LinearSVM(C=(0.1, 1.0), n_folds=3).fit(rows, ["low"] * 3 + ["high"] * 3)
+        >>> svm.predict([[-3.0], [3.0]]).tolist()
+        ['low', 'high']
+        >>> svm.predict_proba([[-3.0], [3.0]]).round().tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
     """
+
+    # Pickles of release 0.1 lack it.
+    probability = False
 
     def __init__(
         self,
@@ -89,8 +100,9 @@ class LinearSVM(ClassifierMixin, Estimator):
         max_iter: int = 1000,
         fit_intercept: bool = True,
         intercept_scaling: float = 1.0,
-        class_weight: Mapping[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         n_folds: int = 5,
+        probability: bool = False,
         device: Device = None,
         random_state: Seed = 0,
     ) -> None:
@@ -102,72 +114,144 @@ class LinearSVM(ClassifierMixin, Estimator):
         self.intercept_scaling = intercept_scaling
         self.class_weight = class_weight
         self.n_folds = n_folds
+        self.probability = probability
         self.device = device
         self.random_state = random_state
 
-    def fit(self, X: Array, y: Array, sample_weight: Array = None) -> Self:
-        """Fit to labels `y`, or to a 0/1 matrix with a column for each label.
+    @fits_afresh
+    def fit(self, X: Array, y: Array, sample_weight: Array = None, *, groups: Array = None) -> Self:
+        """Fit the weights, after choosing C if there are several.
 
-        With such a matrix `sample_weight` may be one too: 0 leaves a sample out for that label.
+        Args:
+            X: `(samples, features)`.
+            y: A label for each sample, or a 0/1 matrix with a column for each label.
+            sample_weight: A factor on C for each sample. With a matrix of labels it may be a matrix
+                too, in which 0 leaves a sample out for that label.
+            groups: A name for each sample. Cross-validation keeps those that share one in one fold.
+
+        Returns:
+            This estimator.
         """
         self._check_settings()
-        if isinstance(X, Shards):
-            rows, self.n_features_in_ = X, X.shape[1]
-        else:
-            rows = Shards([matrix := self._matrix(X, fitting=True)], matrix.device)
-        y = checked_labels(y, rows.shape[0])
-        self.multilabel_ = y.ndim == 2
-        if self.multilabel_:
-            self.classes_, signs = np.arange(y.shape[1]), as_tensor(2.0 * y.T - 1, rows.device)
-            classes = signs.argmax(0)
-        else:
-            self.classes_, classes = class_numbers(y, rows.device)
-            signs = one_against_all(classes, len(self.classes_))
-        weights = self._weights(signs, sample_weight)
-        space = cheaper_space(rows, self.intercept_scaling if self.fit_intercept else 0.0)
-        self.C_ = self._choose_cost(space, signs, weights, classes)
-        solution = solve(space, signs, self.C_ * weights, tol=self.tol, **self._solver_options)
-        if not (gap := float(solution.gaps.max())) <= self.tol:
-            warnings.warn(
-                f"LinearSVM stopped after {solution.n_iter} steps, up to {gap:.1e} from its minimum; "
-                "raise max_iter or tol, lower C, or scale the features",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        self.coef_, self.intercept_ = (like(t, X) for t in space.weights(solution.coordinates))
-        self.n_iter_ = max(1, solution.n_iter)
+        rows = self._training_rows(X)
+        problems = pose_problems(
+            checked_labels(y, rows.shape[0]), sample_weight, self.class_weight, rows.device
+        )
+        held_out = self._held_out(problems, groups) if self._cross_validates else None
+        costs = sorted(np.atleast_1d(self.C).astype(float).tolist())
+        bias = self.intercept_scaling if self.fit_intercept else 0.0
+        space = choose_space(rows, bias, costs[-1] * float(problems.weights.mean()))
+
+        self.C_ = costs[0]
+        if held_out is not None:
+            self.C_, scores = self._choose_cost(space, problems, costs, held_out)
+            slopes = calibration.fit_slopes(scores, problems.signs, problems.weights, problems.multilabel)
+            self.probability_slopes_ = as_kind_of(slopes, X)
+        weights, intercepts = self._solve(space, problems)
+        self.coef_ = as_kind_of(weights, X)
+        self.intercept_ = as_kind_of(intercepts, X)
+        self.classes_ = problems.classes
+        self.multilabel_ = problems.multilabel
         return self
 
     def decision_function(self, X: Array) -> Array:
-        """Scores `(samples, classes)`, or for two classes the second's, `(samples,)`."""
-        return like(self._scores(X).squeeze(1), X)
+        """Score each sample.
+
+        Args:
+            X: `(samples, features)`.
+
+        Returns:
+            `(samples, classes)`, or for two classes the second one's score, `(samples,)`.
+        """
+        return as_kind_of(self._scores(X).squeeze(1), X)
 
     def predict(self, X: Array) -> Array:
+        """Label each sample.
+
+        Args:
+            X: `(samples, features)`.
+
+        Returns:
+            `(samples,)`, or after a fit on a matrix of labels a 0/1 matrix `(samples, labels)`.
+        """
         scores = self._scores(X)
         if self.multilabel_:
-            return like((scores > 0).long(), X)
+            return as_kind_of((scores > 0).long(), X)
         winners = winning_classes(scores.T)
         if isinstance(X, Tensor) and self.classes_.dtype.kind in "biuf":
-            return like(as_tensor(self.classes_, winners.device)[winners], X)
+            return as_kind_of(as_tensor(self.classes_, winners.device)[winners], X)
         return self.classes_[as_numpy(winners)]
 
+    @available_if(_offers_probabilities)
+    def predict_proba(self, X: Array) -> Array:
+        """Probabilities, calibrated on the scores of the cross-validation.
+
+        It takes several values of C, or `probability=True`. The most probable class is always the
+        one that `predict` gives, and a label is predicted just where its probability is above a half.
+
+        Args:
+            X: `(samples, features)`.
+
+        Returns:
+            `(samples, classes)` with rows that sum to 1, or `(samples, labels)` with each label's own.
+        """
+        self.check_calibrated()
+        scores = self._scores(X)
+        slopes = self._learnt("probability_slopes_", scores)
+        return as_kind_of(calibration.probabilities(scores.T, slopes, self.multilabel_), X)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether it has been fitted in a way that gives probabilities."""
+        return hasattr(self, "probability_slopes_")
+
+    def check_calibrated(self) -> None:
+        """Raise a `NotFittedError` that names the remedy, unless `predict_proba` will work."""
+        check_is_fitted(self)
+        if self.is_calibrated:
+            return
+        if not self._cross_validates:
+            raise NotFittedError(_SINGLE_C)
+        raise NotFittedError(
+            "this model was fitted without calibration, as by an earlier release; "
+            "it must be refitted to give probabilities"
+        )
+
     def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
-        """The share of samples predicted exactly."""
-        predicted = as_numpy(self.predict(X))
-        right = (predicted == checked_labels(y, len(predicted))).reshape(len(predicted), -1).all(1)
-        return float(np.average(right, weights=as_numpy(sample_weight)))
+        """Measure the accuracy.
+
+        Args:
+            X: `(samples, features)`.
+            y: The true labels, of the type and form that `fit` had.
+            sample_weight: How much each sample counts.
+
+        Returns:
+            The share of samples predicted exactly.
+        """
+        return accuracy_score(self.predict(X), y, self.classes_, sample_weight)
 
     def to_module(self) -> nn.Linear:
-        """A frozen layer that gives the scores, one column for each row of `coef_`."""
+        """Make a frozen float32 layer that gives the scores.
+
+        Returns:
+            A layer with one output for each row of `coef_`.
+        """
         check_is_fitted(self)
         return linear_module(self.coef_, self.intercept_)
 
+    @full_precision()
     def _scores(self, X: Array) -> Tensor:
         rows = self._matrix(X)
         return torch.addmm(self._learnt("intercept_", rows), rows, self._learnt("coef_", rows).T)
 
+    @property
+    def _cross_validates(self) -> bool:
+        return bool(self.probability) or np.size(self.C) > 1
+
     def _check_settings(self) -> None:
-        for cost in np.atleast_1d(self.C).tolist() or [None]:
+        if np.size(self.C) == 0:
+            raise ValueError("C must be a positive number, or several; got none")
+        for cost in np.atleast_1d(self.C).tolist():
             checks.positive("C", cost)
         checks.one_of("loss", self.loss, ("squared_hinge", "hinge"))
         checks.positive("tol", self.tol)
@@ -177,59 +261,47 @@ class LinearSVM(ClassifierMixin, Estimator):
         if not isinstance(self.class_weight, Mapping):
             checks.one_of("class_weight, unless a dict,", self.class_weight, (None, "balanced"))
 
-    @property
-    def _solver_options(self) -> dict[str, Any]:
-        return {"hinge": self.loss == "hinge", "max_iter": self.max_iter}
+    def _training_rows(self, X: Array) -> Shards:
+        if isinstance(X, Shards):
+            self.n_features_in_ = X.shape[1]
+            return X
+        matrix = self._matrix(X, fitting=True)
+        return Shards([matrix], matrix.device)
 
-    def _weights(self, signs: Tensor, sample_weight: Array) -> Tensor:
-        """What multiplies C, `(problems, samples)`."""
-        weights = torch.ones_like(signs[0], dtype=torch.float64)
-        if sample_weight is not None:
-            weights = as_tensor(np.asarray(as_numpy(sample_weight), float), signs.device)
-            if weights.shape not in [signs.shape[1:], *[signs.T.shape] * self.multilabel_]:
-                raise ValueError(f"sample_weight has shape {tuple(weights.shape)}; give one for each sample")
-            if not (weights.isfinite().all() and (weights >= 0).all() and weights.any()):
-                raise ValueError("sample weights must be finite, not negative, and not all zero")
-        weights, positive = weights.t().expand(signs.shape), signs > 0
-        if self.class_weight is None:
-            return weights
-        two_sided = self.multilabel_ or len(signs) == 1
-        if isinstance(self.class_weight, Mapping):
-            names = self.classes_.tolist()
-            if unknown := [name for name in self.class_weight if name not in names]:
-                raise ValueError(f"class_weight names {unknown}, which are not among the labels")
-            given = [checks.between("a class weight", self.class_weight.get(n, 1), 0, 1e30) for n in names]
-            factors = weights.new_tensor(given)[:, None]
-            own, others = (factors[1:], factors[:1]) if len(signs) < len(names) else (factors, 1.0)
-        else:
-            even = weights.sum(1, keepdim=True) / (2 if two_sided else len(signs))
-            own, rest = (even / (weights * side).sum(1, keepdim=True) for side in (positive, ~positive))
-            others = rest if two_sided else 1.0
-        return (weights * torch.where(positive, own, others)).nan_to_num(0)
+    def _held_out(self, problems: Problems, groups: Array) -> Tensor:
+        n_folds = self.n_folds
+        if groups is not None:
+            n_folds = max(2, min(n_folds, splits.count_groups(groups)))
+        fold = splits.folds(problems.class_numbers, n_folds, generator_from(self.random_state), groups)
+        return held_out_masks(fold, n_folds)
 
-    def _choose_cost(self, space: Space, signs: Tensor, weights: Tensor, classes: Tensor) -> float:
-        """A fold is the same problem with some costs at zero, so all folds are solved together."""
-        costs = sorted(np.atleast_1d(self.C).astype(float).tolist())
-        if len(costs) == 1:
-            return float(costs[0])
-        fold = splits.folds(classes, self.n_folds, generator_from(self.random_state))
-        held_out = (fold == torch.arange(self.n_folds, device=fold.device)[:, None])[:, None]
-        all_signs, all_weights = signs.repeat(self.n_folds, 1), (weights * ~held_out).flatten(0, 1)
-        start, results = None, []
-        for cost in costs:
-            start, scores, _, _ = solve(
-                space, all_signs, cost * all_weights, start, tol=_SEARCH_TOL, **self._solver_options
+    def _choose_cost(
+        self, space: Space, problems: Problems, costs: list[float], held_out: Tensor
+    ) -> tuple[float, Tensor]:
+        """The smallest of the best costs, and its out-of-fold scores, `(problems, samples)`."""
+        by_cost = out_of_fold_scores(
+            space, problems, costs, held_out, hinge=self.loss == "hinge", max_iter=self.max_iter
+        )
+        scores = [by_fold.sum(0) for by_fold in by_cost]
+        self.cv_scores_ = np.array([problems.quality(each) for each in scores])
+        best = int(self.cv_scores_.argmax())
+        return costs[best], scores[best]
+
+    def _solve(self, space: Space, problems: Problems) -> tuple[Tensor, Tensor]:
+        """The weights and the intercepts at `C_`."""
+        costs = self.C_ * problems.weights
+        hinge = self.loss == "hinge"
+        solution = solve(space, problems.signs, costs, hinge=hinge, tol=self.tol, max_iter=self.max_iter)
+        gap = float(solution.gaps.max())
+        if not gap <= self.tol:
+            warnings.warn(
+                f"LinearSVM stopped after {solution.n_iter} steps, up to {gap:.1e} from its minimum; "
+                "raise max_iter or tol, lower C, or scale the features",
+                ConvergenceWarning,
+                stacklevel=4,
             )
-            scores = (scores.unflatten(0, (self.n_folds, -1)) * held_out).sum(0)
-            if self.multilabel_:
-                results.append(metrics.mean_average_precision(scores, signs > 0, weights > 0))
-            else:
-                counted = weights.any(0)
-                pairs = classes[counted], winning_classes(scores)[counted]
-                counts = metrics.confusion(*pairs, len(self.classes_))
-                results.append(metrics.accuracies(counts)["mean_class_accuracy"])
-        self.cv_scores_ = np.array(results)
-        return float(costs[int(np.argmax(results))])
+        self.n_iter_ = max(1, solution.n_iter)
+        return space.weights(solution.coordinates)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,10 +1,15 @@
-"""Many binary SVMs on the same samples at once, by semi-smooth Newton steps with conjugate gradients.
+"""Many binary SVMs on the same samples at once, by semi-smooth Newton steps.
 
-Each minimises `|w|^2 / 2 + sum(cost * loss(1 - sign * score))`. For both losses the multiplier of a
-sample is `clamp(anchor + slope * (1 - sign * score), 0, cap)`. The squared hinge has no anchor and
-no cap. The hinge is reached by moving the anchor to the multipliers again and again, which is the
-augmented Lagrangian method. The multipliers are dual feasible, so the duality gap that stops a
-problem is a proven bound on its error.
+Each minimises `|w|^2 / 2 + sum(cost * loss(slack))`, with `slack = 1 - sign * score`. For both losses
+the Lagrange multiplier of a sample is a clamped line in its slack:
+
+    squared hinge    max(2 * cost * slack, 0)
+    hinge            clamp(anchor + slope * slack, 0, cost)
+
+The hinge is reached by moving the anchors to the multipliers again and again, which is the augmented
+Lagrangian method. The multipliers are dual feasible, so the duality gap that stops a problem is a
+proven bound on its error. It has two parts: the *Newton gap*, which Newton's steps close, and for the
+hinge the *multiplier gap*, which moving the anchors closes.
 """
 
 from dataclasses import dataclass
@@ -13,123 +18,80 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lasc_torch.svm.spaces import Space
+from lasc_torch.svm.spaces import Space, ratio
 
 _BATCH_FLOATS = 2**24
-_MOST_CG_STEPS = 200
-_CG_REDUCTION = 0.25
 _MOST_LINE_STEPS = 30
+_LINE_TOL = 1e-2
 _STEEPEST_SLOPE = 1e4
+_STEPS_BETWEEN_RESCORING = 8
 
 
 class Solution(NamedTuple):
+    """What `solve` found.
+
+    Attributes:
+        coordinates: The weight vectors in the space, `(problems, n_coordinates)`.
+        scores: Their scores on every sample, `(problems, samples)`.
+        gaps: Each problem's duality gap, as a share of its objective.
+        n_iter: The Newton steps that the slowest problem took.
+    """
+
     coordinates: Tensor
     scores: Tensor
     gaps: Tensor
-    """Each problem's duality gap, as a share of its objective."""
     n_iter: int
 
 
 @dataclass
-class _Loss:
+class _SquaredHinge:
     signs: Tensor
-    costs: Tensor
     slopes: Tensor
-    anchors: Tensor | None
-    """None for the squared hinge."""
 
     def multipliers(self, slack: Tensor) -> Tensor:
-        if self.anchors is None:
-            return (self.slopes * slack).clamp_(min=0)
+        return (self.slopes * slack).clamp_(min=0)
+
+    def curvature(self, multipliers: Tensor) -> Tensor:
+        """The multipliers' derivative in the slack."""
+        return multipliers.sign().mul_(self.slopes)
+
+    def value_and_multiplier_gap(self, slack: Tensor, multipliers: Tensor) -> tuple[Tensor, Tensor]:
+        value = _row_sums(multipliers * slack) / 2
+        return value, torch.zeros_like(value)
+
+    def select(self, problems: Tensor) -> "_SquaredHinge":
+        return _SquaredHinge(self.signs[problems], self.slopes[problems])
+
+
+@dataclass
+class _Hinge:
+    signs: Tensor
+    slopes: Tensor
+    costs: Tensor
+    anchors: Tensor
+
+    def multipliers(self, slack: Tensor) -> Tensor:
         return torch.addcmul(self.anchors, self.slopes, slack).clamp_(min=0).clamp_(max=self.costs)
 
     def curvature(self, multipliers: Tensor) -> Tensor:
-        free = multipliers.sign()
-        return free.mul_(self.slopes if self.anchors is None else self.slopes * (multipliers < self.costs))
+        return multipliers.sign().mul_(self.slopes).masked_fill_(multipliers >= self.costs, 0)
 
-    def select(self, problems: Tensor) -> "_Loss":
-        anchors = self.anchors if self.anchors is None else self.anchors[problems]
-        return _Loss(self.signs[problems], self.costs[problems], self.slopes[problems], anchors)
+    def value_and_multiplier_gap(self, slack: Tensor, multipliers: Tensor) -> tuple[Tensor, Tensor]:
+        value = _row_sums(self.costs * slack.clamp(min=0))
+        return value, value - _row_sums(multipliers * slack)
 
+    def select(self, problems: Tensor) -> "_Hinge":
+        parts = (self.signs, self.slopes, self.costs, self.anchors)
+        return _Hinge(*(part[problems] for part in parts))
 
-def _ratio(a: Tensor, b: Tensor) -> Tensor:
-    return torch.where(b > 0, a / b, 0)
-
-
-def _newton_step(space: Space, gradient: Tensor, curvature: Tensor) -> Tensor:
-    """Roughly solve `(I + X^T diag(curvature) X) step = -gradient`."""
-    step, residual, direction = torch.zeros_like(gradient), -gradient, -gradient
-    size = space.dot(residual, residual)
-    # On a tiny problem an exact step costs nothing, and keeps rounding out of the path taken.
-    tiny = gradient.shape[1] <= 256 and gradient.dtype == torch.float64
-    goal, negligible = (1e-14 if tiny else _CG_REDUCTION**2) * size, 1e-16 * size
-    for _ in range(_MOST_CG_STEPS):
-        bent = space.combination(curvature * direction[:, space.n_coordinates :]).add_(direction)
-        length = _ratio(size, space.dot(direction, bent)) * (size > negligible)
-        step.addcmul_(length, direction)
-        residual.addcmul_(length, bent, value=-1)
-        before, size = size, space.dot(residual, residual)
-        # Waiting for the slowest few would cost every problem a product.
-        if (size <= goal).float().mean() >= 0.7:
-            break
-        direction.mul_(_ratio(size, before)).add_(residual)
-    return step
+    def move_anchors(self, problems: Tensor, multipliers: Tensor) -> None:
+        """Start the next subproblem, with twice the slope, wherever `problems` is true."""
+        self.anchors = torch.where(problems, multipliers, self.anchors)
+        steeper = torch.minimum(2 * self.slopes, _STEEPEST_SLOPE * self.costs)
+        self.slopes = torch.where(problems, steeper, self.slopes)
 
 
-def _step_length(space: Space, loss: _Loss, w: Tensor, step: Tensor, slack: Tensor) -> Tensor:
-    """The minimum along `step`, by Newton's method within a shrinking bracket."""
-    gain = loss.signs * step[:, space.n_coordinates :]
-    along, size = space.dot(w, step), space.dot(step, step)
-    length, low, high = (torch.full_like(size, start) for start in (1, 0, torch.inf))
-    for _ in range(_MOST_LINE_STEPS):
-        multipliers = loss.multipliers(torch.addcmul(slack, length, gain, value=-1))
-        bend = size + loss.curvature(multipliers).mul_(gain).mul_(gain).sum(1, keepdim=True)
-        slope = along + length * size - multipliers.mul_(gain).sum(1, keepdim=True)
-        low, high = torch.where(slope < 0, length, low), torch.where(slope > 0, length, high)
-        guess = length - _ratio(slope, bend)
-        close = (guess - length).abs() <= 1e-2 * length
-        length = torch.where(close | ((low < guess) & (guess < high)), guess, (low + high) / 2)
-        if close.all():
-            break
-    return length
-
-
-def _solve_batch(
-    space: Space, signs: Tensor, costs: Tensor, start: Tensor, hinge: bool, tol: float, max_iter: int
-) -> Solution:
-    loss = _Loss(signs, costs, 2 * costs, torch.zeros_like(costs) if hinge else None)
-    split, w = space.n_coordinates, space.vectors(start)
-    finished, gaps = torch.empty_like(w), w.new_empty(len(w))
-    active = torch.arange(len(w), device=w.device)
-    for n_iter in range(max_iter + 1):
-        slack = 1 - loss.signs * w[:, split:]
-        multipliers = loss.multipliers(slack)
-        gradient = w - space.combination(loss.signs * multipliers)
-        misfit = space.dot(gradient, gradient).abs() / 2
-        earned = (multipliers * slack).sum(1, keepdim=True)
-        penalty = (loss.costs * slack.clamp(min=0)).sum(1, keepdim=True) if hinge else earned / 2
-        lag = penalty - earned if hinge else torch.zeros_like(misfit)
-        gap = _ratio(misfit + lag, space.dot(w, w) / 2 + penalty)[:, 0]
-        finished[active], gaps[active] = w, gap
-        going = (gap > tol).nonzero()[:, 0]
-        if len(going) == 0 or n_iter == max_iter:
-            break
-        if hinge and (ripe := misfit < lag).any():
-            loss.anchors = torch.where(ripe, multipliers, loss.anchors)  # type: ignore[arg-type]
-            loss.slopes = torch.minimum(loss.slopes * (1 + ripe), _STEEPEST_SLOPE * loss.costs)
-            multipliers = loss.multipliers(slack)
-            gradient = w - space.combination(loss.signs * multipliers)
-        if len(going) < len(active):
-            active, w, gradient, slack, multipliers = (
-                t[going] for t in (active, w, gradient, slack, multipliers)
-            )
-            space, loss = space.select(going), loss.select(going)
-        step = _newton_step(space, gradient, loss.curvature(multipliers))
-        w.addcmul_(_step_length(space, loss, w, step, slack), step)
-        if n_iter % 8 == 7:
-            # Rounding lets the scores drift from their coordinates.
-            w = space.vectors(w[:, :split])
-    return Solution(finished[:, :split], finished[:, split:], gaps, n_iter)
+_Loss = _SquaredHinge | _Hinge
 
 
 def solve(
@@ -142,13 +104,106 @@ def solve(
     tol: float,
     max_iter: int,
 ) -> Solution:
-    """Solve a problem for each row of `signs` (+1 or -1) and `costs`, both `(problems, samples)`."""
+    """Solve a problem for each row of `signs`.
+
+    Args:
+        space: Holds the samples.
+        signs: +1 or -1, `(problems, samples)`.
+        costs: C times each sample's weight, `(problems, samples)`.
+        start: The coordinates to start from, `(problems, n_coordinates)`; zero by default.
+        hinge: Whether the loss is the hinge, and not its square.
+        tol: A problem is done once its duality gap is this share of its objective.
+        max_iter: The most Newton steps.
+
+    Returns:
+        The solutions, in the order of the problems.
+    """
+    n_problems, n_samples = signs.shape
     if start is None:
-        start = signs.new_zeros(len(signs), space.n_coordinates)
-    step = max(1, _BATCH_FLOATS // (space.n_coordinates + signs.shape[1]))
-    parts = []
-    for some in (slice(i, i + step) for i in range(0, len(signs), step)):
-        signed, paid, first = (t[some].to(space.dtype) for t in (signs, costs, start))
-        parts.append(_solve_batch(space.select(some), signed, paid, first, hinge, tol, max_iter))
-    coordinates, scores, gaps, n_iters = zip(*parts, strict=True)
+        start = signs.new_zeros(n_problems, space.n_coordinates)
+    batch_size = max(1, _BATCH_FLOATS // (space.n_coordinates + n_samples))
+    solutions = []
+    for first in range(0, n_problems, batch_size):
+        batch = slice(first, first + batch_size)
+        loss = _loss(signs[batch].to(space.dtype), costs[batch].to(space.dtype), hinge)
+        solutions.append(_solve_batch(space.select(batch), loss, start[batch].to(space.dtype), tol, max_iter))
+    coordinates, scores, gaps, n_iters = zip(*solutions, strict=True)
     return Solution(torch.cat(coordinates), torch.cat(scores), torch.cat(gaps), max(n_iters))
+
+
+def _loss(signs: Tensor, costs: Tensor, hinge: bool) -> _Loss:
+    if hinge:
+        return _Hinge(signs, 2 * costs, costs, anchors=torch.zeros_like(costs))
+    return _SquaredHinge(signs, 2 * costs)
+
+
+def _solve_batch(space: Space, loss: _Loss, start: Tensor, tol: float, max_iter: int) -> Solution:
+    w = space.vectors(start)
+    solutions = torch.empty_like(w)
+    gaps = w.new_empty(len(w))
+    # Problems leave the batch as they are solved. These are the places of those still in it.
+    active = torch.arange(len(w), device=w.device)
+    for n_iter in range(max_iter + 1):
+        slack = 1 - loss.signs * space.scores(w)
+        multipliers = loss.multipliers(slack)
+        gradient, curvature = _derivatives(space, loss, w, multipliers)
+        newton_gap = space.newton_gap(gradient, curvature)
+        loss_value, multiplier_gap = loss.value_and_multiplier_gap(slack, multipliers)
+        objective = space.dot(w, w) / 2 + loss_value
+        gap = ratio(newton_gap + multiplier_gap, objective)[:, 0]
+        solutions[active] = w
+        gaps[active] = gap
+
+        unsolved = (gap > tol).nonzero()[:, 0]
+        if len(unsolved) == 0 or n_iter == max_iter:
+            break
+        if isinstance(loss, _Hinge):
+            subproblem_solved = newton_gap < multiplier_gap
+            if subproblem_solved.any():
+                loss.move_anchors(subproblem_solved, multipliers)
+                gradient, curvature = _derivatives(space, loss, w, loss.multipliers(slack))
+        if len(unsolved) < len(active):
+            state = (active, w, gradient, curvature, slack)
+            active, w, gradient, curvature, slack = (part[unsolved] for part in state)
+            space = space.select(unsolved)
+            loss = loss.select(unsolved)
+
+        step = space.newton_step(gradient, curvature)
+        w.addcmul_(_step_length(space, loss, w, step, slack), step)
+        if (n_iter + 1) % _STEPS_BETWEEN_RESCORING == 0:
+            # Rounding lets the scores drift from their coordinates.
+            w = space.vectors(space.coordinates(w))
+    return Solution(space.coordinates(solutions), space.scores(solutions), gaps, n_iter)
+
+
+def _derivatives(space: Space, loss: _Loss, w: Tensor, multipliers: Tensor) -> tuple[Tensor, Tensor]:
+    """The objective's gradient, and each sample's weight in its Hessian."""
+    return w - space.combination(loss.signs * multipliers), loss.curvature(multipliers)
+
+
+def _step_length(space: Space, loss: _Loss, w: Tensor, step: Tensor, slack: Tensor) -> Tensor:
+    """The minimum along `step`, by Newton's method within a shrinking bracket, `(problems, 1)`."""
+    margin_gain = loss.signs * space.scores(step)
+    w_dot_step = space.dot(w, step)
+    squared_step = space.dot(step, step)
+    length = torch.ones_like(squared_step)
+    low = torch.zeros_like(length)
+    high = torch.full_like(length, torch.inf)
+    for _ in range(_MOST_LINE_STEPS):
+        multipliers = loss.multipliers(torch.addcmul(slack, length, margin_gain, value=-1))
+        curvature = loss.curvature(multipliers)
+        second_derivative = squared_step + _row_sums(curvature.mul_(margin_gain).mul_(margin_gain))
+        derivative = w_dot_step + length * squared_step - _row_sums(multipliers.mul_(margin_gain))
+        low = torch.where(derivative < 0, length, low)
+        high = torch.where(derivative > 0, length, high)
+        guess = length - ratio(derivative, second_derivative)
+        converged = (guess - length).abs() <= _LINE_TOL * length
+        in_bracket = (low < guess) & (guess < high)
+        length = torch.where(converged | in_bracket, guess, (low + high) / 2)
+        if converged.all():
+            break
+    return length
+
+
+def _row_sums(values: Tensor) -> Tensor:
+    return values.sum(1, keepdim=True)
