@@ -1,19 +1,38 @@
 """The list of commands."""
 
+from typing import Annotated
+
 import typer
 
-from lasc_torch.cli import models, studies
+from lasc_torch.cli.encode import encode
+from lasc_torch.cli.evaluate import evaluate
 from lasc_torch.cli.failures import without_tracebacks
+from lasc_torch.cli.fit import fit
+from lasc_torch.cli.info import info
+from lasc_torch.cli.predict import predict
+from lasc_torch.cli.reduce import reduce
+from lasc_torch.cli.run import demo, run
 
-app = typer.Typer(
-    name="lasc",
-    help="Classify and encode images by Locality-constrained Affine Subspace Coding.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (
-    studies.demo, models.fit, models.predict, models.evaluate, models.encode, studies.run,
-    studies.reduce, studies.info,
-):  # fmt: skip
+app = typer.Typer(name="lasc", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo, fit, predict, evaluate, encode, run, reduce, info):
     app.command()(without_tracebacks(command))
+
+
+@app.callback()
+@without_tracebacks
+def before_any_command(
+    plugins: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--plugin",
+            metavar="FILE.py|MODULE",
+            envvar="LASC_PLUGIN",
+            help="First run this code of yours, which registers encoders or feature extractors.",
+        ),
+    ] = None,
+) -> None:
+    """Classify, encode and search images, and find defects, with LASC and its rivals."""
+    from lasc_torch._support.registration import run_plugin
+
+    for plugin in plugins or ():
+        run_plugin(plugin)

@@ -1,13 +1,15 @@
 """The options that several commands share, and the lists of numbers that flags take."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 _OUTPUT = "Output"
 _IMAGES = "Images"
+_TABLES = "Tables"
 _HARDWARE = "Hardware"
 
 
@@ -83,6 +85,36 @@ Bands = Annotated[
 ]
 
 
+Classifier = Annotated[Path, Argument(metavar="MODEL", help="A file that `lasc fit` wrote.")]
+Inputs = Annotated[
+    list[Path], Argument(metavar="PATH...", help="Images or feature files, folders to search, or tables.")
+]
+Labelled = Annotated[
+    Path,
+    Argument(metavar="DATA", help="A folder of class folders, a table of paths, or a table of instances."),
+]
+
+
+def _column(text: str) -> Any:
+    return Option(metavar="COLUMN", help=text, rich_help_panel=_TABLES)
+
+
+PathColumn = Annotated[str | None, _column("The column of paths, by its name or its number from 1.")]
+LabelColumn = Annotated[str | None, _column("The column of labels, by its name or its number from 1.")]
+GroupColumn = Annotated[str | None, _column("The column that says whose a row is: a patient's, a site's.")]
+BagColumn = Annotated[str | None, _column("In a table of instances, the column that names each one's bag.")]
+IdColumns = Annotated[
+    str | None, Option(metavar="A,B", help="Columns that are not features, or none.", rich_help_panel=_TABLES)
+]
+
+Out = Annotated[
+    Path | None, Option("--out", "-o", help="The folder for the report.", show_default="runs/NAME")
+]
+Overrides = Annotated[
+    list[str] | None, Option("--set", help="A line of TOML that wins over the config's, as in seed=1.")
+]
+
+
 def given(**settings: Any) -> dict[str, Any]:
     """The settings whose flags were given, so that the library's own defaults hold for the others."""
     return {name: value for name, value in settings.items() if value is not None}
@@ -96,6 +128,11 @@ def whole_numbers(flag: str, text: str | None) -> tuple[int, ...] | None:
         return tuple(int(part) for part in text.replace(",", " ").split())
     except ValueError as error:
         raise ValueError(f"{flag} must be whole numbers with commas between; got {text!r}") from error
+
+
+def names_in(text: str | None) -> tuple[str, ...]:
+    """Read `id,patient name`."""
+    return () if text is None else tuple(name.strip() for name in text.split(","))
 
 
 def image_keywords(max_size: int | None, value_range: str | None, bands: str | None) -> dict[str, Any]:
@@ -113,3 +150,8 @@ def _low_and_high(text: str | None) -> tuple[float, float] | None:
     except ValueError as error:
         raise ValueError(f"--value-range must be two numbers, as in 0,4095; got {text!r}") from error
     return low, high
+
+
+def as_flags(settings: Iterable[str]) -> str:
+    """The flags of these settings, for a message: `max_size` is `--max-size`."""
+    return ", ".join(f"--{name.replace('_', '-')}" for name in settings)

@@ -77,12 +77,27 @@ def print_rows(rows: Sequence[Row], as_json: bool, csv: Path | None = None) -> N
         typer.echo("\t".join(map(_cell, row.values())))
 
 
+def print_study(summary: Row, table: tuple[Sequence[str], Any], out: Path, as_json: bool) -> None:
+    """Print a study's summary as JSON, or its table's header and rows, and say where its report is."""
+    if as_json:
+        print_json(summary)
+    else:
+        print_table(*table)
+    say(f"The report is {out / 'report.md'}")
+
+
 def _cell(value: object) -> str:
     match value:
         case float():
             return "-" if math.isnan(value) else f"{value:.4g}"
-        case list() | tuple():
-            return ", ".join(map(_cell, value))
+        case {"class": name, **settings}:
+            return f"{name}({_cell(settings)})"
+        case Mapping():
+            return ", ".join(f"{printable(name)}={_cell(item)}" for name, item in value.items())
+        case [str(), *_]:
+            return "; ".join(map(_cell, value))
+        case [*numbers]:
+            return f"[{', '.join(map(_cell, numbers))}]"
         case _:
             return printable(value)
 

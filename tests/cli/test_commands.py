@@ -103,7 +103,7 @@ def test_skipping_keeps_rows_aligned_and_names_stay_text(stripes, tmp_path):
         ("fit {train} -o {tmp}/m -C 0", "positive"),
         ("predict {train}/flat/0.png {train}", "not a model file"),
         ("predict {model} {tmp}", "no images"),
-        ("evaluate {model} {train}/..", "knows no class 'test'"),
+        ("evaluate {model} {train}/..", "parts of a data set"),
         ("encode {model} {train} -o {tmp}/codes.csv", "must end in .npy"),
         ("run absent --data {train}", "the shipped ones are"),
         ("run quick --data {train} -o {tmp}", "lower data.train_per_class"),

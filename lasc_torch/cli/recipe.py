@@ -1,0 +1,107 @@
+"""From the flags of `lasc fit` to the model that they describe. No flag is passed over in silence."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import lasc_torch as lt
+from lasc_torch.cli.files import load_classifier
+from lasc_torch.cli.options import as_flags, given
+from lasc_torch.cli.output import shows_progress
+
+if TYPE_CHECKING:
+    from lasc_torch.tasks.samples import Samples
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The flags, by the stage that they are for. A dictionary holds only those that were given."""
+
+    dictionary: Path | None
+    encoder: dict[str, Any]
+    sift: dict[str, Any]
+    network: dict[str, Any]
+    images: dict[str, Any]
+    max_samples: int | None
+    cost: float | None
+    seed: int
+    device: str | None
+
+    def blank_model(self, samples: "Samples") -> Any:
+        """An `ImageClassifier` or a `BagClassifier`, whichever `samples` are for, ready to be fitted."""
+        self._check_flags(samples)
+        if self.dictionary:
+            stages = self._stages_from(self.dictionary, samples)
+        elif samples.are_bags:
+            stages = {"encoder": self._encoder_for_bags(samples)}
+        else:
+            stages = self._stages_for_images()
+        kind = lt.BagClassifier if samples.are_bags else lt.ImageClassifier
+        return kind(
+            **(stages | self.images),
+            classifier=None
+            if self.cost is None
+            else lt.LinearSVM(self.cost, probability=True, random_state=self.seed),
+            max_samples=self.max_samples,
+            device=self.device,
+            random_state=self.seed,
+            progress=shows_progress(),
+        )
+
+    def _check_flags(self, samples: "Samples") -> None:
+        for_images = self.sift | self.network | self.images
+        if samples.are_bags and for_images:
+            raise ValueError(f"these are bags of features, and not images; drop {as_flags(for_images)}")
+        if self.network and (self.sift or "backbone" not in self.network):
+            raise ValueError(
+                "--layer and --image-sizes go with --backbone, and --stride and --bin-sizes without it"
+            )
+        for_stages = self.encoder | self.sift | self.network
+        if self.dictionary and for_stages:
+            raise ValueError(f"--dictionary brings its own features and encoder; drop {as_flags(for_stages)}")
+        if self.dictionary and self.max_samples is not None:
+            warnings.warn("--max-samples has no effect, as --dictionary is fitted already", stacklevel=2)
+        if samples.labels is None and self.cost is not None:
+            warnings.warn("-C has no effect, as --unlabelled fits no SVM", stacklevel=2)
+
+    def _stages_from(self, path: Path, samples: "Samples") -> dict[str, Any]:
+        from lasc_torch.tasks.samples import require_the_kind_of
+
+        earlier = load_classifier(path, self.device, {})
+        require_the_kind_of(earlier, samples)
+        if samples.are_bags:
+            return {"encoder": earlier.encoder_}
+        if earlier.reducer_ is not None:
+            reducer = type(earlier.reducer_).__name__
+            warnings.warn(f"the {reducer} of {path} is left out; the SVM gets whole codes", stacklevel=2)
+        return {
+            "features": earlier.features_,
+            "encoder": earlier.encoder_,
+            "max_size": earlier.max_size,
+            "value_range": earlier.value_range,
+            "bands": earlier.bands,
+        }
+
+    def _stages_for_images(self) -> dict[str, Any]:
+        from lasc_torch.tasks.image_classifier import default_encoder
+
+        features: lt.Features
+        if self.network:
+            choices = given(layer=self.network.get("layer"), sizes=self.network.get("image_sizes"))
+            features = lt.Backbone(self.network["backbone"], **choices)
+        else:
+            features = lt.DenseSIFT(**self.sift)
+        settings = dict(self.encoder)
+        name = settings.pop("encoder", "lasc")
+        return {"features": features, "encoder": default_encoder(features, name, **settings)}
+
+    def _encoder_for_bags(self, samples: "Samples") -> "lt.Encoder | None":
+        """None leaves the choice to `BagClassifier`."""
+        from lasc_torch.encoders.presets import build_encoder
+
+        if not self.encoder:
+            return None
+        settings = dict(self.encoder)
+        name = settings.pop("encoder", "lasc")
+        return build_encoder(name, samples.bag_dimension(), True, **settings)

@@ -1,0 +1,58 @@
+"""`lasc reduce`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lasc_torch.cli import options
+from lasc_torch.cli.files import check_outputs
+from lasc_torch.cli.output import print_study, shows_progress
+
+
+def reduce(
+    features: Annotated[Path, Argument(help="A row for each sample: .npy, .npz, .mat, CSV, TSV or text.")],
+    labels: Annotated[
+        Path | None, Option(help="A label for each row, or the .paths.txt of `lasc encode`.")
+    ] = None,
+    config: Annotated[Path | None, Option(help="The sweeps; awa2 holds the paper's.")] = None,
+    methods: Annotated[str | None, Option(help="Some of variance,genetic,pca,lda,tsne,mds.")] = None,
+    sizes: Annotated[str | None, Option(help="The dimensions to try, as in 2,16,128.")] = None,
+    joint: Annotated[
+        bool, Option("--joint-embedding", help="As in the paper, t-SNE and MDS see the test rows too.")
+    ] = False,
+    out: options.Out = None,
+    overrides: options.Overrides = None,
+    label_column: options.LabelColumn = None,
+    id_columns: options.IdColumns = None,
+    as_json: options.Json = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+) -> None:
+    """Compare six ways to reduce features before a linear SVM."""
+    from lasc_torch._support.resources import resolve_device
+    from lasc_torch.data.tables import read_labelled_table
+    from lasc_torch.experiments import reduction_report
+    from lasc_torch.experiments.reduction_study import Study, run_study
+    from lasc_torch.experiments.toml_files import read_config
+
+    lines = list(overrides or ())
+    if joint:
+        lines.append("joint_embedding = true")
+    if methods:
+        lines.append(f"methods = {json.dumps(methods.replace(',', ' ').split())}")
+    study = read_config(config or Path("reduce"), Study, lines)
+    dimensions = options.whole_numbers("--sizes", sizes)
+    if dimensions:
+        study = study.with_sizes(list(dimensions))
+    table = read_labelled_table(
+        features, labels, label_column=label_column, id_columns=options.names_in(id_columns)
+    )
+    out = out or Path("runs", features.stem)
+    out.mkdir(parents=True, exist_ok=True)
+    check_outputs(out / "report.md", inputs=[features, labels, config])
+
+    findings = run_study(study, *table, resolve_device(device), shows_progress())
+    reduction_report.write(out, findings)
+    print_study(findings.summary, reduction_report.results_table(findings.summary), out, as_json)

@@ -1,0 +1,58 @@
+"""`lasc demo` and `lasc run`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lasc_torch.cli import options
+from lasc_torch.cli.output import print_facts, print_study, say, shows_progress
+
+
+def demo(
+    as_json: options.Json = False, device: options.DeviceName = None, backend: options.BackendName = "auto"
+) -> None:
+    """Classify scikit-learn's digits with dense SIFT, LASC and an SVM. Needs no download."""
+    from lasc_torch._support.resources import resolve_device
+    from lasc_torch.experiments.demo import run_demo
+
+    print_facts(run_demo(resolve_device(device), shows_progress()), as_json)
+
+
+def run(
+    config: Annotated[Path, Argument(help="A TOML file, or a shipped config's name such as quick.")],
+    data: Annotated[Path, Option(help="A benchmark as it unpacks, or class folders.")],
+    out: options.Out = None,
+    overrides: options.Overrides = None,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    as_json: options.Json = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+) -> None:
+    """Compare encoders as a config says. Run it again to resume; run it under torchrun to share it."""
+    from lasc_torch._support.resources import resolve_device
+    from lasc_torch.experiments import report, runner
+    from lasc_torch.experiments.config import Config
+    from lasc_torch.experiments.toml_files import read_config
+
+    image_settings = options.image_keywords(None, value_range, bands)
+    from_flags = [f"data.{name} = {json.dumps(value)}" for name, value in image_settings.items()]
+    settings = read_config(config, Config, [*(overrides or ()), *from_flags])
+    out = out or Path("runs", config.stem)
+    summary = runner.run(
+        settings,
+        data,
+        out,
+        resolve_device(device),
+        skip_unreadable=skip_unreadable,
+        progress=shows_progress(),
+        announce=say,
+    )
+    # Under torchrun, one process reports for all.
+    if summary:
+        for fault in summary["skipped"]:
+            say(f"Skipped: {fault}")
+        print_study(summary, report.results_table(summary), out, as_json)
