@@ -1,6 +1,7 @@
 """Labels: what counts as such, and when two sets of them can be compared."""
 
 import warnings
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -15,27 +16,61 @@ def checked_labels(y: Array, n_samples: int) -> NDArray[Any]:
     """Validate labels.
 
     Args:
-        y: A label for each sample, or a 0/1 matrix with a column for each label.
+        y: A label for each sample. For several labels a sample, a set of them or a list of their names
+            for each, or a 0/1 matrix with a column for each label.
         n_samples: How many samples there are.
 
     Returns:
-        An array, `(samples,)` or `(samples, labels)`.
+        An array with an entry for each sample: a label, a `frozenset` of labels, or a row of 0 and 1.
     """
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
-    labels = check_array(as_numpy(y), ensure_2d=False, dtype=None, input_name="y")
+    are_sets = _are_label_sets(y)
+    if are_sets:
+        labels = np.array([frozenset([each] if isinstance(each, str) else each) for each in y])
+    else:
+        labels = check_array(as_numpy(y), ensure_2d=False, dtype=None, input_name="y")
     if len(labels) != n_samples:
         raise ValueError(f"there are {len(labels)} labels for {n_samples} samples; give one for each")
+    if are_sets:
+        _require_one_kind(_members(labels))
+        return labels
     if labels.ndim == 2 and labels.shape[1] > 1:
         if not np.isin(labels, (0, 1)).all():
             raise ValueError("a matrix of labels must hold only 0 and 1, a column for each label")
         return labels
     labels = column_or_1d(labels, warn=True)
-    kinds = _kinds(labels)
-    if len(kinds) > 1:
-        raise ValueError(f"the labels mix {' and '.join(kinds)}; fill any gaps, and give them all one type")
+    _require_one_kind(labels)
     check_classification_targets(labels)
     return labels
+
+
+def is_multilabel(labels: NDArray[Any]) -> bool:
+    """Whether checked labels allow several to a sample."""
+    return labels.ndim == 2 or isinstance(labels[0], frozenset)
+
+
+def classes_of(labels: NDArray[Any]) -> NDArray[Any]:
+    """The sorted classes of checked labels, or a matrix's column numbers. Fewer than two are refused."""
+    if labels.ndim == 2:
+        return np.arange(labels.shape[1])
+    classes = np.array(sorted(_members(labels))) if is_multilabel(labels) else np.unique(labels)
+    if len(classes) < 2:
+        raise ValueError(f"the labels hold only {len(classes)} class, {classes.tolist()}; give at least two")
+    return classes
+
+
+def label_matrix(labels: NDArray[Any], classes: Array) -> NDArray[Any]:
+    """Checked labels, several to a sample, as a 0/1 matrix `(samples, classes)`.
+
+    Example:
+        >>> label_matrix(checked_labels([["dog"], ["cat", "dog"]], 2), ["cat", "dog"]).tolist()
+        [[0, 1], [1, 1]]
+    """
+    if labels.ndim == 2:
+        return labels
+    names = np.asarray(classes).tolist()
+    return np.array([[name in label_set for name in names] for label_set in labels], np.int64)
 
 
 def require_comparable_labels(labels: Array, classes: Array) -> None:
@@ -54,6 +89,8 @@ def require_comparable_labels(labels: Array, classes: Array) -> None:
     classes = np.asarray(as_numpy(classes))
     given = labels.tolist()
     known = classes.tolist()
+    if not given:
+        return
     if _kinds(labels) != _kinds(classes):
         raise ValueError(
             f"the model was fitted on {' and '.join(_kinds(classes))} such as {known[0]!r}, but these "
@@ -72,7 +109,7 @@ def accuracy_score(predicted: Array, labels: Array, classes: Array, sample_weigh
 
     Args:
         predicted: What `predict` gave, `(samples,)` or `(samples, labels)`.
-        labels: The truth, in the same form.
+        labels: The truth, in any form that `checked_labels` takes.
         classes: The classifier's `classes_`.
         sample_weight: How much each sample counts, `(samples,)`.
 
@@ -85,6 +122,12 @@ def accuracy_score(predicted: Array, labels: Array, classes: Array, sample_weigh
     """
     predicted = np.asarray(as_numpy(predicted))
     labels = checked_labels(labels, len(predicted))
+    has_unknown_label = np.zeros(len(labels), bool)
+    if labels.ndim == 1 and is_multilabel(labels):
+        require_comparable_labels(_members(labels), classes)
+        known = set(np.asarray(classes).tolist())
+        has_unknown_label = np.array([not label_set <= known for label_set in labels])
+        labels = label_matrix(labels, classes)
     if labels.shape != predicted.shape:
         raise ValueError(
             f"the model predicts labels of shape {predicted.shape}, but these have shape {labels.shape}; "
@@ -92,8 +135,29 @@ def accuracy_score(predicted: Array, labels: Array, classes: Array, sample_weigh
         )
     if labels.ndim == 1:
         require_comparable_labels(labels, classes)
-    is_right = (predicted == labels).reshape(len(labels), -1).all(1)
+    is_right = (predicted == labels).reshape(len(labels), -1).all(1) & ~has_unknown_label
     return float(np.average(is_right, weights=as_numpy(sample_weight)))
+
+
+def _are_label_sets(y: Array) -> bool:
+    """Lists of numbers are a matrix, and lists of one name each are a column, as in scikit-learn."""
+    if not isinstance(y, list | tuple) and (getattr(y, "dtype", None) != np.dtype(object) or y.ndim != 1):
+        return False
+    if any(isinstance(each, Set) for each in y):
+        return True
+    lists = [each for each in y if isinstance(each, list | tuple)]
+    has_names = any(isinstance(label, str) for each in lists for label in each)
+    return has_names and any(len(each) != 1 for each in lists)
+
+
+def _members(label_sets: NDArray[Any]) -> NDArray[Any]:
+    return np.array(list(frozenset().union(*label_sets)), object)
+
+
+def _require_one_kind(labels: NDArray[Any]) -> None:
+    kinds = _kinds(labels)
+    if len(kinds) > 1:
+        raise ValueError(f"the labels mix {' and '.join(kinds)}; fill any gaps, and give them all one type")
 
 
 def _kinds(labels: NDArray[Any]) -> list[str]:

@@ -19,7 +19,7 @@ from lasc_torch.learning.estimator import (
     like,
     linear_module,
 )
-from lasc_torch.learning.labels import checked_labels
+from lasc_torch.learning.labels import checked_labels, is_multilabel
 from lasc_torch.ops.scatter import centered_product
 
 
@@ -27,7 +27,8 @@ class Reducer(TransformerMixin, Estimator):
     needs_labels = False
 
     def _classes(self, y: Array, rows: Tensor) -> tuple[Any, Tensor]:
-        if (y := checked_labels(y, len(rows))).ndim != 1:
+        y = checked_labels(y, len(rows))
+        if is_multilabel(y):
             raise ValueError(f"{type(self).__name__} needs one label for each sample, not a matrix")
         return class_numbers(y, rows.device)
 

@@ -58,10 +58,11 @@ def probabilities(scores: Tensor, slopes: Tensor, multilabel: bool) -> Tensor:
     """Turn scores `(problems, samples)` into probabilities, `(samples, classes)` or `(samples, labels)`."""
     options = _as_options(scores, multilabel)
     shares = (slopes[:, None, None] * options).softmax(2)
-    # Rounding can give two close scores the same share. The winner then gets the next number up.
+    # Rounding can leave a narrow winner with no more than a rival, or than an even share.
     winners = options.argmax(2, keepdim=True)
     runners_up = shares.scatter(2, winners, 0).amax(2, keepdim=True)
-    just_above = runners_up.nextafter(torch.ones_like(runners_up))
+    to_beat = runners_up.clamp(min=1 / options.shape[2])
+    just_above = to_beat.nextafter(torch.ones_like(to_beat))
     shares.scatter_reduce_(2, winners, just_above, "amax")
     return shares[:, :, 1].T if multilabel else shares[0]
 

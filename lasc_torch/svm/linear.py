@@ -124,9 +124,10 @@ class LinearSVM(ClassifierMixin, Estimator):
 
         Args:
             X: `(samples, features)`.
-            y: A label for each sample, or a 0/1 matrix with a column for each label.
-            sample_weight: A factor on C for each sample. With a matrix of labels it may be a matrix
-                too, in which 0 leaves a sample out for that label.
+            y: A label for each sample. For several labels a sample, a set of them or a list of their
+                names for each, or a 0/1 matrix with a column for each label.
+            sample_weight: A factor on C for each sample. With several labels it may be a matrix
+                `(samples, labels)`, in which 0 leaves a sample out for that label.
             groups: A name for each sample. Cross-validation keeps those that share one in one fold.
 
         Returns:
@@ -172,7 +173,7 @@ class LinearSVM(ClassifierMixin, Estimator):
             X: `(samples, features)`.
 
         Returns:
-            `(samples,)`, or after a fit on a matrix of labels a 0/1 matrix `(samples, labels)`.
+            `(samples,)`, or with several labels a sample a 0/1 matrix whose columns are `classes_`.
         """
         scores = self._scores(X)
         if self.multilabel_:

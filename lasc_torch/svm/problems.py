@@ -12,6 +12,7 @@ from torch import Tensor
 from lasc_torch._support import checks
 from lasc_torch.learning import metrics
 from lasc_torch.learning.estimator import Array, as_numpy, as_tensor, class_numbers
+from lasc_torch.learning.labels import classes_of, is_multilabel, label_matrix
 
 ClassWeight = Mapping[Any, float] | str | None
 
@@ -36,8 +37,8 @@ class Problems:
 
     Attributes:
         classes: The sorted labels, or for a matrix of labels its columns' numbers.
-        multilabel: Whether the labels were a matrix.
-        class_numbers: Each sample's class, or for a matrix its first, `(samples,)`.
+        multilabel: Whether a sample may have several labels.
+        class_numbers: Each sample's class, or of several its first, `(samples,)`.
         signs: +1 for a problem's positives and -1 for the others, `(problems, samples)`.
         weights: What multiplies C, `(problems, samples)`.
     """
@@ -49,7 +50,7 @@ class Problems:
     weights: Tensor
 
     def quality(self, scores: Tensor) -> float:
-        """The mean class accuracy of `(problems, samples)` scores, or for a matrix of labels their mAP."""
+        """The mean class accuracy of `(problems, samples)` scores, or with several labels their mAP."""
         if self.multilabel:
             return metrics.mean_average_precision(scores, self.signs > 0, self.weights > 0)
         counted = self.weights.any(0)
@@ -62,10 +63,10 @@ def pose_problems(
     labels: NDArray[Any], sample_weight: Array, class_weight: ClassWeight, device: torch.device
 ) -> Problems:
     """The problems of checked labels, with weights that mean what they do in `LinearSVM`."""
-    multilabel = labels.ndim == 2
+    multilabel = is_multilabel(labels)
     if multilabel:
-        classes = np.arange(labels.shape[1])
-        signs = as_tensor(np.where(labels.T, 1.0, -1.0), device)
+        classes = classes_of(labels)
+        signs = as_tensor(np.where(label_matrix(labels, classes).T, 1.0, -1.0), device)
         numbers = signs.argmax(0)
     else:
         classes, numbers = class_numbers(labels, device)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+from sklearn.datasets import load_digits, make_multilabel_classification
+from sklearn.exceptions import NotFittedError
+
+import lasc_torch as lt
+from lasc_torch.svm import calibration
+from tests.helpers import ROOT, close
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("settings", [{"C": (0.01, 1.0)}, {"C": 0.1, "probability": True}])
+def test_probabilities_are_near_the_true_posterior(n_classes, settings):
+    rng = np.random.default_rng(0)
+    means = 1.5 * np.eye(n_classes, 6)
+    y = np.arange(4000) % n_classes
+    x = means[y] + rng.normal(size=(4000, 6))
+    svm = lt.LinearSVM(**settings).fit(x[:3000], y[:3000])
+    assert np.abs(svm.predict_proba(x[3000:]) - softmax(x[3000:] @ means.T, 1)).mean() < 0.03
+
+
+def test_noise_that_is_fitted_perfectly_gives_no_confidence():
+    x = np.random.default_rng(0).normal(size=(200, 600))
+    y = np.arange(200) % 2
+    svm = lt.LinearSVM(probability=True).fit(x, y)
+    assert svm.score(x, y) == 1
+    assert svm.predict_proba(x).max() < 0.7
+
+
+def test_each_label_has_its_own_probability():
+    x, y = make_multilabel_classification(900, 30, n_classes=3, random_state=0)
+    svm = lt.LinearSVM((0.01, 0.1)).fit(x[:500], y[:500])
+    shares = svm.predict_proba(x[500:])
+    assert ((shares > 0.5) == svm.predict(x[500:])).all()
+    confidence = np.maximum(shares, 1 - shares).mean(0)
+    close(confidence, (svm.predict(x[500:]) == y[500:]).mean(0), 0.03)
+
+
+@pytest.mark.parametrize("n_problems", [1, 3])
+def test_rounding_never_sets_them_against_predict(n_problems):
+    scores = torch.randn(n_problems, 500) * torch.logspace(-30, 3, 500)
+    scores[:, 0] = 0
+    winners = (scores[0] > 0).long() if n_problems == 1 else scores.argmax(0)
+    shares = calibration.probabilities(scores, torch.ones(1), multilabel=False)
+    assert torch.equal(shares.argmax(1), winners)
+    close(shares.sum(1), torch.ones(500), 1e-6)
+    shares = calibration.probabilities(scores, torch.ones(n_problems), multilabel=True)
+    assert torch.equal(shares > 0.5, scores.T > 0)
+
+
+def test_groups_keep_copies_of_a_sample_from_vouching_for_it():
+    x = np.repeat(np.random.default_rng(0).normal(size=(40, 300)), 4, 0)
+    groups = np.repeat(np.arange(40), 4)
+    assert lt.LinearSVM((0.1, 1)).fit(x, groups % 2).cv_scores_.min() > 0.95
+    assert lt.LinearSVM((0.1, 1)).fit(x, groups % 2, groups=groups).cv_scores_.max() < 0.7
+
+
+def test_a_model_without_calibration_names_the_remedy():
+    x, y = load_digits(n_class=3, return_X_y=True)
+    svm = lt.LinearSVM().fit(x / 16, y)
+    assert not hasattr(svm, "predict_proba")
+    with pytest.raises(NotFittedError, match="probability=True"):
+        svm.check_calibrated()
+    earlier = lt.load(ROOT / "tests/release/0.1.0/svm.safetensors")
+    with pytest.raises(NotFittedError, match="must be refitted"):
+        earlier.predict_proba(np.zeros((1, earlier.n_features_in_)))
