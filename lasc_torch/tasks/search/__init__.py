@@ -1,0 +1,1 @@
+"""What lies under `ImageIndex`: its catalogue, its files, the two searches and their evaluation."""

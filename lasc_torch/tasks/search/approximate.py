@@ -1,0 +1,84 @@
+"""An approximate search by faiss: the codes are clustered, and a query visits its nearest clusters only."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lasc_torch._support.files import replacing
+from lasc_torch.tasks.search.exact import Matches, spans
+
+_SAMPLES_PER_CLUSTER = 40
+_KMEANS_STEPS = 10
+_CODES_AT_A_TIME = 2**14
+
+
+def require_faiss() -> Any:
+    """The module `faiss`, or an error that says how to get it."""
+    try:
+        import faiss
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            f"an approximate search needs the extra 'cpu' or 'gpu': pip install '.[cpu]' ({error})"
+        ) from error
+    return faiss
+
+
+class ClusteredCodes:
+    """An inverted file of the codes in the first `n_slots` slots.
+
+    It holds the same float16 numbers as the index, so a match may be missed but its score is exact.
+    """
+
+    def __init__(self, index: Any) -> None:
+        self._index = index
+        self.n_slots: int = index.ntotal
+
+    @classmethod
+    def build(cls, blocks: Sequence[Tensor]) -> Self:
+        """Cluster the codes in `blocks`, into about the square root of their number."""
+        faiss = require_faiss()
+        n_codes = sum(map(len, blocks))
+        width = blocks[0].shape[1]
+        n_clusters = max(1, min(math.isqrt(n_codes), n_codes // _SAMPLES_PER_CLUSTER))
+        index = faiss.index_factory(width, f"IVF{n_clusters},SQfp16", faiss.METRIC_INNER_PRODUCT)
+        index.by_residual = False
+        index.cp.niter = _KMEANS_STEPS
+        index.cp.min_points_per_centroid = 1
+        share = _SAMPLES_PER_CLUSTER * n_clusters / n_codes
+        random = np.random.default_rng(0)
+        sample = [block.numpy()[random.random(len(block)) < share] for block in blocks]
+        index.train(np.concatenate(sample, dtype=np.float32))
+        for _, codes in spans(blocks, _CODES_AT_A_TIME):
+            index.add(codes.float().numpy())
+        return cls(index)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Map what `write` wrote."""
+        faiss = require_faiss()
+        try:
+            return cls(faiss.read_index(str(path), faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY))
+        except RuntimeError as error:
+            raise ValueError(f"cannot read {path}; delete it, and it will be built again") from error
+
+    def write(self, path: Path) -> None:
+        """Store the inverted file, atomically."""
+        faiss = require_faiss()
+        with replacing(path) as partial, partial.open("wb") as file:
+            faiss.write_index(self._index, faiss.PyCallbackIOWriter(file.write))
+
+    def search(self, queries: Tensor, k: int, probes: int, vacant: NDArray[np.int64]) -> Matches:
+        """Search the `probes` nearest clusters. Where they hold under `k` codes, the rest have slot -1."""
+        faiss = require_faiss()
+        # faiss keeps only pointers to these two, so each needs a name until the search is over.
+        is_vacant = faiss.IDSelectorBatch(vacant)
+        is_used = faiss.IDSelectorNot(is_vacant)
+        parameters = faiss.SearchParametersIVF(nprobe=probes, sel=is_used)
+        found = self._index.search(queries.cpu().numpy(), k, params=parameters)
+        return Matches(*(torch.from_numpy(array).to(queries.device) for array in found))
