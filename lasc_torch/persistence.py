@@ -210,7 +210,7 @@ class _Writer:
                 f"cannot save {key}, a {type(model).__name__}: only lasc_torch's own classes, "
                 "and subclasses under @lt.register"
             )
-        settings, state = _to_stored(model)
+        settings, state = saving.to_stored(model)
         return {
             "class": name,
             "settings": {name: self.node(item, f"{key}.settings.{name}") for name, item in settings.items()},
@@ -267,34 +267,8 @@ class _Reader:
         state = {name: self.value(node) for name, node in state_nodes.items()}
         if _needs_particular_hardware(settings.get("backend")):
             settings["backend"] = "auto"
-        return _from_stored(kind, Stored(settings, state), self.loading)
+        return saving.from_stored(kind, Stored(settings, state), self.loading)
 
 
 def _needs_particular_hardware(backend: Any) -> bool:
     return backend in BACKENDS and BACKENDS[backend].device_type is not None
-
-
-def _to_stored(model: Any) -> Stored:
-    stored = saving.to_stored(model)
-    if type(model).__name__ == "ImageClassifier" and not hasattr(model, "_to_stored"):
-        del stored.settings["features"]
-        stored.settings["encoder"] = "fitted" if model.encoder and model.encoder.is_fitted else "blank"
-    return stored
-
-
-def _from_stored(kind: Any, stored: Stored, loading: Loading) -> Any:
-    settings, state = stored
-    if kind.__name__ == "ImageClassifier" and not hasattr(kind, "_from_stored"):
-        fitted = state["encoder_"]
-        encoder = fitted if settings["encoder"] == "fitted" else type(fitted)(**fitted.settings())
-        settings |= {"features": state["features_"], "encoder": encoder}
-    if kind.__name__ == "Backbone" and not hasattr(kind, "_from_stored"):
-        if settings["model"] is None:
-            if loading.backbone is None:
-                raise ValueError("its backbone has no name; build that network and pass it as backbone=")
-            settings["model"] = loading.backbone
-        with torch.random.fork_rng(devices=[]):
-            network = kind(**settings, pretrained=False)
-        network.load_state_dict(state)
-        return network.to(loading.device)
-    return saving.from_stored(kind, stored, loading)
