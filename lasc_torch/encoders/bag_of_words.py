@@ -11,9 +11,20 @@ from lasc_torch.ops.rows import Rows
 class BagOfWords(CodebookEncoder):
     """Count the descriptors nearest to each word. The default power gives the Hellinger kernel.
 
+    `Encoder` describes the arguments not listed here.
+
     Args:
-        n_words: The number of words.
+        n_words: The number of words, M.
         k: Share each descriptor among this many words, by a Gaussian of the distance.
+
+    Shape:
+        - Output: `(B, cells * M)`.
+
+    Example:
+        >>> import torch
+        >>> tokens = torch.randn(8, 100, 24)
+        >>> BagOfWords(24, n_words=16).fit(tokens)(tokens).shape
+        torch.Size([8, 16])
     """
 
     samples_per_entry = 250
@@ -31,10 +42,16 @@ class BagOfWords(CodebookEncoder):
         precision: str = "float32",
     ) -> None:
         super().__init__(
-            in_features, n_words, pyramid=pyramid, power=power, trainable=trainable,
-            backend=backend, precision=precision,
-        )  # fmt: skip
+            in_features,
+            n_words,
+            pyramid=pyramid,
+            power=power,
+            trainable=trainable,
+            backend=backend,
+            precision=precision,
+        )
         self._set_codebook(1, k)
 
     def _pool(self, rows: Rows) -> Tensor:
-        return pool_amounts(rows, *self._assign(rows.values), self.size)[:, :, None]
+        indices, shares = self._assign(rows.values)
+        return pool_amounts(rows, indices, shares, self.size)[:, :, None]

@@ -1,25 +1,23 @@
-"""What every encoder shares: input forms, fitting from a sample, the pyramid, normalisation."""
+"""What every encoder shares: the hooks that a method writes, and the way from bags to codes."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
-from itertools import chain
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lasc_torch._support import checks
-from lasc_torch._support.saving import Stored, stored_module
-from lasc_torch._support.seeds import seeded
+from lasc_torch.backends.budget import Extent, piece_limit
 from lasc_torch.backends.registry import PRECISIONS, backend_names, using
 from lasc_torch.bags import Bags
 from lasc_torch.dictionary.base import Dictionary
 from lasc_torch.dictionary.kmeans import KMEANS_BACKENDS
-from lasc_torch.dictionary.sampling import Reservoir
-from lasc_torch.encoders import inputs
+from lasc_torch.encoders import fitting, inputs, pieces, state
 from lasc_torch.encoders.inputs import Batch, Input, PerRow, Tokens
+from lasc_torch.encoders.pieces import Piece
+from lasc_torch.encoders.pooling import pool_codes
 from lasc_torch.ops.normalize import normalize_code
 from lasc_torch.ops.pyramid import Pyramid
 from lasc_torch.ops.rows import Rows
@@ -33,23 +31,18 @@ MAX_FEATURES = 2**14
 MAX_SIZE = 2**18
 MAX_CODE = 2**26
 MAX_DICTIONARY = 2**29
-_MOST_SAMPLE_FLOATS = 5_000_000 * 128
-_PIECE_FLOATS = 2**26
-_SCALE_RANGE = (1e-15, 1e15)
+_MOST_SAMPLES = 5_000_000
+_MOST_SAMPLE_FLOATS = _MOST_SAMPLES * 128
+
+# Pickles of release 0.1.0 look for this hook here.
+_note_loading = state.note_loading
 
 
-def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    if device.type != "meta" and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return nullcontext()
-
-
-class Encoder(nn.Module):
+class Encoder(state.EncoderState):
     """The base of all encoders: `fit` a dictionary, then call it on bags.
 
-    The input is `Bags`, a list of `(N_i, D)` tensors, tokens `(B, N, D)` or a feature map
-    `(B, D, H, W)`. The code is the flattening of `(cell, dictionary entry, order, width)`, in
-    float32, or float64 for a float64 module. An empty bag gives zeros.
+    An encoder of one's own calls `allocate` in its constructor, writes `fit_dictionary` and
+    `code_descriptors`, and keeps each argument of its constructor as an attribute of the same name.
 
     Args:
         in_features: The descriptors' dimension, D.
@@ -58,14 +51,42 @@ class Encoder(nn.Module):
         power: The exponent of the signed power, the first step of normalisation.
         block_norm: Each (cell, entry, order) block is divided by its norm to this power.
         trainable: Make the dictionary parameters, which start from where `fit` puts them.
-        backend: `"auto"`, `"torch"` or `"triton"`.
+        backend: `"auto"`, `"cpu"`, `"triton"` or `"torch"`. It holds for fitting as for encoding.
         precision: What the Triton kernels may round a matrix product's inputs to: `"float32"`,
             `"tf32"` or `"bfloat16"`. Sums are float32 at every level.
+
+    Attributes:
+        out_features: The length of a code.
+        dictionary: The module that holds what `fit` learns.
+
+    Shape:
+        - Input: `Bags`, a list of `(N_i, D)` tensors, a nested tensor `(B, N_i, D)`, tokens `(B, N, D)`
+          or a feature map `(B, D, H, W)`.
+        - Output: `(B, out_features)`, the flattening of `(cell, entry, order, width)`. It is float32, or
+          float64 for a float64 module. An empty bag gives zeros.
+
+    Example:
+        >>> class CentredSum(Encoder):
+        ...     def __init__(self, in_features):
+        ...         super().__init__(in_features, 1)
+        ...         self.allocate((1, in_features), mean=(in_features,))
+        ...
+        ...     def fit_dictionary(self, points, seed, kmeans):
+        ...         self.dictionary.mean.copy_(points.mean(0))
+        ...
+        ...     def code_descriptors(self, descriptors):
+        ...         entries = descriptors.new_zeros(len(descriptors), 1, dtype=torch.int64)
+        ...         return entries, (descriptors - self.dictionary.mean)[:, None, None]
+        >>> CentredSum(2).fit(torch.ones(9, 2))([torch.tensor([[4.0, 5.0]])])
+        tensor([[0.6000, 0.8000]])
     """
 
-    fitted: Tensor
+    after_fitting = ("pyramid", "pooling", "trainable", "backend", "precision")
+    after_pooling = ("power", "block_norm")
+
     dictionary: Dictionary
     pooling = "sum"
+    """How the codes of a cell's descriptors combine: `"sum"`, or `"max"`, which is never below zero."""
     samples_per_entry = 2_000
     """How many descriptors `fit` keeps for each dictionary entry, unless told otherwise."""
 
@@ -91,100 +112,83 @@ class Encoder(nn.Module):
         self.trainable = bool(checks.one_of("trainable", trainable, (False, True)))
         self.backend = checks.one_of("backend", backend, backend_names())
         self.precision = checks.one_of("precision", precision, PRECISIONS)
-        self.register_buffer("fitted", torch.tensor(False))
-        # Mirrors `fitted`, so that a forward pass need not read it back from a GPU.
-        self._known_fitted = False
-        self.register_load_state_dict_post_hook(_note_loading)
 
-    # What a subclass provides.
+    # What a subclass calls and writes.
+
+    def allocate(self, code_shape: tuple[int, int], **shapes: tuple[int, ...]) -> None:
+        """State the shape of the code, and make the dictionary. A subclass's constructor calls this.
+
+        Args:
+            code_shape: `(orders, width)`, an entry's part of a code. `block_norm` scales each order alone.
+            **shapes: The shape of each tensor of `self.dictionary`, by name. They start as zeros.
+        """
+        n_floats = sum(torch.Size(shape).numel() for shape in shapes.values())
+        self._set_shape(*code_shape, n_floats // self.size)
+        self._code_shape = tuple(code_shape)
+        self.dictionary = Dictionary(self.trainable, **shapes)
+
+    def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
+        """The hook that fills the dictionary, in place. It runs without gradients or autocast.
+
+        Args:
+            points: An even sample of the descriptors, `(N, D)`: finite, and at least `size` of them.
+            seed: The seed of all that is random.
+            kmeans: The `backend` for `lt.kmeans`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must write the method fit_dictionary")
+
+    def code_descriptors(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
+        """The hook that codes each descriptor alone. Weights, the pyramid and pooling are done for it.
+
+        Args:
+            descriptors: `(N, D)`, in the module's dtype. N may be 0.
+
+        Returns:
+            The k entries that each descriptor adds to, `(N, k)`, and what it adds, `(N, k, orders, width)`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must write the method code_descriptors")
+
+    # What the library's own encoders use instead, so that no descriptor's code is ever stored.
 
     def _set_shape(self, n_orders: int, width: int, floats_per_entry: int) -> None:
         """State the shape of an entry's part of the code, before allocating the dictionary."""
         self._entry_floats = n_orders * width
         self.out_features = self._pyramid.n_cells * self.size * self._entry_floats
-        for what, count, most in (
-            ("code", max(self.out_features, self._pooled_floats), MAX_CODE),
-            ("dictionary", self.size * floats_per_entry, MAX_DICTIONARY),
-        ):
-            if count > most:
-                raise ValueError(
-                    f"the {what} would hold {count:,} numbers and the limit is {most:,}; "
-                    "use a smaller dictionary or pyramid"
-                )
+        _require_at_most("code", self._floats_per_bag, MAX_CODE)
+        _require_at_most("dictionary", self.size * floats_per_entry, MAX_DICTIONARY)
 
     def _fit(self, points: Tensor, seed: int, kmeans_backend: str) -> None:
-        raise NotImplementedError
+        # Subclasses written for release 0.1.0 override this name.
+        self.fit_dictionary(points, seed, kmeans_backend)
 
     def _pool(self, rows: Rows) -> Tensor:
         """The sums in each segment, `(segments, M, orders, width)`."""
-        raise NotImplementedError
+        entries, codes = self.code_descriptors(rows.values)
+        if entries.shape[:1] != rows.values.shape[:1] or codes.shape != (*entries.shape, *self._code_shape):
+            raise ValueError(
+                f"code_descriptors must return (N, k) and (N, k, orders, width) with N={len(rows.values)} "
+                f"and (orders, width)={self._code_shape}; got {tuple(entries.shape)} and {tuple(codes.shape)}"
+            )
+        return pool_codes(rows, entries, codes, self.size, self.pooling)
 
     def _floats_per_row(self) -> int:
         """The working memory that `_pool` needs for a row, roughly."""
-        return 4 * self.in_features + 64
+        entries_per_row = getattr(self, "k", self.size)
+        return 4 * self.in_features + 2 * entries_per_row * self._entry_floats + 64
 
-    # Encoding.
-
-    def forward(
-        self, x: Input, mask: Tensor | None = None, xy: PerRow = None, weights: PerRow = None
-    ) -> Tensor:
-        """Encode each bag, `(B, out_features)`. This is `normalize(pool(x))`.
-
-        Args:
-            mask: For tokens `(B, N)`, for a feature map `(B, H, W)`; True keeps.
-            xy: Positions in [0, 1], `(B, N, 2)` or `(N, 2)` for tokens. A feature map has its own.
-            weights: A factor on each descriptor's code, shaped like `mask`, or a list for a list.
-        """
-        return self._encode(inputs.as_batch(x, mask, xy, weights), self.normalize)
-
-    def pool(self, x: Input, mask: Tensor | None = None, xy: PerRow = None, weights: PerRow = None) -> Tensor:
-        """The sums before normalisation, `(B, cells, M, orders, width)`. A bag's parts add up."""
-        return self._encode(inputs.as_batch(x, mask, xy, weights), lambda pooled: pooled)
-
-    def normalize(self, pooled: Tensor) -> Tensor:
-        """From `pool`'s sums to codes: a signed power, then by block, by cell and as a whole."""
-        return normalize_code(pooled, self.power, self.block_norm)
-
-    def _encode(self, batch: Batch, finish: Callable[[Tensor], Tensor]) -> Tensor:
-        self.check_fitted()
-        with _full_precision(self.device):
-            if isinstance(batch, Tokens) and torch.compiler.is_compiling():
-                return finish(self._pool_piece(batch))
-            n_bags, out = inputs.count_bags(batch), None
-            merge = torch.add if self.pooling == "sum" else torch.maximum
-            for run, parts in self._pieces(batch):
-                result = finish(reduce(merge, map(self._pool_piece, parts)))
-                if len(result) == n_bags:
-                    return result
-                if out is None:
-                    out = result.new_empty(n_bags, *result.shape[1:])
-                out[run] = result
-            if out is not None:
-                return out
-            nothing = torch.zeros(0, self.in_features, device=self.device)
-            return finish(self._pool_piece(Bags(nothing, (0, 0), nothing.new_zeros(0, 2))))[:0]
-
-    def _pieces(self, batch: Batch) -> Iterator[tuple[slice, Sequence[Tokens | Bags]]]:
-        most_rows = _PIECE_FLOATS // self._floats_per_row()
-        most_floats = _PIECE_FLOATS // 2
-        if self.device.type == "cpu":
-            # Smaller pieces stay in the cache, and keep float32 sums short enough to be exact.
-            most_rows, most_floats = min(most_rows, 2**16), most_floats // 8
-        most_bags = most_floats // max(self.out_features, self._pooled_floats)
-        return inputs.pieces(batch, max(1, most_rows), max(1, most_bags))
-
-    def _pool_piece(self, piece: Tokens | Bags) -> Tensor:
-        self._check_descriptors(piece.values)
-        rows = inputs.as_rows(piece, self.dtype, self._pyramid)
-        return self._pyramid.cells(self._pool(rows), self.pooling)
-
-    def _nearest(self, values: Tensor, centers: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """Minus the squared distances to the k nearest centres, and their indices."""
-        return search_centers(values, centers.to(values.dtype), k, **self._options)[:2]
+    @property
+    def _floats_per_bag(self) -> int:
+        return max(self._pyramid.n_regions, self._pyramid.n_cells) * self.size * self._entry_floats
 
     @property
     def _options(self) -> dict[str, Any]:
+        """The keywords that every op takes."""
         return {"backend": self.backend, "precision": self.precision}
+
+    def _nearest(self, values: Tensor, centers: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Minus the squared distances to the k nearest centres, and their indices, both `(N, k)`."""
+        found = search_centers(values, centers.to(values.dtype), k, **self._options)
+        return found.scores, found.indices
 
     @contextmanager
     def _computing(self, descriptors: Tensor) -> Iterator[Tensor]:
@@ -193,104 +197,87 @@ class Encoder(nn.Module):
         if not isinstance(descriptors, Tensor) or descriptors.ndim != 2:
             raise ValueError("descriptors must be an (N, D) tensor, such as bags.values")
         self._check_descriptors(descriptors)
-        with _full_precision(self.device):
+        with _without_autocast(self.device):
             yield descriptors.to(self.dtype).contiguous()
 
-    # Fitting.
+    # Encoding.
 
-    def fit(
-        self,
-        x: Input,
-        mask: Tensor | None = None,
-        *,
-        seed: int = 0,
-        max_samples: int | None = None,
-        kmeans: str = "auto",
-    ) -> Self:
-        """Fit the dictionary in place, on any input of `forward` or on an `(N, D)` matrix.
+    @property
+    def spatial_pyramid(self) -> Pyramid:
+        """The cells of `pyramid`, and the regions that they are made of."""
+        return self._pyramid
+
+    def forward(
+        self, x: Input, mask: Tensor | None = None, xy: PerRow = None, weights: PerRow = None
+    ) -> Tensor:
+        """Encode each bag. This is `normalize(pool(x))`.
 
         Args:
-            max_samples: The size of the even sample that is fitted. The default grows with the
-                dictionary, up to five million SIFT descriptors or as many bytes.
-            kmeans: The k-means backend: `"auto"`, `"faiss"` or `"torch"`.
+            x: The bags, in any of the forms that the class describes.
+            mask: For tokens `(B, N)`, for a feature map `(B, H, W)`; True keeps.
+            xy: Positions in [0, 1], `(B, N, 2)` or `(N, 2)` for tokens. A feature map has its own.
+            weights: A factor on each descriptor's code, shaped like `mask`, or a list for a list.
+
+        Returns:
+            The codes, `(B, out_features)`.
         """
-        return self._fit_stream(self._points(x, mask), seed, max_samples, kmeans)
+        return self._encode(x, mask, xy, weights, self.normalize)
 
-    def fit_batches(
-        self, batches: Iterable[Input], *, seed: int = 0, max_samples: int | None = None, kmeans: str = "auto"
-    ) -> Self:
-        """`fit` on a stream of inputs of any length, such as a `DataLoader`, in bounded memory."""
-        stream = (points for x in batches for points in self._points(_without_labels(x), None))
-        return self._fit_stream(stream, seed, max_samples, kmeans)
+    def pool(self, x: Input, mask: Tensor | None = None, xy: PerRow = None, weights: PerRow = None) -> Tensor:
+        """Sum the descriptors' codes in each cell. The sums of a bag's parts add up to the bag's.
 
-    @property
-    def default_max_samples(self) -> int:
-        most = min(self.size * self.samples_per_entry, 5_000_000)
-        return max(self.size, min(most, _MOST_SAMPLE_FLOATS // self.in_features))
+        Args:
+            x: The bags, as for `forward`.
+            mask: Which tokens to keep, as for `forward`.
+            xy: Their positions, as for `forward`.
+            weights: Their weights, as for `forward`.
 
-    def _points(self, x: Input, mask: Tensor | None) -> Iterator[Tensor]:
-        if isinstance(x, Tensor) and x.ndim == 2:
-            x, mask = x[None], mask if mask is None else mask[None]
-        for _, parts in self._pieces(inputs.as_batch(x, mask, None, None)):
-            for part in parts:
-                rows = inputs.as_rows(part, self.dtype, None)
-                points = rows.values if rows.weights is None else rows.values[rows.weights != 0]
-                points = points.detach().to(self.device)
-                self._check_descriptors(points)
-                if not points.sum().isfinite():
-                    raise ValueError(
-                        "the descriptors hold NaN or infinite values; drop or mask them before fit"
-                    )
-                yield points
+        Returns:
+            The sums, `(B, cells, M, orders, width)`.
+        """
+        return self._encode(x, mask, xy, weights, lambda pooled: pooled)
 
-    @torch.no_grad()
-    def _fit_stream(self, stream: Iterable[Tensor], seed: int, max_samples: int | None, kmeans: str) -> Self:
-        checks.one_of("kmeans", kmeans, KMEANS_BACKENDS)
-        if max_samples is None:
-            max_samples = self.default_max_samples
-        capacity = checks.integer("max_samples", max_samples, self.size)
-        points = Reservoir(capacity, seeded(seed)).extend(stream).rows
-        if len(points) < self.size:
-            raise ValueError(
-                f"a dictionary of {self.size} entries needs at least as many descriptors, and there "
-                f"are {len(points)}; give more data or use a smaller dictionary"
-            )
-        largest = max(abs(float(extreme)) for extreme in points.aminmax())
-        if largest and not _SCALE_RANGE[0] <= largest <= _SCALE_RANGE[1]:
-            raise ValueError(
-                f"the descriptors reach {largest:.0e}, too far from 1 to square in float32; rescale them"
-            )
-        with _full_precision(self.device), using(self.backend):
-            self._fit(points, seed, kmeans)
-        self.fitted.fill_(True)
-        self._known_fitted = True
-        return self
+    def normalize(self, pooled: Tensor) -> Tensor:
+        """Turn sums into codes: a signed power, then normalisation by block, by cell and as a whole.
 
-    # State.
+        Args:
+            pooled: What `pool` returns, `(B, cells, M, orders, width)`.
 
-    @property
-    def device(self) -> torch.device:
-        return self.fitted.device
+        Returns:
+            The codes, `(B, out_features)`.
+        """
+        return normalize_code(pooled, self.power, self.block_norm)
 
-    @property
-    def dtype(self) -> torch.dtype:
-        """The dtype of the arithmetic and of the codes."""
-        stored = next(chain(self.dictionary.parameters(), self.dictionary.buffers())).dtype
-        return torch.float64 if stored == torch.float64 else torch.float32
+    def _encode(
+        self, x: Input, mask: Tensor | None, xy: PerRow, weights: PerRow, finish: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        self.check_fitted()
+        batch = inputs.as_batch(x, mask, xy, weights, placed=self._pyramid.n_regions > 1)
 
-    @property
-    def _pooled_floats(self) -> int:
-        return self._pyramid.n_regions * self.size * self._entry_floats
+        def encode_run(its_pieces: Sequence[Piece]) -> Tensor:
+            merge = torch.add if self.pooling == "sum" else torch.maximum
+            return finish(reduce(merge, map(self._pool_piece, its_pieces)))
 
-    @property
-    def is_fitted(self) -> bool:
-        if not self._known_fitted and not self.fitted.is_meta:
-            self._known_fitted = bool(self.fitted)
-        return self._known_fitted
+        with _without_autocast(self.device):
+            if isinstance(batch, Tokens) and torch.compiler.is_compiling():
+                return finish(self._pool_piece(batch))
+            if not pieces.bag_lengths(batch):
+                return encode_run([self._empty_bag()])[:0]
+            return pieces.encode_runs(batch, self._piece_limit(batch), encode_run)
 
-    def check_fitted(self) -> None:
-        if not self.is_fitted:
-            raise RuntimeError(f"this {type(self).__name__} is not fitted: call fit or load_state_dict first")
+    def _piece_limit(self, batch: Batch) -> Extent:
+        lengths = pieces.bag_lengths(batch)
+        extent = Extent(sum(lengths), len(lengths))
+        return piece_limit(self.device, extent, self._floats_per_row(), self._floats_per_bag)
+
+    def _pool_piece(self, piece: Piece) -> Tensor:
+        self._check_descriptors(piece.values)
+        rows = inputs.as_rows(piece, self.dtype, self._pyramid)
+        return self._pyramid.cells(self._pool(rows), self.pooling)
+
+    def _empty_bag(self) -> Bags:
+        values = torch.zeros(0, self.in_features, device=self.device)
+        return Bags(values, (0, 0), values.new_zeros(0, 2))
 
     def _check_descriptors(self, values: Tensor) -> None:
         if values.shape[-1] != self.in_features:
@@ -304,38 +291,94 @@ class Encoder(nn.Module):
                 "move one with .to()"
             )
 
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments: `type(encoder)(**encoder.settings())` is a blank copy."""
-        names = list(inspect.signature(type(self)).parameters)
-        return {name: getattr(self, "size" if i == 1 else name) for i, name in enumerate(names)}
+    # Fitting.
 
-    def _to_stored(self) -> Stored:
-        return stored_module(self) if self.is_fitted else Stored(self.settings(), {})
+    @property
+    def default_max_samples(self) -> int:
+        """`samples_per_entry` for each entry, up to five million SIFT descriptors or as many bytes."""
+        wanted = self.size * self.samples_per_entry
+        return max(self.size, min(wanted, _MOST_SAMPLES, _MOST_SAMPLE_FLOATS // self.in_features))
 
-    def extra_repr(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
-        changed = {name: v for name, v in self.settings().items() if v != defaults[name].default}
-        return ", ".join(f"{name}={value!r}" for name, value in changed.items())
+    def fit(
+        self,
+        x: Input,
+        mask: Tensor | None = None,
+        *,
+        seed: int = 0,
+        max_samples: int | None = None,
+        kmeans: str = "auto",
+    ) -> Self:
+        """Fit the dictionary in place. If that fails, the earlier one stays.
+
+        Args:
+            x: Any input of `forward`, or an `(N, D)` matrix; as tensors or NumPy arrays.
+            mask: Which tokens to keep, as for `forward`.
+            seed: The seed of the sample and of k-means.
+            max_samples: The size of the even sample that is fitted; by default `default_max_samples`.
+            kmeans: The k-means backend: `"auto"`, `"faiss"` or `"torch"`.
+
+        Returns:
+            This encoder.
+        """
+        return self._fit_stream(self._points(x, mask), seed, max_samples, kmeans)
+
+    def fit_batches(
+        self, batches: Iterable[Input], *, seed: int = 0, max_samples: int | None = None, kmeans: str = "auto"
+    ) -> Self:
+        """Fit the dictionary on a stream of any length, such as a `DataLoader`, in bounded memory.
+
+        Args:
+            batches: Each is an input of `fit`, or a tuple that starts with one. In a tuple, a bool tensor
+                with an entry for each token is the mask, True to keep. The other fields are passed over.
+            seed: The seed of the sample and of k-means.
+            max_samples: The size of the even sample that is fitted; by default `default_max_samples`.
+            kmeans: The k-means backend: `"auto"`, `"faiss"` or `"torch"`.
+
+        Returns:
+            This encoder.
+        """
+        stream = (points for batch in batches for points in self._points(*fitting.input_and_mask(batch)))
+        return self._fit_stream(stream, seed, max_samples, kmeans)
+
+    def _points(self, x: Input, mask: Tensor | None) -> Iterator[Tensor]:
+        batch = fitting.as_fitting_batch(x, mask)
+        for piece in pieces.each_piece(batch, self._piece_limit(batch)):
+            points = fitting.usable_points(piece, self.dtype).to(self.device)
+            self._check_descriptors(points)
+            yield points
+
+    @torch.no_grad()
+    def _fit_stream(self, stream: Iterable[Tensor], seed: int, max_samples: int | None, kmeans: str) -> Self:
+        checks.one_of("kmeans", kmeans, KMEANS_BACKENDS)
+        if max_samples is None:
+            max_samples = self.default_max_samples
+        points = fitting.even_sample(
+            stream, checks.integer("max_samples", max_samples, self.size), self.size, seed
+        )
+        earlier_state = {key: tensor.clone() for key, tensor in self.state_dict().items()}
+        try:
+            with _without_autocast(self.device), using(self.backend):
+                self._fit(points, seed, kmeans)
+        except BaseException:
+            self.load_state_dict(earlier_state)
+            raise
+        return self._mark_fitted()
 
 
-E = TypeVar("E", bound=Encoder)
+def with_settings(encoder: Any, **changes: Any) -> Any:
+    """`encoder.with_settings(**changes)`."""
+    return encoder.with_settings(**changes)
 
 
-def with_settings(encoder: E, **changes: Any) -> E:
-    """A copy with the same dictionary, and other settings that do not change its shape."""
-    other = type(encoder)(**encoder.settings() | changes).to(encoder.device, encoder.dtype)
-    other.load_state_dict(encoder.state_dict())
-    return other
+def _require_at_most(what: str, count: int, most: int) -> None:
+    if count > most:
+        raise ValueError(
+            f"the {what} would hold {count:,} numbers and the limit is {most:,}; "
+            "use a smaller dictionary or pyramid"
+        )
 
 
-def _note_loading(encoder: Encoder, _: Any) -> None:
-    encoder._known_fitted = not encoder.fitted.is_meta and bool(encoder.fitted)
-
-
-def _without_labels(batch: Any) -> Any:
-    """A `DataLoader` over a `TensorDataset` yields `[inputs]` or `[inputs, labels]`."""
-    if isinstance(batch, list | tuple) and batch:
-        first, last = batch[0], batch[-1]
-        if isinstance(first, Bags) or getattr(first, "ndim", 2) > 2 or getattr(last, "ndim", 2) < 2:
-            return first
-    return batch
+def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    if device.type != "meta" and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()

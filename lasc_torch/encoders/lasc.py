@@ -1,9 +1,11 @@
 """Locality-constrained Affine Subspace Coding."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch._support import checks
@@ -12,6 +14,7 @@ from lasc_torch.dictionary.base import mean_square_offset
 from lasc_torch.dictionary.kmeans import assign
 from lasc_torch.dictionary.subspaces import AffineSubspaces
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
+from lasc_torch.encoders.state import EncoderState
 from lasc_torch.ops.energies import energies
 from lasc_torch.ops.pool_moments import pool_moments
 from lasc_torch.ops.project import project
@@ -22,9 +25,10 @@ from lasc_torch.ops.search_subspaces import search_subspaces
 PROXIMITIES = ("center", "likelihood", "residual")
 WEIGHTINGS = ("posterior", "ridge")
 
-# Smaller weights are rounding noise to any sum, and as denormals they would slow a CPU.
-_LEAST_WEIGHT = 1e-20
-_BETA_FLOATS = 2**33
+LEAST_WEIGHT = 1e-20
+"""Smaller weights are zero: they are rounding noise to any sum, and as denormals they would slow a CPU."""
+_PRODUCTS_TO_FIT_BETA = 2**33
+_FEWEST_ROWS_TO_FIT_BETA = 4096
 
 
 class Winners(NamedTuple):
@@ -42,8 +46,8 @@ class LASC(Encoder):
     and the second `w (z^2 / v - 1) / sqrt(2)`. `Encoder` describes the arguments not listed here.
 
     Args:
-        n_subspaces: M.
-        subspace_dim: p. The default is 32, or D if that is less.
+        n_subspaces: The number of subspaces, M.
+        subspace_dim: Their dimension, p. The default is 32, or D if that is less.
         k: How many subspaces code a descriptor.
         proximity: What ranks subspaces: the distance to the `"center"`, the `"likelihood"` of z, or
             the `"residual"`. The last two cost p times the arithmetic.
@@ -51,18 +55,23 @@ class LASC(Encoder):
         whiten: Divide the first order by each direction's deviation, not by their common one.
         orders: `(1,)`, `(2,)` or `(1, 2)`.
         sigma: The width of the `"center"` score. `"auto"` is a quarter of the RMS distance to the
-            nearest centre. The attribute holds the value in use.
-        beta: The factor in the `"residual"` score. `"auto"` is `1 / mean(e^2)`. Likewise.
+            nearest centre.
+        beta: The factor in the `"residual"` score. `"auto"` is `1 / mean(e^2)`, e being the least residual.
         lam: The ridge weight's lambda.
         shortlist: Score only this many subspaces, those with the nearest centres.
         shrinkage: Each covariance is fitted as if this many more points came from the pooled one.
         refine: Rounds of k-subspaces after k-means.
+
+    Shape:
+        - Output: `(B, cells * M * len(orders) * p)`.
 
     Example:
         >>> tokens = torch.randn(8, 100, 24)
         >>> LASC(24, n_subspaces=4, subspace_dim=6).fit(tokens)(tokens).shape
         torch.Size([8, 48])
     """
+
+    after_fitting = ("k", "proximity", "weighting", "whiten", "orders", "sigma", "beta", "lam", "shortlist")
 
     dictionary: AffineSubspaces
     log_sigma: Tensor
@@ -94,12 +103,20 @@ class LASC(Encoder):
         precision: str = "float32",
     ) -> None:
         super().__init__(
-            in_features, n_subspaces, pyramid=pyramid, power=power, block_norm=block_norm,
-            trainable=trainable, backend=backend, precision=precision,
-        )  # fmt: skip
-        dim, self.n_subspaces = self.in_features, self.size
-        p = checks.integer("subspace_dim", min(32, dim) if subspace_dim is None else subspace_dim)
-        self.subspace_dim, self.k = p, checks.integer("k", k)
+            in_features,
+            n_subspaces,
+            pyramid=pyramid,
+            power=power,
+            block_norm=block_norm,
+            trainable=trainable,
+            backend=backend,
+            precision=precision,
+        )
+        if subspace_dim is None:
+            subspace_dim = min(32, self.in_features)
+        self.n_subspaces = self.size
+        self.subspace_dim = checks.integer("subspace_dim", subspace_dim)
+        self.k = checks.integer("k", k)
         self.proximity = checks.one_of("proximity", proximity, PROXIMITIES)
         self.weighting = checks.one_of("weighting", weighting, WEIGHTINGS)
         self.whiten = bool(checks.one_of("whiten", whiten, (False, True)))
@@ -107,64 +124,187 @@ class LASC(Encoder):
         self.lam = checks.positive("lam", lam)
         self.shrinkage = checks.between("shrinkage", shrinkage, 0, 1e9)
         self.refine = checks.integer("refine", refine, 0, 1000)
-        if self.k > self.size:
-            raise ValueError(f"k={k} is more than n_subspaces={self.size}; lower k")
-        if p > dim:
-            raise ValueError(f"subspace_dim={p} is more than in_features={dim}; lower subspace_dim")
-        if p == dim and (proximity == "residual" or refine):
-            raise ValueError(f"residuals are all zero unless subspace_dim < in_features={dim}; lower it")
-        self.shortlist = shortlist and checks.integer("shortlist", shortlist, self.k, self.size)
-        self._widths = {
-            name: value if value == "auto" else checks.positive(f"{name}, unless 'auto',", value)
-            for name, value in (("sigma", sigma), ("beta", beta))
-        }
-        self._set_shape(len(self.orders), p, dim * p)
-        self.dictionary = AffineSubspaces(dim, self.size, p, trainable)
+        self._check_sizes()
+        self.shortlist = checks.integer("shortlist", shortlist, self.k, self.size) if shortlist else None
+        self._widths = {"sigma": _checked_width("sigma", sigma), "beta": _checked_width("beta", beta)}
+        self._set_shape(len(self.orders), self.subspace_dim, self.in_features * self.subspace_dim)
+        self.dictionary = AffineSubspaces(self.in_features, self.size, self.subspace_dim, trainable)
         # Logarithms, as beta goes with the inverse fourth power of the descriptors' scale.
-        for name, value in self._widths.items():
-            start = 0.0 if isinstance(value, str) else math.log(value)
-            self.register_buffer(f"log_{name}", torch.tensor(start))
+        for name, width in self._widths.items():
+            logarithm = 0.0 if isinstance(width, str) else math.log(width)
+            self.register_buffer(f"log_{name}", torch.tensor(logarithm))
+
+    def _check_sizes(self) -> None:
+        dim = self.in_features
+        if self.k > self.size:
+            raise ValueError(f"k={self.k} is more than n_subspaces={self.size}; lower k")
+        if self.subspace_dim > dim:
+            raise ValueError(
+                f"subspace_dim={self.subspace_dim} is more than in_features={dim}; lower subspace_dim"
+            )
+        if self.subspace_dim == dim and self._depends_on_residuals:
+            raise ValueError(f"residuals are all zero unless subspace_dim < in_features={dim}; lower it")
+
+    # The settings and the dictionary.
 
     @property
     def sigma(self) -> Tensor:
+        """The width of the `"center"` score that is in use, whether given or fitted."""
         return self.log_sigma.double().exp()
 
     @property
     def beta(self) -> Tensor:
+        """The factor in the `"residual"` score that is in use, whether given or fitted."""
         return self.log_beta.double().exp()
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | self._widths
 
+    def fitting_settings(self, others: Iterable[EncoderState] = ()) -> dict[str, Any]:
+        # The default k could be more than the size.
+        settings = super().fitting_settings() | {"k": 1}
+        if self._depends_on_residuals:
+            return settings
+        # A subspace of fewer dimensions is the start of one with more.
+        for other in others:
+            if type(other) is type(self) and not other._depends_on_residuals:
+                wider = settings | {"subspace_dim": max(settings["subspace_dim"], other.subspace_dim)}
+                if other.fitting_settings() == wider:
+                    settings = wider
+        return settings
+
+    @property
+    def _depends_on_residuals(self) -> bool:
+        return self.proximity == "residual" or self.refine > 0
+
+    def _given_state(self) -> set[str]:
+        return {f"log_{name}" for name, width in self._widths.items() if width != "auto"}
+
+    def frames(self) -> tuple[Tensor, Tensor]:
+        """The subspaces, in the dtype of the arithmetic.
+
+        Returns:
+            The centres `(M, D)` and the bases `(M, D, p)`.
+        """
+        dtype = self.dtype
+        return self.dictionary.centers.to(dtype), self.dictionary.bases.to(dtype)
+
+    def center_scale(self) -> Tensor:
+        """The factor on minus the squared distance in the `"center"` score.
+
+        Returns:
+            `1 / (2 sigma^2)`, a scalar.
+        """
+        return (-2 * self.log_sigma.to(self.dtype)).exp() / 2
+
+    def _variances(self) -> Tensor:
+        return self.dictionary.log_variances.to(self.dtype).exp()
+
+    def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
+        self.dictionary.fit(points, seed, kmeans, self.shrinkage, self.refine)
+        centers, _ = self.frames()
+        variance = mean_square_offset(points, assign(points, centers)[0], centers)
+        if self._widths["sigma"] == "auto":
+            rms_distance = (variance * self.in_features).sqrt()
+            self.log_sigma.copy_((rms_distance / 4).log())
+        if self._widths["beta"] == "auto":
+            mean_square = self._mean_square_residual(points, seed).clamp(min=(1e-3 * variance) ** 2)
+            self.log_beta.copy_(-mean_square.log())
+
+    def _mean_square_residual(self, points: Tensor, seed: int) -> Tensor:
+        """`mean(e^2)` of each row's least residual e, over a part of the points."""
+        centers, bases = self.frames()
+        n_rows = max(_FEWEST_ROWS_TO_FIT_BETA, _PRODUCTS_TO_FIT_BETA // bases.numel())
+        sample = random_rows(points, n_rows, seeded(seed))
+        nearest, _ = search_subspaces(sample, centers, bases, None, 1)
+        return self._residuals(sample, nearest).double().square().mean()
+
+    # The steps of the method, one at a time.
+
     def search(self, descriptors: Tensor) -> Winners:
-        """The top-k search for `(N, D)` descriptors: indices, scores and weights."""
+        """Find each descriptor's k subspaces.
+
+        Args:
+            descriptors: `(N, D)`.
+
+        Returns:
+            Their `indices`, `scores` and `weights`, each `(N, k)`, best first.
+
+        Example:
+            >>> points = torch.randn(200, 6)
+            >>> LASC(6, 4, 2).fit(points).search(points).indices.shape
+            torch.Size([200, 3])
+        """
         with self._computing(descriptors) as values:
             return self._search(values)
 
     def project(self, descriptors: Tensor, indices: Tensor | None = None) -> Tensor:
-        """`z = U^T (y - mu)`, `(N, k, p)`, in the subspaces `indices`: by default the winners."""
+        """Compute the coordinates `z = U^T (y - mu)`.
+
+        Args:
+            descriptors: `(N, D)`.
+            indices: Each one's subspaces, `(N, k)`; by default the winners of `search`.
+
+        Returns:
+            The coordinates, `(N, k, p)`.
+        """
         with self._computing(descriptors) as values:
             return self._project(values, self._chosen(values, indices))
 
     def residuals(self, descriptors: Tensor, indices: Tensor | None = None) -> Tensor:
-        """The squared distance `e` of eq. 9, `(N, k)`, to the subspaces `indices` or the winners."""
+        """Compute the squared distance from each subspace, the `e` of eq. 9.
+
+        Args:
+            descriptors: `(N, D)`.
+            indices: Each one's subspaces, `(N, k)`; by default the winners of `search`.
+
+        Returns:
+            The squared distances, `(N, k)`.
+        """
         with self._computing(descriptors) as values:
             return self._residuals(values, self._chosen(values, indices))
 
     def sparse_codes(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        """Eq. 17 without its zeros: the winners `(N, k)` and their codes `(N, k, orders, p)`."""
+        """Code each descriptor alone: eq. 17 without its zeros.
+
+        Args:
+            descriptors: `(N, D)`.
+
+        Returns:
+            The winners `(N, k)` and their codes `(N, k, orders, p)`.
+        """
         with self._computing(descriptors) as values:
             indices, _, weights = self._search(values)
-            z, weights = self._project(values, indices), weights[:, :, None]
+            z = self._project(values, indices)
+            weights = weights[:, :, None]
             variances = self._variances()[indices]
             return indices, self._standardize(weights * z, weights * z * z, weights, variances)
 
+    def sums_from_moments(self, first: Tensor, second: Tensor, mass: Tensor) -> Tensor:
+        """Finish the pooling, for code that has summed the raw moments of each region itself.
+
+        Args:
+            first: The sums of `w z`, `(B * regions, M, p)`.
+            second: The sums of `w z^2`, `(B * regions, M, p)`.
+            mass: The sums of `w`, `(B * regions, M, 1)`.
+
+        Returns:
+            What `pool` returns, `(B, cells, M, orders, p)`.
+        """
+        return self._pyramid.cells(self._standardize(first, second, mass, self._variances()), self.pooling)
+
     def _pool(self, rows: Rows) -> Tensor:
         indices, _, weights = self._search(rows.values)
-        first, second, mass = pool_moments(rows, indices, weights, *self._frames(), **self._options)
+        first, second, mass = pool_moments(rows, indices, weights, *self.frames(), **self._options)
         return self._standardize(first, second, mass, self._variances())
 
+    def _floats_per_row(self) -> int:
+        n_candidates = self.shortlist or self.k
+        coordinates = 0 if self.proximity == "center" else 2 * n_candidates * self.subspace_dim
+        return self.in_features + 20 * n_candidates + coordinates
+
     def _standardize(self, first: Tensor, second: Tensor, mass: Tensor, variances: Tensor) -> Tensor:
+        """From `w z`, `w z^2` and `w`, or their sums, to the orders, stacked as `(..., orders, p)`."""
         blocks = []
         if 1 in self.orders:
             spread = variances if self.whiten else variances.mean(-1, keepdim=True)
@@ -174,56 +314,61 @@ class LASC(Encoder):
         return torch.stack(blocks, -2)
 
     def _search(self, values: Tensor) -> Winners:
-        ridge = self.weighting == "ridge"
+        # Only the ridge weights of eq. 11 and 15 need the log-sum-exp of all scores.
+        with_log_total = self.weighting == "ridge" and self.proximity != "residual"
         if self.proximity == "center":
-            scale = (-2 * self.log_sigma.to(values.dtype)).exp() / 2
-            scores, indices, total = search_centers(
-                values, self._frames()[0], self.k, scale, with_log_total=ridge, **self._options
+            centers = self.dictionary.centers.to(values.dtype)
+            scores, indices, log_total = search_centers(
+                values, centers, self.k, self.center_scale(), with_log_total=with_log_total, **self._options
             )
         else:
-            scores, indices, total = self._search_subspaces(values, ridge)
-        if not ridge:
-            # Softmax is slow over a short last axis.
-            weights = scores.T.contiguous().softmax(0).T
-        elif self.proximity == "residual":
-            weights = torch.sigmoid(scores - math.log(self.lam))
-        else:
-            weights = 1 / (1 + self.lam * (scores - total[:, None]).clamp(max=0).exp())
-        return Winners(indices, scores, weights.masked_fill(weights < _LEAST_WEIGHT, 0))
+            scores, indices, log_total = self._search_subspaces(values, with_log_total)
+        return Winners(indices, scores, F.threshold(self._weights(scores, log_total), LEAST_WEIGHT, 0))
 
-    def _search_subspaces(self, values: Tensor, ridge: bool) -> tuple[Tensor, Tensor, Tensor]:
-        (centers, bases), bias = self._frames(), None
+    def _weights(self, scores: Tensor, log_total: Tensor) -> Tensor:
+        if self.weighting == "posterior":
+            # Softmax is slow over a short last axis.
+            return scores.T.contiguous().softmax(0).T
+        if self.proximity == "residual":
+            return torch.sigmoid(scores - math.log(self.lam))
+        posteriors = (scores - log_total[:, None]).clamp(max=0).exp()
+        return 1 / (1 + self.lam * posteriors)
+
+    def _search_subspaces(self, values: Tensor, with_log_total: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """What `search_centers` returns, by the likelihood or the residual."""
+        centers, bases = self.frames()
+        bias = None
         if self.proximity == "likelihood":
+            # With these bases, the log-likelihood is `bias - |z|^2`.
             log_variances = self.dictionary.log_variances.to(values.dtype)
             bases = bases * ((-log_variances / 2).exp() * math.sqrt(0.5))[:, None]
             bias = -log_variances.sum(1) / 2
         if self.shortlist:
-            indices = self._nearest(values.detach(), centers.detach(), self.shortlist)[1]
+            _, candidates = self._nearest(values.detach(), centers.detach(), self.shortlist)
         else:
-            with_log_total = ridge and bias is not None
-            indices, total = search_subspaces(
+            candidates, log_total = search_subspaces(
                 values, centers, bases, bias, self.k, with_log_total=with_log_total, **self._options
             )
         # Scoring the few afresh, from y - mu, is more exact than the search, and differentiable.
         if bias is None:
             root_beta = (self.log_beta.to(values.dtype) / 2).exp()
-            scores = -(root_beta * self._residuals(values, indices)).square()
+            scores = -(root_beta * self._residuals(values, candidates)).square()
         else:
-            scores = bias[indices] - energies(
-                values, indices, centers, bases, residual=False, **self._options
-            )
+            inside = energies(values, candidates, centers, bases, residual=False, **self._options)
+            scores = bias[candidates] - inside
         if self.shortlist:
-            total = scores.logsumexp(1) if ridge else scores[:, 0]
-        scores, places = scores.topk(self.k)
-        return scores, indices.gather(1, places), total
+            log_total = scores.logsumexp(1) if with_log_total else scores[:, 0]
+        best_scores, places = scores.topk(self.k)
+        return best_scores, candidates.gather(1, places), log_total
 
     def _project(self, values: Tensor, indices: Tensor) -> Tensor:
-        return project(values, indices, *self._frames(), **self._options)
+        return project(values, indices, *self.frames(), **self._options)
 
     def _residuals(self, values: Tensor, indices: Tensor) -> Tensor:
-        return energies(values, indices, *self._frames(), residual=True, **self._options)
+        return energies(values, indices, *self.frames(), residual=True, **self._options)
 
     def _chosen(self, values: Tensor, indices: Tensor | None) -> Tensor:
+        """The caller's indices, checked, or else the winners."""
         if indices is None:
             return self._search(values).indices
         if indices.ndim != 2 or len(indices) != len(values) or indices.is_floating_point():
@@ -232,25 +377,6 @@ class LASC(Encoder):
             raise ValueError(f"indices must lie from 0 to n_subspaces - 1 = {self.size - 1}")
         return indices.long()
 
-    def _frames(self) -> tuple[Tensor, Tensor]:
-        return self.dictionary.centers.to(self.dtype), self.dictionary.bases.to(self.dtype)
 
-    def _variances(self) -> Tensor:
-        return self.dictionary.log_variances.to(self.dtype).exp()
-
-    def _floats_per_row(self) -> int:
-        search = 0 if self.proximity == "center" else (self.shortlist or self.k) * 2 * self.subspace_dim
-        return self.in_features + 20 * (self.shortlist or self.k) + search
-
-    def _fit(self, points: Tensor, seed: int, kmeans_backend: str) -> None:
-        self.dictionary.fit(points, seed, kmeans_backend, self.shrinkage, self.refine)
-        centers, bases = self._frames()
-        variance = mean_square_offset(points, assign(points, centers)[0], centers)
-        if self._widths["sigma"] == "auto":
-            self.log_sigma.copy_(((variance * self.in_features).sqrt() / 4).log())
-        if self._widths["beta"] == "auto":
-            sample = random_rows(points, max(4096, _BETA_FLOATS // bases.numel()), seeded(seed))
-            nearest = search_subspaces(sample, centers, bases, None, 1)[0]
-            squares = self._residuals(sample, nearest).double().square().mean()
-            least = (1e-3 * variance) ** 2
-            self.log_beta.copy_(-squares.clamp(min=least).log())
+def _checked_width(name: str, width: float | str) -> float | str:
+    return width if width == "auto" else checks.positive(f"{name}, unless 'auto',", width)

@@ -14,12 +14,25 @@ from lasc_torch.ops.rows import Rows
 class LLC(CodebookEncoder):
     """Write each descriptor as an affine combination of its k nearest words (Wang et al., 2010).
 
+    `Encoder` describes the arguments not listed here.
+
     Args:
-        n_words: The number of words.
+        n_words: The number of words, M.
+        k: How many words code a descriptor.
         ridge: Added to the local covariance's diagonal, as a share of its trace.
         pooling: `"sum"`, or the published `"max"`, which goes with `power=1`. With `"max"`, the
             pooled parts of a bag combine by `torch.maximum`.
+
+    Shape:
+        - Output: `(B, cells * M)`.
+
+    Example:
+        >>> tokens = torch.randn(8, 100, 24)
+        >>> LLC(24, n_words=16).fit(tokens)(tokens).shape
+        torch.Size([8, 16])
     """
+
+    after_fitting = ("ridge",)
 
     samples_per_entry = 250
 
@@ -38,23 +51,32 @@ class LLC(CodebookEncoder):
         precision: str = "float32",
     ) -> None:
         super().__init__(
-            in_features, n_words, pyramid=pyramid, power=power, trainable=trainable,
-            backend=backend, precision=precision,
-        )  # fmt: skip
+            in_features,
+            n_words,
+            pyramid=pyramid,
+            power=power,
+            trainable=trainable,
+            backend=backend,
+            precision=precision,
+        )
         self.ridge = checks.positive("ridge", ridge)
         self.pooling = checks.one_of("pooling", pooling, POOLINGS)
         self._set_codebook(1, k)
 
     def _pool(self, rows: Rows) -> Tensor:
-        indices = self._nearest(rows.values.detach(), self._centers.detach(), self.k)[1]
-        offsets = F.embedding(indices, self._centers).sub_(rows.values[:, None])
-        local = offsets @ offsets.mT
-        trace = local.diagonal(dim1=1, dim2=2).sum(1).clamp(min=torch.finfo(local.dtype).tiny)
-        eye = torch.eye(self.k, dtype=local.dtype, device=local.device)
-        system = local / trace[:, None, None] + self.ridge * eye
-        codes = torch.linalg.solve_ex(system, torch.ones_like(local[:, :, :1]))[0].squeeze(2)
-        codes = codes / codes.sum(1, keepdim=True)
-        return pool_amounts(rows, indices, codes, self.size, self.pooling)[:, :, None]
+        _, indices = self._nearest(rows.values.detach(), self._centers.detach(), self.k)
+        coefficients = self._coefficients(rows.values, indices)
+        return pool_amounts(rows, indices, coefficients, self.size, self.pooling)[:, :, None]
+
+    def _coefficients(self, values: Tensor, indices: Tensor) -> Tensor:
+        """Solve `(C + ridge trace(C) I) c = 1`, C being the local covariance, and scale c to sum to 1."""
+        offsets = F.embedding(indices, self._centers).sub_(values[:, None])
+        covariances = offsets @ offsets.mT
+        traces = covariances.diagonal(dim1=1, dim2=2).sum(1).clamp(min=torch.finfo(values.dtype).tiny)
+        identity = torch.eye(self.k, dtype=values.dtype, device=values.device)
+        systems = covariances / traces[:, None, None] + self.ridge * identity
+        solutions, _ = torch.linalg.solve_ex(systems, torch.ones_like(systems[:, :, :1]))
+        return (solutions / solutions.sum(1, keepdim=True)).squeeze(2)
 
     def _floats_per_row(self) -> int:
         # Overstated, so that the gathered words of a piece stay near the cache.

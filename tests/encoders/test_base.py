@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, TensorDataset
 
 import lasc_torch as lt
+from lasc_torch.backends.budget import Extent
 from lasc_torch.encoders import base
 from lasc_torch.encoders.base import with_settings
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
@@ -41,7 +42,7 @@ def test_order_neighbours_and_pieces_change_nothing(encoder, device, lengths, se
         close(encoder([bags[i][order]], xy=[bags[i : i + 1].xy[order]])[0], codes[i], 1e-3)
         assert codes[i].any() == (length > 0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(base, "_PIECE_FLOATS", piece_rows * encoder._floats_per_row())
+        patch.setattr(base, "piece_limit", lambda *_: Extent(piece_rows, 1 + piece_rows % 3))
         close(encoder(bags), codes, 1e-3)
 
 

@@ -1,0 +1,88 @@
+"""From what `fit` and `fit_batches` are given to the sample that a dictionary is fitted on."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lasc_torch._support.seeds import seeded
+from lasc_torch.bags import Bags, as_tensor
+from lasc_torch.dictionary.sampling import Reservoir
+from lasc_torch.encoders.inputs import Batch, as_batch, as_rows
+from lasc_torch.encoders.pieces import Piece
+
+_SMALLEST_SCALE = 1e-15
+_LARGEST_SCALE = 1e15
+
+
+def as_fitting_batch(x: Any, mask: Any) -> Batch:
+    """Check an input of `fit`, which takes NumPy arrays and a plain `(N, D)` matrix too."""
+    if not isinstance(x, Tensor) and hasattr(x, "__array__"):
+        x = np.asarray(x)
+        x = list(x) if x.dtype == object else as_tensor(x, "x")
+    if isinstance(x, Tensor) and x.ndim == 2:
+        x = x[None]
+        mask = None if mask is None else mask[None]
+    return as_batch(x, mask, placed=False)
+
+
+def input_and_mask(batch: Any) -> tuple[Any, Tensor | None]:
+    """Take a `DataLoader`'s batch apart: `inputs`, `(inputs, labels)`, `(tokens, mask, labels)` and so on."""
+    if not isinstance(batch, list | tuple) or _is_list_of_bags(batch):
+        return batch, None
+    x, *other_fields = batch
+    masks = [field for field in other_fields if _is_mask(field, x)]
+    if len(masks) > 1:
+        raise ValueError("a batch holds several tensors that could be its mask; yield (tokens, mask) alone")
+    return x, as_tensor(masks[0], "mask").flatten(1) if masks else None
+
+
+def _is_list_of_bags(fields: Sequence[Any]) -> bool:
+    if all(isinstance(field, Bags) and len(field) == 1 for field in fields):
+        return True
+    return all(field is None or getattr(field, "ndim", None) == 2 for field in fields)
+
+
+def _is_mask(field: Any, x: Any) -> bool:
+    """Whether `field` has a truth value for each descriptor of the tokens or feature map `x`."""
+    if not all(isinstance(each, Tensor | np.ndarray) for each in (field, x)):
+        return False
+    if field.ndim < 2 or x.ndim < 3 or getattr(x, "is_nested", False):
+        return False
+    n_descriptors = x.shape[1] if x.ndim == 3 else x.shape[2] * x.shape[3]
+    flat = as_tensor(field, "mask").flatten(1)
+    if flat.shape != (len(x), n_descriptors):
+        return False
+    if flat.dtype != torch.bool and ((flat == 0) | (flat == 1)).all():
+        raise ValueError(
+            f"a batch holds a 0 or 1 for each token, in {flat.dtype}: "
+            "if that is a mask, yield it as bool, and if those are labels, leave them out"
+        )
+    return flat.dtype == torch.bool
+
+
+def usable_points(piece: Piece, dtype: torch.dtype) -> Tensor:
+    """A piece's descriptors, `(n, D)`, without those that are masked or weigh nothing."""
+    rows = as_rows(piece, dtype, None)
+    points = rows.values if rows.weights is None else rows.values[rows.weights != 0]
+    if not points.sum().isfinite():
+        raise ValueError("the descriptors hold NaN or infinite values; drop or mask them before fit")
+    return points.detach()
+
+
+def even_sample(stream: Iterable[Tensor], most: int, n_entries: int, seed: int) -> Tensor:
+    """Up to `most` of the stream's rows, checked to be enough for a dictionary of `n_entries`."""
+    points = Reservoir(most, seeded(seed)).extend(stream).rows
+    if len(points) < n_entries:
+        raise ValueError(
+            f"a dictionary of {n_entries} entries needs at least as many descriptors, and there "
+            f"are {len(points)}; give more data or use a smaller dictionary"
+        )
+    largest = max(abs(float(extreme)) for extreme in points.aminmax())
+    if largest != 0 and not _SMALLEST_SCALE <= largest <= _LARGEST_SCALE:
+        raise ValueError(
+            f"the descriptors reach {largest:.0e}, too far from 1 to square in float32; rescale them"
+        )
+    return points
