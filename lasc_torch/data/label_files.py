@@ -80,7 +80,7 @@ def warn_of_spellings(file: Path, labels: Iterable[str]) -> None:
         other = first_spelling.setdefault(meaning, label)
         if other != label:
             warnings.warn(
-                f"{file}: {other!r} and {label!r} are taken for two classes; if they are one, spell them alike",
+                f"{file}: {other!r} and {label!r} are taken for two classes; if they are one, unite them",
                 stacklevel=2,
             )
             return

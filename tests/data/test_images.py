@@ -36,7 +36,8 @@ def test_every_form_of_a_picture_agrees(tmp_path, max_size):
         tensor.permute(2, 0, 1) / 255,
         RGB * np.uint16(257),
     ):
-        close(_floats(form, max_size), expected, 1e-6)
+        # Shrinking in uint8 rounds once for each axis.
+        close(_floats(form, max_size), expected, 1 / 255 if max_size else 1e-6)
 
 
 def test_files_give_what_a_viewer_shows(tmp_path):

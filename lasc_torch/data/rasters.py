@@ -1,0 +1,81 @@
+"""An image's numbers as they were stored, and what the file says about their meaning."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+MAX_PIXELS = 80_000_000
+
+Layout = Literal["colour", "alpha", "premultiplied alpha", "colour and more", "bands"]
+"""What the bands are: grey or RGB; those and an opacity; RGB and others; or unnamed."""
+
+
+@dataclass(frozen=True)
+class Raster:
+    """A decoded image, upright, before any choice of bands or of a value range.
+
+    Attributes:
+        values: `(H, W, bands)`, in the stored dtype.
+        layout: What the bands are.
+        bits: How many of an integer's bits the file says it uses, if fewer than all.
+        is_negative: Whether 0 stands for white.
+        has_more_pages: Whether it is the first of a stack, among whose pages the user has not chosen.
+    """
+
+    values: NDArray[Any]
+    layout: Layout = "colour"
+    bits: int | None = None
+    is_negative: bool = False
+    has_more_pages: bool = False
+
+
+def check_size(width: int, height: int) -> None:
+    """Refuse an empty image, or one whose decoding could exhaust the memory."""
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"it is {width} x {height}, and an image may have 1 to {MAX_PIXELS:,} pixels")
+
+
+def shrunk_size(width: int, height: int, max_size: int | None) -> tuple[int, int]:
+    """The `(width, height)` of an image once its longer side is at most `max_size`."""
+    if max_size is None or max(width, height) <= max_size:
+        return width, height
+    scale = max_size / max(width, height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def upright(values: NDArray[Any], orientation: object) -> NDArray[Any]:
+    """A view of `(H, W, bands)` turned as an EXIF orientation says. An invalid one changes nothing."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        values = values[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        values = values[::-1]
+    return values
+
+
+def has_bands_last(shape: tuple[int, ...]) -> bool:
+    """Whether three axes are `(H, W, bands)`. The bands are the axis beside a square, or the shortest."""
+    first, middle, last = shape
+    if middle == last:
+        return False
+    return first == middle or last < first
+
+
+def from_array(array: NDArray[Any], any_bands: bool) -> Raster:
+    """An array with its channels first or last. With `any_bands` it may have other than 1, 3 or 4."""
+    if array.ndim == 2:
+        return Raster(array[:, :, None])
+    fits_first = array.ndim == 3 and array.shape[0] in (1, 3, 4)
+    fits_last = array.ndim == 3 and array.shape[2] in (1, 3, 4)
+    if fits_first != fits_last:
+        values = array if fits_last else array.transpose(1, 2, 0)
+        return Raster(values, "alpha" if values.shape[2] == 4 else "colour")
+    if array.ndim == 3 and any_bands and array.shape[0] != array.shape[2]:
+        return Raster(array if has_bands_last(array.shape) else array.transpose(1, 2, 0), "bands")
+    trouble = "either axis could hold the channels" if fits_first else "it is no image"
+    raise ValueError(
+        f"an array of shape {array.shape} cannot be read: {trouble}. "
+        "Give (H, W), or 1, 3 or 4 channels first or last, or choose among more with bands=."
+    )
