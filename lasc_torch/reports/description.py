@@ -42,9 +42,8 @@ def _stored_facts(node: dict[str, Any]) -> dict[str, Any]:
     """An object's settings. What it has learnt, such as `encoder_`, takes the place of `encoder`."""
     learnt = {name.removesuffix("_"): value for name, value in node["state"].items() if name.endswith("_")}
     shown = {name: value for name, value in learnt.items() if _is_an_object(value) or _is_a_scalar(value)}
-    return {"class": node["class"]} | {
-        name: _plain(value) for name, value in (node["settings"] | shown).items()
-    }
+    settings = {name: value for name, value in node["settings"].items() if name not in shown}
+    return {"class": node["class"]} | {name: _plain(value) for name, value in (shown | settings).items()}
 
 
 def _loaded_facts(model: Any) -> dict[str, Any]:

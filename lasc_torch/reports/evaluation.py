@@ -17,7 +17,7 @@ from lasc_torch.tasks.evaluation import Evaluation, accuracy_interval
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_CARDS = 24
+_MOST_CARDS = 12
 _MOST_CLASSES_IN_A_MATRIX = 40
 _MOST_CONFUSED_PAIRS = 10
 _N_CONFIDENCE_BINS = 10
@@ -111,13 +111,13 @@ def overlay(pixels: Tensor, attribution: Tensor) -> Tensor:
         `(3, h, w)` in [0, 1].
     """
     brightness = (pixels / 255 if pixels.dtype == torch.uint8 else pixels).mean(0)
-    pale = 0.45 + 0.55 * brightness
+    pale = 0.4 + 0.6 * brightness
     signed = torch.nn.functional.interpolate(attribution[None, None].float(), pale.shape, mode="area")[0, 0]
     # A few extreme pixels must not leave all the others without colour.
     full_scale = signed.abs().quantile(0.99).clamp(min=torch.finfo(signed.dtype).tiny)
     strength = (signed.abs() / full_scale).clamp(max=1)
     tint = torch.where(signed > 0, _rgb(_FOR_THE_MISTAKE), _rgb(_FOR_THE_TRUTH))
-    return torch.lerp(pale, tint, 0.8 * strength)
+    return torch.lerp(pale, tint * (0.5 + 0.5 * pale), 0.8 * strength)
 
 
 def _rgb(colour: str) -> Tensor:
