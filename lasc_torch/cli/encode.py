@@ -35,7 +35,7 @@ def encode(
     encoder = load_classifier(model, device, options.image_keywords(None, value_range, bands))
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
     samples = read_inputs(images, columns, encoder)
-    check_outputs(output, paths_file(output), inputs=[model, *samples.files])
+    check_outputs(codes=output, paths=paths_file(output), inputs=[model, *images, *samples.files])
     samples = readable_samples(samples, skip_unreadable, encoder)
 
     n_rows, code_size = write_codes(output, encoder.transform_batches(samples.inputs), samples.names, half)

@@ -6,7 +6,7 @@ import typer
 
 from lasc_torch.cli import options
 from lasc_torch.cli.files import check_outputs, load_classifier, readable_samples
-from lasc_torch.cli.output import print_facts, print_json, print_table
+from lasc_torch.cli.output import print_facts, print_json, print_table, printable
 from lasc_torch.reports.spreadsheets import write_csv
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def evaluate(
     classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), group_column)
     samples = read_labelled(folder, columns, classifier)
-    check_outputs(csv, report, inputs=[model, *samples.files])
+    check_outputs(csv=csv, report=report, inputs=[model, folder, *samples.files])
     samples = readable_samples(samples, skip_unreadable, classifier)
 
     found = evaluation.evaluate(classifier, samples)
@@ -75,10 +75,7 @@ def _print_for_people(found: "Evaluation") -> None:
 
     counts = found.confusion_matrix()
     if counts is not None and len(counts) <= _MOST_CLASSES_IN_A_MATRIX:
-        typer.echo("True classes in rows, and predicted classes in columns:")
-        numbers = [str(number) for number in range(1, len(counts) + 1)]
-        rows = zip(numbers, found.predictions.classes, counts.tolist(), strict=True)
-        print_table(["", "", *numbers], ([number, name, *row] for number, name, row in rows))
+        _print_matrix(counts.tolist(), found.predictions.classes)
 
     mistakes = found.mistakes()
     if len(mistakes) > _MOST_MISTAKES_PRINTED:
@@ -86,6 +83,18 @@ def _print_for_people(found: "Evaluation") -> None:
     elif mistakes:
         typer.echo("The mistakes, the most confident first:")
     _print_records([found.outcome(row) for row in mistakes[:_MOST_MISTAKES_PRINTED]])
+
+
+def _print_matrix(counts: list[list[int]], classes: list[Any]) -> None:
+    """Columns go by number, and zeros are dots, so that the matrix is narrow and its mistakes stand out."""
+    typer.echo("True classes in rows, and predicted classes in columns:\n")
+    numbers = range(1, len(classes) + 1)
+    width = 1 + len(str(max(len(classes), *map(max, counts))))
+    typer.echo(" " * width + "".join(f"{number:>{width}}" for number in numbers))
+    for number, row, name in zip(numbers, counts, classes, strict=True):
+        cells = "".join(f"{count or '.':>{width}}" for count in row)
+        typer.echo(f"{number:>{width}}{cells}  {printable(name)}")
+    typer.echo()
 
 
 def _print_records(records: list[dict[str, Any]]) -> None:

@@ -115,7 +115,7 @@ def fit(
     )
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), group_column)
     samples = read_inputs([folder], columns) if unlabelled else read_labelled(folder, columns)
-    check_outputs(output, inputs=[dictionary, *samples.files])
+    check_outputs(model=output, inputs=[dictionary, folder, *samples.files])
     model = recipe.blank_model(samples)
     samples = readable_samples(samples, skip_unreadable, model)
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from lasc_torch.cli import index
 from lasc_torch.cli.encode import encode
 from lasc_torch.cli.evaluate import evaluate
 from lasc_torch.cli.failures import without_tracebacks
@@ -16,6 +17,7 @@ from lasc_torch.cli.run import demo, run
 app = typer.Typer(name="lasc", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, fit, predict, evaluate, encode, run, reduce, info):
     app.command()(without_tracebacks(command))
+app.add_typer(index.app, name="index")
 
 
 @app.callback()

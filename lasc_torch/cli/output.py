@@ -14,6 +14,9 @@ from lasc_torch.reports.spreadsheets import write_csv
 
 Row = Mapping[str, Any]
 
+# A program that reads the output needs each row on one line.
+_WIDTH_OF_A_PIPE = 100_000
+
 
 def shows_progress() -> bool:
     """Progress bars are for a terminal, and would only fill a log."""
@@ -49,7 +52,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_column(Text(printable(title)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
-    Console(width=None if sys.stdout.isatty() else 400).print(table)
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE)
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().splitlines():
+        typer.echo(line.rstrip())
 
 
 def print_facts(facts: Row, as_json: bool) -> None:

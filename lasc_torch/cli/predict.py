@@ -45,7 +45,7 @@ def predict(
         probabilities = True
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
     samples = read_inputs(images, columns, classifier)
-    check_outputs(csv, inputs=[model, *samples.files])
+    check_outputs(csv=csv, inputs=[model, *images, *samples.files])
     samples = readable_samples(samples, skip_unreadable, classifier)
 
     found = predictions.predict(classifier, samples.inputs)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lasc_torch.cli import options
-from lasc_torch.cli.files import check_outputs
+from lasc_torch.cli.files import check_report_folder
 from lasc_torch.cli.output import print_study, shows_progress
 
 
@@ -31,6 +31,7 @@ def reduce(
     backend: options.BackendName = "auto",
 ) -> None:
     """Compare six ways to reduce features before a linear SVM."""
+    from lasc_torch._support.files import require_writable
     from lasc_torch._support.resources import resolve_device
     from lasc_torch.data.tables import read_labelled_table
     from lasc_torch.experiments import reduction_report
@@ -50,8 +51,9 @@ def reduce(
         features, labels, label_column=label_column, id_columns=options.names_in(id_columns)
     )
     out = out or Path("runs", features.stem)
+    check_report_folder(out)
     out.mkdir(parents=True, exist_ok=True)
-    check_outputs(out / "report.md", inputs=[features, labels, config])
+    require_writable(out / "report.md")
 
     findings = run_study(study, *table, resolve_device(device), shows_progress())
     reduction_report.write(out, findings)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lasc_torch.cli import options
+from lasc_torch.cli.files import check_report_folder
 from lasc_torch.cli.output import print_facts, print_study, say, shows_progress
 
 
@@ -39,9 +40,10 @@ def run(
     from lasc_torch.experiments.toml_files import read_config
 
     image_settings = options.image_keywords(None, value_range, bands)
-    from_flags = [f"data.{name} = {json.dumps(value)}" for name, value in image_settings.items()]
+    from_flags = [f"features.{name} = {json.dumps(value)}" for name, value in image_settings.items()]
     settings = read_config(config, Config, [*(overrides or ()), *from_flags])
     out = out or Path("runs", config.stem)
+    check_report_folder(out)
     summary = runner.run(
         settings,
         data,

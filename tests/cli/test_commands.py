@@ -1,32 +1,12 @@
-import json
 import shutil
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
-from typer.testing import CliRunner
 
 import lasc_torch as lt
-from lasc_torch.cli.main import app
-from tests.helpers import close, python
-
-SMALL = ("--size", 4, "--bin-sizes", 4, "--pyramid", "1x1,2x1")
-
-
-def lasc(*arguments, code=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def facts(*arguments):
-    return json.loads(lasc(*arguments, "--json").stdout)
-
-
-@pytest.fixture(scope="module")
-def model(stripes, tmp_path_factory):
-    lasc("fit", stripes / "train", "-o", path := tmp_path_factory.mktemp("cli") / "model", *SMALL)
-    return path
+from tests.cli.helpers import SMALL, facts, lasc
+from tests.helpers import close
 
 
 def test_demo():
@@ -50,7 +30,8 @@ def test_evaluate_predict_and_encode(model, stripes, tmp_path):
     "encoder", ["fisher", "vlad", "llc", "super-vector", "sparse-coding", "bag-of-words"]
 )
 def test_every_encoder(encoder, stripes, tmp_path):
-    lasc("fit", stripes / "train", "-o", tmp_path / "model", "--encoder", encoder, *SMALL, "--size", 8)
+    small = ("--size", 8, "--bin-sizes", 4, "--pyramid", "1x1,2x1")
+    lasc("fit", stripes / "train", "-o", tmp_path / "model", "--encoder", encoder, *small)
     assert facts("evaluate", tmp_path / "model", stripes / "test")["accuracy"] > 0.7
 
 
@@ -115,15 +96,6 @@ def test_mistakes_get_a_message(command, message, model, stripes, tmp_path):
     assert message in lasc(*words, code=1).stderr
 
 
-def test_ctrl_c(stripes, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(lt.DenseSIFT, "forward", interrupt)
-    assert "Interrupted" in lasc("fit", stripes / "train", "-o", tmp_path / "model", code=130).stderr
-    assert not list(tmp_path.iterdir())
-
-
 @pytest.mark.parametrize("joint", [False, True])
 def test_the_whole_reduction_study(joint, tmp_path):
     x, y = load_digits(return_X_y=True)
@@ -143,8 +115,3 @@ def test_info_checks_the_kernels():
     found = facts("info", "--check")
     assert found["pooling"].startswith("ok")
     assert found["device"].startswith(("cpu (", "cuda ("))
-
-
-def test_help_does_not_import_torch():
-    code = "import sys; from lasc_torch.cli.main import app; app(['fit', '--help'], standalone_mode=False)"
-    assert python("-c", f"{code}; print('torch' in sys.modules)").endswith("False\n")
