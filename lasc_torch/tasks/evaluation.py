@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lasc_torch.tasks.predictions import Predictions, predict
+from lasc_torch.tasks.predictions import Predictions, fitted_svm, predict
 from lasc_torch.tasks.samples import Samples
 
 _CONFIDENCE_LEVEL = 0.95
@@ -121,13 +121,14 @@ def evaluate(model: Any, samples: Samples) -> Evaluation:
         model: A fitted `ImageClassifier` or `BagClassifier`.
         samples: With labels.
     """
-    truth = label_marks(samples, model.classes_.tolist())
-    if model.classifier_.multilabel_ and not samples.tables:
+    is_multilabel = fitted_svm(model).multilabel_
+    if is_multilabel and not samples.tables:
         raise ValueError(
             "this model gives several labels a sample, which class folders cannot judge; "
             "give a table of paths and labels"
         )
-    if not model.classifier_.multilabel_ and (truth.sum(1) != 1).any():
+    truth = label_marks(samples, model.classes_.tolist())
+    if not is_multilabel and (truth.sum(1) != 1).any():
         row = np.flatnonzero(truth.sum(1) != 1)[0]
         raise ValueError(
             f"{samples.names[row]} has {truth[row].sum()} labels, and this model gives exactly one; "
