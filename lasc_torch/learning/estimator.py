@@ -31,14 +31,15 @@ def as_numpy(array: Array) -> Any:
 
 def as_tensor(array: Array, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """A tensor with no gradient, which shares the array's memory where it can."""
-    if not isinstance(array, Tensor):
-        array = np.require(array, requirements="C")
-        with warnings.catch_warnings():
-            # Nothing here writes to its input, so a read-only array needs no copy.
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            array = torch.from_numpy(array)
-    tensor: Tensor = array.detach().to(device, dtype)
-    return tensor
+    if isinstance(array, Tensor):
+        return array.detach().to(device, dtype)
+    array = np.require(array, requirements="C")
+    if array.flags.writeable:
+        return torch.from_numpy(array).to(device, dtype)
+    with warnings.catch_warnings():
+        # Nothing here writes to its input, so a read-only array needs no copy.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).to(device, dtype)
 
 
 def as_kind_of(result: Tensor, given: Array) -> Array:

@@ -42,28 +42,23 @@ def folds(classes: Tensor, n_folds: int, generator: torch.Generator, groups: Arr
         True
     """
     if groups is not None:
-        group_numbers = _group_numbers(groups, len(classes))
-        fold_of_group = _deal_groups(classes.cpu(), group_numbers, n_folds, generator)
-        return fold_of_group[group_numbers].to(classes.device)
+        group_of_sample = group_numbers(groups, len(classes))
+        fold_of_group = _deal_groups(classes.cpu(), group_of_sample, n_folds, generator)
+        return fold_of_group[group_of_sample].to(classes.device)
     places, _ = places_in_class(classes, generator)
     # Each class starts at another fold, so that the first folds do not get every remainder.
     return (places + classes) % n_folds
 
 
-def count_groups(groups: Array) -> int:
-    """How many different names there are."""
-    return len(np.unique(_as_names(groups)))
-
-
-def _as_names(groups: Array) -> Array:
-    return np.asarray(as_numpy(groups)).astype(str)
-
-
-def _group_numbers(groups: Array, n_samples: int) -> Tensor:
-    names = _as_names(groups)
+def group_numbers(groups: Array, n_samples: int) -> Tensor:
+    """From a name for each sample to a number from 0, on the CPU."""
+    names = np.asarray(as_numpy(groups)).astype(str)
     if names.shape != (n_samples,):
         raise ValueError(f"groups has shape {names.shape} for {n_samples} samples; give one group for each")
-    return torch.from_numpy(np.unique(names, return_inverse=True)[1])
+    distinct, numbers = np.unique(names, return_inverse=True)
+    if len(distinct) < 2:
+        raise ValueError("all samples are in one group, so none can be held out; give at least two groups")
+    return torch.from_numpy(numbers)
 
 
 def _deal_groups(classes: Tensor, groups: Tensor, n_folds: int, generator: torch.Generator) -> Tensor:

@@ -272,7 +272,8 @@ class LinearSVM(ClassifierMixin, Estimator):
     def _held_out(self, problems: Problems, groups: Array) -> Tensor:
         n_folds = self.n_folds
         if groups is not None:
-            n_folds = max(2, min(n_folds, splits.count_groups(groups)))
+            n_groups = len(splits.group_numbers(groups, len(problems.class_numbers)).unique())
+            n_folds = min(n_folds, n_groups)
         fold = splits.folds(problems.class_numbers, n_folds, generator_from(self.random_state), groups)
         return held_out_masks(fold, n_folds)
 

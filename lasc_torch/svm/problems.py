@@ -1,7 +1,7 @@
 """From labels to binary problems, one against all, and from their scores back to classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,15 @@ class Problems:
     class_numbers: Tensor
     signs: Tensor
     weights: Tensor
+
+    def of_samples(self, rows: Tensor) -> "Problems":
+        """The same problems on only these samples."""
+        return replace(
+            self,
+            class_numbers=self.class_numbers[rows],
+            signs=self.signs[:, rows],
+            weights=self.weights[:, rows],
+        )
 
     def quality(self, scores: Tensor) -> float:
         """The mean class accuracy of `(problems, samples)` scores, or with several labels their mAP."""

@@ -1,0 +1,131 @@
+"""The encoders that `BagClassifier` tries, and the choice among them by validation.
+
+Bags of a few instances do best with two to four dictionary entries. In bags of thousands, what marks
+a class may be one instance in a hundred, which shows only if it has an entry nearly to itself. So
+larger dictionaries join the candidates as the instances allow.
+"""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lasc_torch._support.progress import counted
+from lasc_torch._support.seeds import seeded
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.fisher_vector import FisherVector
+from lasc_torch.encoders.lasc import LASC
+from lasc_torch.learning.splits import places_in_class
+from lasc_torch.pipeline.bag_source import BagSource
+from lasc_torch.svm.problems import Problems
+from lasc_torch.svm.ridge_proxy import held_out_loss
+
+_SUBSPACE_COUNTS = (4, 16, 64)
+_GAUSSIAN_COUNTS = (2, 16)
+_LEAST_INSTANCES_AN_ENTRY = 100
+_MOST_FULL_DIM = 256
+_REDUCED_DIM = 64
+_EM_STEPS = 5
+_NORMALISATIONS = ({"power": 1.0, "block_norm": 1.0}, {"power": 0.5, "block_norm": 0.0})
+
+_MOST_VALIDATION_BAGS = 1000
+_LEAST_VALIDATION_BAGS = 200
+_MOST_VALIDATION_INSTANCES = 2**22
+
+
+def default_encoder(dim: int, size: int = _SUBSPACE_COUNTS[0]) -> LASC:
+    """The LASC candidate with `size` subspaces, unfitted."""
+    # What tells classes apart is often a weak direction, so all are kept where that is affordable.
+    subspace_dim = dim if dim <= _MOST_FULL_DIM else _REDUCED_DIM
+    return LASC(dim, size, subspace_dim, k=min(3, size), whiten=False)
+
+
+def encoder_without_labels(instances: Tensor, seed: int) -> Encoder:
+    """The largest LASC candidate, fitted on `(N, D)` instances."""
+    size = _sizes(_SUBSPACE_COUNTS, len(instances))[-1]
+    return _fitted(default_encoder(instances.shape[1], size), instances, seed)
+
+
+def choose_encoder(
+    instances: Tensor, source: BagSource, problems: Problems, groups: Tensor | None, seed: int, progress: bool
+) -> tuple[Encoder, dict[str, float]]:
+    """Fit every candidate, and take the one whose codes best predict the labels of held-out bags.
+
+    The validation bags are read once, for all candidates together.
+
+    Args:
+        instances: The sample that dictionaries are fitted on, `(N, D)`, on the scale of `source`.
+        source: The training bags.
+        problems: Their labels and weights.
+        groups: A number for each bag. Those that share one are held out together.
+        seed: Seeds the dictionaries, and the choice of bags if there are very many.
+        progress: Show a bar on standard error.
+
+    Returns:
+        The best encoder, fitted, and every candidate's held-out loss by name.
+    """
+    dictionaries = [_fitted(blank, instances, seed) for blank in _blank_encoders(*instances.shape)]
+    rows = _validation_rows(source, problems, seed)
+    source = source.select(rows.tolist())
+    problems = problems.of_samples(rows)
+    groups = None if groups is None else groups[rows]
+
+    sums: list[list[Tensor]] = [[] for _ in dictionaries]
+    for bags in counted(source.bags(), "Trying encoders", len(source), progress):
+        for batches, dictionary in zip(sums, dictionaries, strict=True):
+            batches.append(dictionary.pool(bags))
+
+    candidates: dict[str, Encoder] = {}
+    losses: dict[str, float] = {}
+    for dictionary, batches in zip(dictionaries, sums, strict=True):
+        for settings, kept_sums in _variants(dictionary, torch.cat(batches)):
+            name = _name(dictionary, settings)
+            candidates[name] = dictionary.with_settings(**settings)
+            losses[name] = held_out_loss(candidates[name].normalize(kept_sums), problems, groups)
+    return candidates[min(losses, key=losses.__getitem__)], losses
+
+
+def _blank_encoders(n_instances: int, dim: int) -> Iterator[Encoder]:
+    for size in _sizes(_SUBSPACE_COUNTS, n_instances):
+        yield default_encoder(dim, size)
+    # These see the mean and the variance of every column by itself, however many there are.
+    for size in _sizes(_GAUSSIAN_COUNTS, n_instances):
+        yield FisherVector(dim, size, n_iter=_EM_STEPS)
+
+
+def _sizes(rising: tuple[int, ...], n_instances: int) -> list[int]:
+    smallest, *larger = rising
+    affordable = [size for size in larger if size * _LEAST_INSTANCES_AN_ENTRY <= n_instances]
+    return [min(smallest, n_instances), *affordable]
+
+
+def _fitted(encoder: Encoder, instances: Tensor, seed: int) -> Encoder:
+    with warnings.catch_warnings():
+        # The user did not choose these sizes, and validation judges them.
+        warnings.filterwarnings("ignore", ".*clusters have fewer points")
+        return encoder.to(instances.device).fit(instances, seed=seed, max_samples=len(instances))
+
+
+def _variants(dictionary: Encoder, sums: Tensor) -> Iterator[tuple[dict[str, Any], Tensor]]:
+    """The settings that need no new fit, each with its part of the sums `(bags, cells, M, orders, width)`."""
+    for normalisation in _NORMALISATIONS:
+        if isinstance(dictionary, LASC):
+            yield {"orders": (1,), **normalisation}, sums[:, :, :, :1]
+            yield {"orders": (1, 2), **normalisation}, sums
+        else:
+            yield normalisation, sums
+
+
+def _name(dictionary: Encoder, settings: dict[str, Any]) -> str:
+    arguments = ", ".join(f"{name}={value}" for name, value in settings.items())
+    return f"{type(dictionary).__name__}(size={dictionary.size}, {arguments})"
+
+
+def _validation_rows(source: BagSource, problems: Problems, seed: int) -> Tensor:
+    """All bags or, of very many or very long ones, a part that is as even over the classes as can be."""
+    affordable = _MOST_VALIDATION_INSTANCES * len(source) // max(1, sum(source.lengths()))
+    n_bags = min(_MOST_VALIDATION_BAGS, max(_LEAST_VALIDATION_BAGS, affordable))
+    places, _ = places_in_class(problems.class_numbers, seeded(seed))
+    return places.argsort(stable=True)[:n_bags].sort().values
