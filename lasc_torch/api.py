@@ -1,5 +1,6 @@
 """The public names, for readers and type checkers. Everything else is private, and may change."""
 
+from lasc_torch._support.registration import register
 from lasc_torch.backends.registry import BackendError
 from lasc_torch.bags import Bags
 from lasc_torch.data.folders import class_folders
@@ -25,8 +26,10 @@ from lasc_torch.reduction.pca import PCA
 from lasc_torch.reduction.tsne import TSNE
 from lasc_torch.reduction.variance import VarianceThreshold
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.tasks.bag_classifier import BagClassifier
 from lasc_torch.tasks.bag_encoder import BagEncoder
 from lasc_torch.tasks.image_classifier import ImageClassifier
+from lasc_torch.tasks.image_index import ImageIndex
 
 __all__ = [
     "LASC",
@@ -38,6 +41,7 @@ __all__ = [
     "VLAD",
     "Backbone",
     "BackendError",
+    "BagClassifier",
     "BagEncoder",
     "BagOfWords",
     "Bags",
@@ -47,6 +51,7 @@ __all__ = [
     "FisherVector",
     "GeneticSelector",
     "ImageClassifier",
+    "ImageIndex",
     "LinearSVM",
     "SparseCoding",
     "SuperVector",
@@ -57,5 +62,6 @@ __all__ = [
     "kmeans",
     "load",
     "load_image",
+    "register",
     "save",
 ]

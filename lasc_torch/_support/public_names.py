@@ -3,6 +3,7 @@
 PUBLIC_NAMES = {
     "Backbone": "lasc_torch.features.backbone",
     "BackendError": "lasc_torch.backends.registry",
+    "BagClassifier": "lasc_torch.tasks.bag_classifier",
     "BagEncoder": "lasc_torch.tasks.bag_encoder",
     "BagOfWords": "lasc_torch.encoders.bag_of_words",
     "Bags": "lasc_torch.bags",
@@ -12,6 +13,7 @@ PUBLIC_NAMES = {
     "FisherVector": "lasc_torch.encoders.fisher_vector",
     "GeneticSelector": "lasc_torch.reduction.genetic",
     "ImageClassifier": "lasc_torch.tasks.image_classifier",
+    "ImageIndex": "lasc_torch.tasks.image_index",
     "LASC": "lasc_torch.encoders.lasc",
     "LDA": "lasc_torch.reduction.lda",
     "LLC": "lasc_torch.encoders.llc",
@@ -29,5 +31,6 @@ PUBLIC_NAMES = {
     "kmeans": "lasc_torch.dictionary.kmeans",
     "load": "lasc_torch.persistence",
     "load_image": "lasc_torch.data.images",
+    "register": "lasc_torch._support.registration",
     "save": "lasc_torch.persistence",
 }
