@@ -24,3 +24,14 @@ def add_rows(table: Tensor, rows: Tensor, additions: Tensor) -> None:
         table.index_add_(0, rows, additions)
     else:
         table.index_put_((rows,), additions, accumulate=True)
+
+
+def has_fast_float64(device: torch.device) -> bool:
+    """Consumer GPUs multiply float64 at a thirty-second of float32's speed, or less."""
+    return device.type == "cpu"
+
+
+def float32_product_precision(device: torch.device) -> str:
+    """What the user lets torch round a float32 product to: `"none"`, `"ieee"`, `"tf32"` or `"bf16"`."""
+    library = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda
+    return library.matmul.fp32_precision
