@@ -18,7 +18,6 @@ from sklearn.datasets import load_sample_image
 from torch import Tensor
 
 import lasc_torch as lt
-from lasc_torch.encoders.base import with_settings
 from lasc_torch.encoders.presets import PAPER_PYRAMID
 from lasc_torch.features.augment import with_altered_copies
 
@@ -36,6 +35,7 @@ class Setup:
     device: torch.device
     data: Path | None = None
     photo_file: Path | None = None
+    release: Path | None = None
 
     @property
     def on_gpu(self) -> bool:
@@ -59,7 +59,7 @@ class Setup:
 
     def lasc(self, **changes: Any) -> lt.LASC:
         """The paper's sizes: M = 256, p = 64, k = 3, eight cells."""
-        return with_settings(self._fitted, **changes)
+        return self._fitted.with_settings(**changes)
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:
