@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from lasc_torch.backends.devices import tile_rows
+
 VARIANCE_FLOOR = 1e-3
 """No variance is smaller than this share of the mean within-cluster variance."""
 
@@ -22,20 +24,20 @@ class Dictionary(nn.Module):
 def usable_variance(within: Tensor, centers: Tensor) -> Tensor:
     """The mean within-cluster variance or, if the clusters are mere points, a stand-in for it."""
     centers = centers.double()
-    size = centers.square().mean()
-    rounding = size * torch.finfo(torch.float32).eps ** 2
+    mean_square = centers.square().mean()
+    rounding = mean_square * torch.finfo(torch.float32).eps ** 2
     between = centers.var(0, correction=0).mean()
-    for variance in (within, between, size):
+    for variance in (within, between, mean_square):
         if variance > rounding:
             return variance.double()
-    return torch.ones_like(size)
+    return torch.ones_like(mean_square)
 
 
 def mean_square_offset(points: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
     """The mean squared distance to the assigned centres, for one dimension. Never zero."""
-    step = max(1, 2**19 // points.shape[1]) if points.is_cpu else 2**18
+    step = tile_rows(points, 2 * points.shape[1])
     total = points.new_zeros((), dtype=torch.float64)
-    for some, theirs in zip(points.split(step), labels.split(step), strict=True):
-        offsets = centers.index_select(0, theirs).sub_(some)
+    for tile, tile_labels in zip(points.split(step), labels.split(step), strict=True):
+        offsets = centers.index_select(0, tile_labels).sub_(tile)
         total += torch.linalg.vector_norm(offsets, dim=1).double().square().sum()
     return usable_variance(total / points.numel(), centers)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch.dictionary.base import Dictionary, mean_square_offset
-from lasc_torch.dictionary.kmeans import kmeans
+from lasc_torch.dictionary.kmeans import partition
 
 
 class Codebook(Dictionary):
@@ -22,7 +22,7 @@ class Codebook(Dictionary):
         return self.log_radius.exp()
 
     def fit(self, points: Tensor, seed: int, kmeans_backend: str) -> None:
-        centers, labels, _ = kmeans(points, len(self.centers), seed=seed, backend=kmeans_backend)
+        centers, labels = partition(points, len(self.centers), seed, kmeans_backend)
         self.centers.copy_(centers)
         variance = mean_square_offset(points, labels, centers)
         self.log_radius.copy_((variance * points.shape[1]).log() / 2)

@@ -1,24 +1,34 @@
-"""k-means, by faiss or in torch."""
+"""k-means: Lloyd's algorithm from a k-means++ start, with its early steps on a part of the points."""
 
-import importlib
-import sys
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lasc_torch._support import checks, distributed
-from lasc_torch._support.resources import free_memory
 from lasc_torch._support.seeds import random_rows, seeded
-from lasc_torch.backends.grouping import group_by, sum_runs
-from lasc_torch.backends.registry import BackendError
+from lasc_torch.backends.devices import tile_rows
+from lasc_torch.backends.registry import BackendError, Job, backend_for, resolved
+from lasc_torch.dictionary import faiss_search
+from lasc_torch.ops.pool_residuals import pool_residuals
 from lasc_torch.ops.portable import center_scores
+from lasc_torch.ops.rows import Rows
 from lasc_torch.ops.search_centers import search_centers
 
 KMEANS_BACKENDS = ("auto", "faiss", "torch")
+
 _MOST_SPREAD_CENTERS = 2048
+_CANDIDATES_FOR_A_CENTER = 6
+_EARLY_POINTS_A_CLUSTER = 256
+_LEAST_EARLY_POINTS = 2**16
+_MIDDLE_STEPS = 3
 _REVIVAL_ROUNDS = 10
+_POINTS_A_CLUSTER_IN_A_RUN = 32
+
+Search = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Maps points and centres to each point's nearest centre, and its squared distance from it."""
 
 
 class Clustering(NamedTuple):
@@ -32,143 +42,34 @@ class Clustering(NamedTuple):
     """The sum of squared distances to the nearest centres."""
 
 
-def _faiss() -> Any:
-    return importlib.import_module("faiss")
-
-
-def faiss_obstacle(device: torch.device) -> str | None:
-    """Why `backend="auto"` would not take faiss for points on `device`, or None if it would."""
-    if sys.platform == "darwin":
-        return "on macOS faiss and torch clash over OpenMP"
-    if distributed.n_processes() > 1:
-        return "faiss cannot share its work among processes"
-    # Its BLAS reserves 128 MiB a thread on import, and crashes the process if it cannot.
-    needed = 2**27 * (torch.get_num_threads() + 2)
-    if "faiss" not in sys.modules and free_memory(torch.device("cpu")) < needed:
-        return "too little memory is free to load faiss"
-    try:
-        n_gpus = _faiss().get_num_gpus()
-    except (ImportError, RuntimeError, OSError) as error:
-        return f"faiss cannot be imported ({error})"
-    return "this faiss has no GPU" if device.type == "cuda" and n_gpus == 0 else None
-
-
-def _shares(points: Tensor) -> list[slice]:
-    step = max(1, (2**24 if points.is_cpu else 2**27) // points.shape[1])
-    spans = [slice(start, start + step) for start in range(0, len(points), step)]
-    return list(distributed.my_share(spans))
-
-
-def assign(points: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point's nearest centre, and its squared distance from it."""
-    labels, errors = points.new_zeros(len(points), dtype=torch.int64), points.new_zeros(len(points))
-    for rows in _shares(points):
-        scores, indices, _ = search_centers(points[rows], centers, 1)
-        labels[rows], errors[rows] = indices[:, 0], -scores[:, 0].clamp(max=0)
-    return distributed.total(labels), distributed.total(errors)
-
-
-def _counts(labels: Tensor, n_clusters: int) -> Tensor:
-    return labels.new_zeros(n_clusters).index_add_(0, labels, torch.ones_like(labels))
-
-
-def cluster_means(points: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
-    """The mean of each cluster; an empty one keeps its centre."""
-    n_clusters, dim = centers.shape
-    sums = centers.new_zeros(centers.shape, dtype=torch.float64)
-    # Short runs are summed in the points' precision, and the runs' sums in float64.
-    block = 32 * n_clusters
-    for rows in _shares(points):
-        some = labels[rows]
-        keys = torch.arange(len(some), device=some.device) // block * n_clusters + some
-        order, bounds = group_by(keys, -(-len(some) // block) * n_clusters)
-        runs = sum_runs(points[rows], order, bounds[:-1])
-        sums += runs.view(-1, n_clusters, dim).sum(0, dtype=torch.float64)
-    counts = _counts(labels, n_clusters)[:, None]
-    return torch.where(counts > 0, distributed.total(sums) / counts, centers).to(centers.dtype)
-
-
-def _spread_centers(points: Tensor, n_clusters: int, generator: torch.Generator) -> Tensor:
-    """Greedy k-means++ on a sample."""
-    if n_clusters > _MOST_SPREAD_CENTERS:
-        return random_rows(points, n_clusters, generator).clone()
-    sample = random_rows(points, max(4096, 16 * n_clusters), generator)
-    centered = sample - sample.mean(0)
-    lengths = centered.square().sum(1)
-    draws = torch.rand(n_clusters, 6, generator=generator, dtype=torch.float64, device="cpu")
-    errors = torch.full_like(lengths, torch.inf)
-    odds, chosen = torch.ones_like(lengths), []
-    for draw in draws.to(points.device):
-        ladder = odds.double().cumsum(0)
-        tries = torch.searchsorted(ladder, draw * ladder[-1]).clamp_(max=len(sample) - 1)
-        distances = lengths[tries, None] + lengths - 2 * centered[tries] @ centered.T
-        outcomes = torch.minimum(distances.clamp_(min=0), errors)
-        best = outcomes.sum(1).argmin(0, keepdim=True)
-        chosen.append(tries[best])
-        odds = errors = outcomes[best][0]
-    return sample[torch.cat(chosen)]
-
-
-def _assign_and_revive(points: Tensor, centers: Tensor, rounds: int) -> tuple[Tensor, Tensor]:
-    """`assign`, after moving the centres of empty clusters, in place, to the worst-served points."""
-    labels, errors = assign(points, centers)
-    for _ in range(rounds):
-        dead = (_counts(labels, len(centers)) == 0).nonzero().squeeze(1)
-        if len(dead) == 0:
-            break
-        worst = errors.topk(min(len(points), max(4096, 4 * len(dead)))).indices
-        worst = worst[(points[worst] != centers[labels[worst]]).any(1)]
-        fresh = points[worst].unique(dim=0) if len(worst) else points[:0]
-        if len(fresh) == 0:
-            break
-        fresh = fresh[center_scores(fresh, centers).amax(1).argsort(stable=True)[: len(dead)]]
-        centers[dead[: len(fresh)]] = fresh
-        labels, errors = assign(points, centers)
-    return labels, errors
-
-
-def _lloyd_in_torch(points: Tensor, centers: Tensor, n_iter: int) -> Tensor:
-    for _ in range(n_iter):
-        labels, _ = _assign_and_revive(points, centers, rounds=1)
-        centers, before = cluster_means(points, labels, centers), centers
-        if torch.equal(centers, before):
-            break
-    return centers
-
-
-def _lloyd_in_faiss(points: Tensor, centers: Tensor, n_iter: int) -> Tensor:
-    faiss = _faiss()
-    # faiss expands |y - mu|^2 as it stands. Moving the origin costs a copy, so only when it matters.
-    origin = centers.mean(0)
-    if origin.square().sum() > 100 * (centers - origin).square().sum(1).mean():
-        points = points - origin
-    else:
-        origin = torch.zeros_like(origin)
-    solver = faiss.Kmeans(
-        points.shape[1],
-        len(centers),
-        niter=n_iter,
-        gpu=int(points.is_cuda and faiss.get_num_gpus() > 0),
-        min_points_per_centroid=1,
-        max_points_per_centroid=len(points) // len(centers) + 1,
-    )
-    start = (centers - origin).float().numpy(force=True)
-    solver.train(points.float().numpy(force=True), init_centroids=start)
-    return torch.from_numpy(solver.centroids).to(centers) + origin
-
-
 @torch.no_grad()
 def kmeans(
     points: Tensor, n_clusters: int, *, n_iter: int = 25, seed: int = 0, backend: str = "auto"
 ) -> Clustering:
-    """Cluster all `(N, D)` points by Lloyd's algorithm, from a k-means++ start.
+    """Cluster points by Lloyd's algorithm, from a k-means++ start.
 
-    No cluster is left empty, unless there are fewer distinct points than clusters, which warns.
+    With more than 131,072 points and 512 to a cluster, the early steps see a random part of them,
+    three more see four times as many, and the last sees all. That costs about half a percent of
+    inertia. No cluster is left empty, unless there are fewer distinct points than clusters, which warns.
 
     Args:
-        backend: `"faiss"`, `"torch"`, or `"auto"` for faiss where it can use the points' device.
+        points: `(N, D)`.
+        n_clusters: M.
+        n_iter: The most steps.
+        seed: Seeds the start and the parts.
+        backend: Who finds the nearest centres: `"faiss"`, or `"torch"` for this library's own search.
+            `"auto"` takes the compiled CPU kernels, or else faiss where it can use the points' device.
+
+    Returns:
+        A named tuple of the `centers` `(M, D)`, the `labels` `(N,)` and the `inertia`.
+
+    Example:
+        >>> found = kmeans(torch.tensor([[0.0], [2.0], [10.0], [12.0]]), 2)
+        >>> sorted(found.centers.flatten().tolist()), found.inertia
+        ([1.0, 11.0], 4.0)
     """
-    n_clusters, n_iter = checks.integer("n_clusters", n_clusters), checks.integer("n_iter", n_iter)
+    n_clusters = checks.integer("n_clusters", n_clusters)
+    n_iter = checks.integer("n_iter", n_iter)
     checks.one_of("backend", backend, KMEANS_BACKENDS)
     if points.ndim != 2 or len(points) < n_clusters:
         raise ValueError(
@@ -178,16 +79,158 @@ def kmeans(
     points = points.to(torch.promote_types(points.dtype, torch.float32)).contiguous()
     if not points.sum().isfinite():
         raise ValueError("the points hold NaN or infinite values; drop those rows first")
-    if backend == "faiss" and (obstacle := faiss_obstacle(torch.device("cpu"))):
-        raise BackendError(f"backend='faiss' cannot run: {obstacle}. Use backend='auto'.")
-    use_faiss = backend == "faiss" or (backend == "auto" and not faiss_obstacle(points.device))
-    lloyd = _lloyd_in_faiss if use_faiss else _lloyd_in_torch
-    centers = lloyd(points, _spread_centers(points, n_clusters, seeded(seed)), n_iter)
-    labels, errors = _assign_and_revive(points, centers, _REVIVAL_ROUNDS)
-    if n_dead := int((_counts(labels, n_clusters) == 0).sum()):
+    centers, _ = partition(points, n_clusters, seed, backend, n_iter)
+    labels, distances = _assign_and_revive(points, centers, _own_search, _REVIVAL_ROUNDS)
+    return Clustering(centers, labels, float(distances.sum(dtype=torch.float64)))
+
+
+def partition(
+    points: Tensor, n_clusters: int, seed: int, backend: str, n_iter: int = 25
+) -> tuple[Tensor, Tensor]:
+    """`kmeans` of checked points, less its last search: the centres, and the labels whose means they are."""
+    search = _chosen_search(points, backend)
+    generator = seeded(seed)
+    centers = _spread_centers(points, n_clusters, generator)
+    for part, n_steps in _schedule(points, n_clusters, n_iter - 1, generator):
+        centers = _lloyd(part, centers, search, n_steps)
+    labels, _ = _assign_and_revive(points, centers, search, _REVIVAL_ROUNDS)
+    n_empty = int((_counts(labels, n_clusters) == 0).sum())
+    if n_empty:
         warnings.warn(
-            f"{n_dead} of {n_clusters} clusters are empty, as there are too few distinct points; "
+            f"{n_empty} of {n_clusters} clusters are empty, as there are too few distinct points; "
             "give more varied data or ask for fewer clusters",
-            stacklevel=2,
+            stacklevel=4,
         )
-    return Clustering(centers, labels, float(errors.sum(dtype=torch.float64)))
+    return cluster_means(points, labels, centers), labels
+
+
+def faiss_obstacle(device: torch.device, dtype: torch.dtype = torch.float32) -> str | None:
+    """Why `backend="auto"` would not take faiss for such points, or None if it would."""
+    if resolved("auto") != "auto":
+        return f"backend={resolved('auto')!r} was asked for"
+    if device.type == "cpu" and backend_for(Job("search_centers", device, dtype)).name == "cpu":
+        return "the compiled kernels are faster than faiss"
+    return faiss_search.obstacle(device)
+
+
+def cluster_means(points: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
+    """The mean of each cluster, `(M, D)`. An empty one keeps its centre."""
+    n_clusters = len(centers)
+    shifts = centers.new_zeros(centers.shape, dtype=torch.float64)
+    # Short runs are summed in the points' precision, and the runs' sums in float64.
+    run_length = _POINTS_A_CLUSTER_IN_A_RUN * n_clusters
+    for span in _my_spans(points):
+        some = points[span]
+        runs = torch.arange(len(some), device=some.device) // run_length
+        rows = Rows(some, None, runs, n_bags=-(-len(some) // run_length), n_regions=1)
+        residuals, _ = pool_residuals(rows, labels[span, None], some.new_ones(len(some), 1), centers)
+        shifts += residuals.sum(0, dtype=torch.float64)
+    counts = _counts(labels, n_clusters).clamp(min=1)
+    return (centers + distributed.total(shifts) / counts[:, None]).to(centers.dtype)
+
+
+def _chosen_search(points: Tensor, backend: str) -> Search:
+    if backend == "faiss":
+        reason = faiss_search.obstacle(torch.device("cpu"))
+        if reason:
+            raise BackendError(f"backend='faiss' cannot run: {reason}. Use backend='auto'.")
+    elif backend == "torch" or faiss_obstacle(points.device, points.dtype):
+        return _own_search
+    return faiss_search.FaissSearch(points.shape[1], points.device)
+
+
+def _own_search(points: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
+    nearest = search_centers(points, centers, 1)
+    return nearest.indices[:, 0], -nearest.scores[:, 0]
+
+
+def _schedule(
+    points: Tensor, n_clusters: int, n_steps: int, generator: torch.Generator
+) -> Iterator[tuple[Tensor, int]]:
+    """The points for the steps before the last, and how many steps each part gets."""
+    n_early = max(_LEAST_EARLY_POINTS, _EARLY_POINTS_A_CLUSTER * n_clusters)
+    if len(points) <= 2 * n_early:
+        yield points, n_steps
+        return
+    middle = random_rows(points, 4 * n_early, generator)
+    yield random_rows(middle, n_early, generator), max(0, n_steps - _MIDDLE_STEPS)
+    yield middle, min(n_steps, _MIDDLE_STEPS)
+
+
+def _lloyd(points: Tensor, centers: Tensor, search: Search, n_steps: int) -> Tensor:
+    earlier_labels = None
+    for _ in range(n_steps):
+        labels, _ = _assign_and_revive(points, centers, search, rounds=1)
+        if earlier_labels is not None and torch.equal(labels, earlier_labels):
+            break
+        centers = cluster_means(points, labels, centers)
+        earlier_labels = labels
+    return centers
+
+
+def _spread_centers(points: Tensor, n_clusters: int, generator: torch.Generator) -> Tensor:
+    """Greedy k-means++ on a sample: each centre is the best of a few, drawn by their squared distances."""
+    if n_clusters > _MOST_SPREAD_CENTERS:
+        return random_rows(points, n_clusters, generator).clone()
+    sample = random_rows(points, max(4096, 16 * n_clusters), generator)
+    centered = sample - sample.mean(0)
+    energies = centered.square().sum(1)
+    draws = torch.rand(
+        n_clusters, _CANDIDATES_FOR_A_CENTER, generator=generator, dtype=torch.float64, device="cpu"
+    )
+    distances = torch.full_like(energies, torch.inf)
+    odds = torch.ones_like(energies)
+    chosen = []
+    for draw in draws.to(points.device):
+        cumulative_odds = odds.double().cumsum(0)
+        candidates = torch.searchsorted(cumulative_odds, draw * cumulative_odds[-1]).clamp_(
+            max=len(sample) - 1
+        )
+        to_candidates = energies[candidates, None] + energies - 2 * centered[candidates] @ centered.T
+        distances_with_each = torch.minimum(to_candidates.clamp_(min=0), distances)
+        best = distances_with_each.sum(1).argmin(0, keepdim=True)
+        chosen.append(candidates[best])
+        distances = distances_with_each[best][0]
+        odds = distances
+    return sample[torch.cat(chosen)]
+
+
+def _assign_and_revive(points: Tensor, centers: Tensor, search: Search, rounds: int) -> tuple[Tensor, Tensor]:
+    """`_assign`, after moving the centres of empty clusters, in place, to the worst-served points."""
+    labels, distances = _assign(points, centers, search)
+    for _ in range(rounds):
+        empty = (_counts(labels, len(centers)) == 0).nonzero().squeeze(1)
+        if len(empty) == 0:
+            break
+        worst = distances.topk(min(len(points), max(4096, 4 * len(empty)))).indices
+        worst = worst[(points[worst] != centers[labels[worst]]).any(1)]
+        if len(worst) == 0:
+            break
+        candidates = points[worst].unique(dim=0)
+        farthest = center_scores(candidates, centers).amax(1).argsort(stable=True)[: len(empty)]
+        centers[empty[: len(farthest)]] = candidates[farthest]
+        labels, distances = _assign(points, centers, search)
+    return labels, distances
+
+
+def _assign(points: Tensor, centers: Tensor, search: Search) -> tuple[Tensor, Tensor]:
+    """`search`, a span at a time, shared among the processes."""
+    labels = points.new_zeros(len(points), dtype=torch.int64)
+    distances = points.new_zeros(len(points))
+    for span in _my_spans(points):
+        labels[span], distances[span] = search(points[span], centers)
+    return distributed.total(labels), distributed.total(distances.clamp_(min=0))
+
+
+def _my_spans(points: Tensor) -> Sequence[slice]:
+    step = 8 * tile_rows(points, points.shape[1])
+    return distributed.my_share([slice(start, start + step) for start in range(0, len(points), step)])
+
+
+def _counts(labels: Tensor, n_clusters: int) -> Tensor:
+    """`bincount`, which on a GPU would wait for the host."""
+    return labels.new_zeros(n_clusters).index_add_(0, labels, torch.ones_like(labels))
+
+
+def assign(points: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
+    return _assign(points, centers, _own_search)

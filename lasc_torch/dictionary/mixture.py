@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lasc_torch._support import distributed
 from lasc_torch.dictionary.base import VARIANCE_FLOOR, Dictionary, mean_square_offset
-from lasc_torch.dictionary.kmeans import kmeans
+from lasc_torch.dictionary.kmeans import partition
 from lasc_torch.ops.pool_posteriors import pool_posteriors
 from lasc_torch.ops.rows import Rows
 
@@ -38,9 +38,7 @@ class GaussianMixture(Dictionary):
         return self.means.to(dtype), self.log_variances.to(dtype), self.log_priors.to(dtype)
 
     def fit(self, points: Tensor, seed: int, kmeans_backend: str, n_iter: int) -> None:
-        centers, labels, _ = kmeans(
-            points, len(self.means), n_iter=_KMEANS_ITERATIONS, seed=seed, backend=kmeans_backend
-        )
+        centers, labels = partition(points, len(self.means), seed, kmeans_backend, _KMEANS_ITERATIONS)
         variance = mean_square_offset(points, labels, centers)
         self.means.copy_(centers)
         self.log_variances.copy_(variance.log())

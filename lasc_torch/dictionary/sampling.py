@@ -12,7 +12,8 @@ class Reservoir:
     """Keeps every row of a stream with the same probability, and `capacity` rows at most."""
 
     def __init__(self, capacity: int, generator: torch.Generator) -> None:
-        self.capacity, self.generator = capacity, generator
+        self.capacity = capacity
+        self.generator = generator
         self.seen = 0
         self._kept = torch.empty(0, 0)
 

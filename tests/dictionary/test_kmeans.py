@@ -1,10 +1,11 @@
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 import lasc_torch as lt
-from lasc_torch.dictionary import kmeans
+from lasc_torch.dictionary import faiss_search, kmeans
 from tests.helpers import blobs, close
 
 
@@ -28,6 +29,18 @@ def test_as_good_as_faiss_on_its_own(backend, device):
     found = lt.kmeans(points.to(device), 40, backend=backend)
     assert found.inertia == pytest.approx(_inertia(points, found.centers), rel=1e-4)
     assert found.inertia < 1.01 * _inertia(points, peer.centroids)
+
+
+def test_early_steps_on_a_part_cost_under_one_percent(backend, monkeypatch):
+    points = blobs(24_000, 6)
+    on_all = lt.kmeans(points, 4, backend=backend)
+    monkeypatch.setattr(kmeans, "_LEAST_EARLY_POINTS", 1)
+    with mock.patch.object(kmeans, "_assign", wraps=kmeans._assign) as assign:
+        on_parts = lt.kmeans(points, 4, backend=backend)
+    sizes = [len(call.args[0]) for call in assign.call_args_list]
+    assert sorted(set(sizes)) == [1024, 4096, 24_000]
+    assert sizes.count(24_000) == 2
+    assert on_parts.inertia < 1.01 * on_all.inertia
 
 
 def test_every_point_counts(backend, capfd):
@@ -61,8 +74,8 @@ def test_without_faiss(monkeypatch):
     def broken():
         raise RuntimeError("its CUDA libraries are missing")
 
-    monkeypatch.setattr(kmeans, "_faiss", broken)
-    points = blobs(200, 4)
+    monkeypatch.setattr(faiss_search, "_faiss", broken)
+    points = blobs(200, 4).double()
     assert torch.equal(lt.kmeans(points, 3).centers, lt.kmeans(points, 3, backend="torch").centers)
     with pytest.raises(RuntimeError, match="'faiss' cannot run"):
         lt.kmeans(points, 3, backend="faiss")
@@ -70,6 +83,6 @@ def test_without_faiss(monkeypatch):
 
 def test_faiss_is_not_loaded_into_too_little_memory(monkeypatch):
     monkeypatch.delitem(sys.modules, "faiss", raising=False)
-    monkeypatch.setattr("lasc_torch.dictionary.kmeans.free_memory", lambda device: 2**27)
-    assert lt.kmeans(torch.eye(4), 4).inertia < 1e-5
+    monkeypatch.setattr("lasc_torch.dictionary.faiss_search.free_memory", lambda device: 2**27)
+    assert lt.kmeans(torch.eye(4).double(), 4).inertia < 1e-5
     assert "faiss" not in sys.modules
