@@ -1,11 +1,48 @@
-"""From images to an encoder's pooled sums."""
+"""From images to an encoder's pooled sums, by the short cut where there is one."""
 
+import torch
 from torch import Tensor
 
 from lasc_torch.encoders.base import Encoder
-from lasc_torch.features.base import Features, Images
+from lasc_torch.encoders.lasc import LASC
+from lasc_torch.features.base import Features, Images, check_images
+from lasc_torch.features.sift import DenseSIFT
+from lasc_torch.ops.pool_sift_moments import has_pool_sift_moments, pool_sift_moments
 
 
+@torch.no_grad()
 def pool_images(features: Features, encoder: Encoder, images: Images) -> Tensor:
-    """`encoder.pool(features(images))`, `(B, cells, M, orders, width)`."""
+    """`encoder.pool(features(images))`, `(B, cells, M, orders, width)`, with no gradient."""
+    # A subclass may compute something else.
+    if type(features) is DenseSIFT and type(encoder) is LASC and len(images) and _can_fuse(features, encoder):
+        return _fused(features, encoder, images)
     return encoder.pool(features(images))
+
+
+def _can_fuse(sift: DenseSIFT, lasc: LASC) -> bool:
+    return (
+        sift.descriptor == "vlfeat"
+        and sift.transform != "dirichlet"
+        and sift.backend in ("auto", lasc.backend)
+        and lasc.in_features == sift.out_features
+        and lasc.proximity == "center"
+        and lasc.weighting == "posterior"
+        and has_pool_sift_moments(lasc.frames()[0], lasc.backend)
+    )
+
+
+def _fused(sift: DenseSIFT, lasc: LASC, images: Images) -> Tensor:
+    lasc.check_fitted()
+    check_images(images)
+    moments = pool_sift_moments(
+        images,
+        sift.bin_sizes,
+        sift.stride,
+        *lasc.frames(),
+        root=sift.transform == "root",
+        scale=lasc.center_scale(),
+        k=lasc.k,
+        pyramid=lasc.spatial_pyramid,
+        backend=lasc.backend,
+    )
+    return lasc.sums_from_moments(*moments)

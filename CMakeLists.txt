@@ -1,0 +1,48 @@
+# Builds csrc/ into one Python module for each instruction set. Where it cannot, the package installs without them.
+cmake_minimum_required(VERSION 3.20)
+project(lasc_torch LANGUAGES NONE)
+
+option(LASC_CHECKED "Make warnings errors, add the sanitizers, and build 16 lanes for any x86-64 machine" OFF)
+
+if(SKBUILD)
+    install(DIRECTORY configs DESTINATION lasc_torch)
+endif()
+
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER AND UNIX)
+    enable_language(CXX)
+    find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+endif()
+if(NOT Python_FOUND OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 9)
+    message(WARNING "The CPU kernels are left out: they need GCC or Clang 9 or later, and Python's headers.")
+    return()
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS csrc/*.cpp)
+
+function(add_kernels instruction_set lanes)
+    set(module _${instruction_set})
+    nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+    target_compile_features(${module} PRIVATE cxx_std_17)
+    target_compile_definitions(${module} PRIVATE LASC_MODULE_NAME=${module} LASC_LANES=${lanes})
+    # Fusing a multiply with an add only drops a rounding. Nothing is reordered, and NaN keeps its meaning.
+    target_compile_options(${module} PRIVATE ${ARGN} -ffp-contract=fast -fno-math-errno -Wall -Wextra -Wno-psabi)
+    target_link_libraries(${module} PRIVATE ${CMAKE_DL_LIBS} -pthread)
+    if(LASC_CHECKED)
+        set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+        target_compile_options(${module} PRIVATE -Werror -O1 ${sanitizers})
+        target_link_options(${module} PRIVATE ${sanitizers})
+    endif()
+    install(TARGETS ${module} LIBRARY DESTINATION lasc_torch/backends/cpu)
+endfunction()
+
+add_kernels(baseline 4)
+if(LASC_CHECKED)
+    add_kernels(avx2 8 -mavx2 -mfma)
+    add_kernels(sixteen_lanes 16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+    add_kernels(avx2 8 -mavx2 -mfma -mtune=haswell)
+    add_kernels(avx512 16 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mtune=skylake-avx512 -mprefer-vector-width=512)
+endif()

@@ -1,0 +1,148 @@
+// The Fisher vector's posteriors and pooling.
+//
+// A tile's log-likelihoods are one product with [u, u^2], where u is the descriptor about the mixture's
+// mean, in units of its typical deviation. Few posteriors pass the cut-off, and only those are pooled.
+#include "pool_residuals.h"
+#include "row_tile.h"
+#include "threads.h"
+
+namespace lasc {
+namespace {
+
+constexpr Index kRowsInATask = 8 * kTileRows;
+// Rows go through in blocks of this many scores, which bounds the memory should all posteriors count.
+constexpr Index kScoresInABlock = 1 << 22;
+
+struct Posterior {
+    std::int32_t row;
+    std::int32_t component;
+    float value;
+};
+
+class Mixture {
+  public:
+    Mixture(Input means, Input log_variances, const float* log_priors)
+        : size_(means.n_rows),
+          dim_(means.width),
+          origin_(mean_of_rows(means)),
+          logits_(size_, 2 * dim_, -kInfinity) {
+        const double log_unit_variance =
+            std::accumulate(log_variances.data, log_variances[size_], 0.0) / (size_ * dim_);
+        per_unit_ = static_cast<float>(std::exp(-log_unit_variance / 2));
+        std::vector<float> slopes(2 * dim_);
+        for (Index component = 0; component < size_; ++component) {
+            double intercept = log_priors[component];
+            for (Index axis = 0; axis < dim_; ++axis) {
+                const double log_variance = log_variances[component][axis] - log_unit_variance;
+                const double precision = std::exp(static_cast<float>(-log_variance));
+                const double mean = static_cast<double>(means[component][axis] - origin_[axis]) * per_unit_;
+                slopes[axis] = static_cast<float>(mean * precision);
+                slopes[dim_ + axis] = static_cast<float>(-precision / 2);
+                intercept -= (mean * mean * precision + log_variance) / 2;
+            }
+            logits_.set(component, static_cast<float>(intercept), [&](Index step) { return slopes[step]; });
+        }
+    }
+
+    struct Workspace {
+        RowTile powers;
+        Buffer<Floats> likelihoods;
+    };
+
+    Workspace make_workspace() const {
+        return {RowTile(2 * dim_), {logits_.n_blocks() * kBlockEntries, kTileVectors}};
+    }
+
+    // Appends the posteriors above `least` of the tile that starts at `first_row`. A NaN counts as above.
+    void find_posteriors(Input values, Index first_row, float least, Workspace& workspace,
+                         std::vector<Posterior>& found) const {
+        load_powers(rows_from(values, first_row), workspace.powers);
+        const Matrix<Floats> likelihoods = workspace.likelihoods;
+        for (Index block = 0; block < logits_.n_blocks(); ++block) {
+            logits_.evaluate(block, workspace.powers,
+                             *reinterpret_cast<Scores*>(likelihoods[block * kBlockEntries]));
+        }
+        for (int vector = 0; vector < kTileVectors; ++vector) {
+            const Index row = first_row + vector * kLanes;
+            if (row >= values.n_rows) break;
+            const unsigned real_lanes = (1u << std::min<Index>(kLanes, values.n_rows - row)) - 1;
+            const Floats per_total = 1 / exponentiate(likelihoods, vector);
+            for (std::int32_t component = 0; component < size_; ++component) {
+                const Floats posteriors = likelihoods[component][vector] * per_total;
+                for (unsigned lanes = ~lane_bits(posteriors <= least) & real_lanes; lanes;
+                     lanes &= lanes - 1) {
+                    const int lane = __builtin_ctz(lanes);
+                    found.push_back({static_cast<std::int32_t>(row + lane), component, posteriors[lane]});
+                }
+            }
+        }
+    }
+
+  private:
+    void load_powers(Input values, RowTile& powers) const {
+        powers.load_rows(values, origin_.data());
+        float* __restrict plain = powers[0];
+        float* __restrict squared = powers[dim_];
+        for (Index number = 0; number < dim_ * kTileRows; ++number) {
+            plain[number] *= per_unit_;
+            squared[number] = plain[number] * plain[number];
+        }
+    }
+
+    // Turns one vector's logits into likelihoods relative to the largest, and returns their total.
+    Floats exponentiate(Matrix<Floats> likelihoods, int vector) const {
+        Floats peak = likelihoods[0][vector];
+        for (Index component = 1; component < size_; ++component) {
+            peak = larger(likelihoods[component][vector], peak);
+        }
+        Floats total{};
+        for (Index component = 0; component < size_; ++component) {
+            likelihoods[component][vector] = exponential(likelihoods[component][vector] - peak);
+            total += likelihoods[component][vector];
+        }
+        return total;
+    }
+
+    Index size_;
+    Index dim_;
+    std::vector<float> origin_;
+    float per_unit_ = 1;
+    AffineScores logits_;
+};
+
+}  // namespace
+
+void pool_posteriors(Input values, Input means, Input log_variances, const float* log_priors,
+                     float least_posterior, const float* weights, Segments segments, Moments<float> sums,
+                     int n_threads) {
+    sums.clear();
+    const Mixture mixture(means, log_variances, log_priors);
+    const Index tasks_in_a_block = std::max<Index>(8, kScoresInABlock / (means.n_rows * kRowsInATask));
+    std::vector<std::vector<Posterior>> found(tasks_in_a_block);
+    for (Index start = 0; start < values.n_rows; start += tasks_in_a_block * kRowsInATask) {
+        const Index n_tasks =
+            std::min(tasks_in_a_block, round_up(values.n_rows - start, kRowsInATask) / kRowsInATask);
+        const auto make_workspace = [&] { return mixture.make_workspace(); };
+        parallel_for(n_tasks, n_threads, make_workspace, [&](Mixture::Workspace& workspace, Index task) {
+            // A list of its own keeps this thread off the cache line of its neighbour's list.
+            std::vector<Posterior> posteriors = std::move(found[task]);
+            posteriors.clear();
+            const Index stop = std::min(values.n_rows, start + (task + 1) * kRowsInATask);
+            for (Index row = start + task * kRowsInATask; row < stop; row += kTileRows) {
+                mixture.find_posteriors(values, row, least_posterior, workspace, posteriors);
+            }
+            found[task] = std::move(posteriors);
+        });
+        const Pairs pairs(means.n_rows, segments.count, [&](auto visit) {
+            for (Index task = 0; task < n_tasks; ++task) {
+                for (const auto& [row, component, posterior] : found[task]) {
+                    const auto segment = static_cast<std::int32_t>(segments.of_row[row]);
+                    visit(component, {row, 0, segment, weights ? weights[row] * posterior : posterior});
+                }
+            }
+        });
+        add_residuals(values, means, pairs, sums, n_threads);
+    }
+}
+
+}  // namespace lasc

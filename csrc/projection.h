@@ -1,0 +1,79 @@
+// Coordinates `z = U^T (y - mu)` of one subspace's pairs, a batch at a time, and the way back.
+//
+// Here a lane is a coordinate. Each descriptor is centred before the product, so nothing cancels.
+#pragma once
+
+#include "pairs.h"
+#include "product.h"
+#include "threads.h"
+
+namespace lasc {
+
+// One product in registers gives a panel of `kPanelWidth` columns for `kPanelRows` rows.
+constexpr int kPanelRows = kLanes == 16 ? 8 : 6;
+constexpr int kPanelVectors = 2;
+constexpr int kPanelWidth = kPanelVectors * kLanes;
+constexpr int kBatchPairs = 48;
+
+using Panel = Floats[kPanelRows][kPanelVectors];
+
+struct Batch {
+    const Pair* pairs;
+    int size;
+    Input centered;      // y - mu, padded with zeros.
+    Output coordinates;  // z, padded to whole panels.
+};
+
+class Projector {
+  public:
+    Projector(Input values, Subspaces subspaces);
+
+    // Calls `visit(batch)` for each batch of the span. Unless `with_coordinates`, it only gathers and
+    // centres.
+    template <class Visit>
+    void for_each_batch(Span span, Visit visit, bool with_coordinates = true) {
+        if (with_coordinates) select_basis(span.entry);
+        for (; span.begin < span.end; span.begin += size_of_next_batch(span)) {
+            compute_batch(span, with_coordinates);
+            visit(Batch{span.begin, size_of_next_batch(span), centered_, coordinates_});
+        }
+    }
+
+  private:
+    static int size_of_next_batch(Span span) { return std::min<Index>(kBatchPairs, span.end - span.begin); }
+    void select_basis(Index subspace);
+    void compute_batch(Span span, bool with_coordinates);
+
+    Input values_;
+    Subspaces subspaces_;
+    Buffer<> centered_;
+    Buffer<> coordinates_;
+    Buffer<> padded_basis_;
+    const float* basis_ = nullptr;
+};
+
+// Calls `visit(subspace, batch)` for all the pairs, on all threads.
+template <class Visit>
+void for_each_projection(Input values, Subspaces subspaces, const Pairs& pairs, int n_threads, Visit visit) {
+    const std::vector<Span> spans = pairs.spans();
+    const auto make_projector = [&] { return Projector(values, subspaces); };
+    parallel_for(spans.size(), n_threads, make_projector, [&](Projector& projector, Index task) {
+        projector.for_each_batch(spans[task], [&](const Batch& batch) { visit(spans[task].entry, batch); });
+    });
+}
+
+// Adds the pairs' moments to `sums`.
+void add_moments(Input values, Subspaces subspaces, const Pairs& pairs, Moments<float> sums, int n_threads);
+
+// Replaces a batch's coordinates by their gradient.
+using GradientOfBatch = std::function<void(Index subspace, const Batch& batch)>;
+
+// The gradients of the centres and the bases. It visits every batch, even if they are not wanted.
+void dictionary_gradients(Input values, Subspaces subspaces, const Pairs& pairs, bool with_coordinates,
+                          const GradientOfBatch& gradient_of, Gradients gradients, int n_threads);
+
+// The gradient of the values, from that of the coordinates, (N * k, p).
+void value_gradients(Input grad_coordinates, Indices indices, Subspaces subspaces, Output grad_values,
+                     int n_threads);
+
+}  // namespace lasc

@@ -1,0 +1,40 @@
+"""Finding the build of the kernels that suits this processor, and calling it."""
+
+import importlib
+import importlib.util
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+NOT_BUILT = (
+    "the compiled kernels were not built, as the install found no C++ compiler; "
+    "install GCC or Clang with Python's headers, and then install lasc_torch again"
+)
+
+# Torch has asked the processor, and lets ATEN_CPU_CAPABILITY lower the answer.
+_RUNS_ON = {"AVX512": ("avx512", "avx2", "baseline"), "AVX2": ("avx2", "baseline")}
+
+
+@cache
+def instruction_sets() -> tuple[str, ...]:
+    """The builds that are installed and can run here, the fastest first."""
+    runnable = _RUNS_ON.get(torch.backends.cpu.get_cpu_capability(), ("baseline",))
+    return tuple(name for name in runnable if importlib.util.find_spec(f"{__package__}._{name}"))
+
+
+@cache
+def kernels() -> Any:
+    return importlib.import_module(f"{__package__}._{instruction_sets()[0]}")
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().contiguous().resolve_neg().numpy()
+    return tuple(map(_as_argument, value)) if isinstance(value, tuple) else value
+
+
+def run(kernel: str, *arguments: Any) -> None:
+    """Call a kernel on torch's threads. The outputs among the tensors must be contiguous."""
+    getattr(kernels(), kernel)(*map(_as_argument, arguments), torch.get_num_threads())

@@ -1,0 +1,50 @@
+"""From pixels to LASC's sums in one step, for backends that gain by never writing the descriptors out.
+
+It is a short cut, and torch has no form of its own: ask `has_pool_sift_moments` first, and otherwise
+take `dense_sift`, `search_centers` and `pool_moments` in turn.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from lasc_torch.backends.registry import Job, backend_for, choose
+from lasc_torch.ops.dense_sift import packed
+from lasc_torch.ops.pyramid import Pyramid
+
+_OP = "pool_sift_moments"
+
+
+def has_pool_sift_moments(centers: Tensor, backend: str) -> bool:
+    """Whether a backend takes the short cut for a dictionary with this device and dtype."""
+    return _OP in backend_for(Job(_OP, centers.device, centers.dtype), backend).entries
+
+
+def pool_sift_moments(
+    images: Tensor | Sequence[Tensor],
+    bin_sizes: Sequence[int],
+    stride: int,
+    centers: Tensor,
+    bases: Tensor,
+    *,
+    root: bool,
+    scale: Tensor,
+    k: int,
+    pyramid: Pyramid,
+    backend: str = "auto",
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Describe images, and pool each descriptor in its k nearest subspaces. It has no gradient.
+
+    Args:
+        images: With `bin_sizes`, `stride` and `root`, as for `dense_sift`.
+        centers: `(M, 128)`.
+        bases: `(M, 128, p)`.
+        scale: The weights are the softmax of `-scale |y - mu|^2` over the k nearest centres.
+        pyramid: Its regions in each image are the segments.
+
+    Returns:
+        The three sums of `pool_moments`.
+    """
+    run = choose(_OP, backend, centers)
+    sift = (*packed(images), list(bin_sizes), stride, root)
+    return run(*sift, centers, bases, scale, k, *pyramid.cuts, len(images) * pyramid.n_regions)
