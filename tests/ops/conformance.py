@@ -1,0 +1,197 @@
+"""For each op, a check of any backend against the float64 formula."""
+
+import torch
+
+from lasc_torch.ops.dense_sift import dense_sift
+from lasc_torch.ops.energies import energies_op
+from lasc_torch.ops.pool_moments import pool_moments_backward_op, pool_moments_op
+from lasc_torch.ops.pool_posteriors import pool_posteriors_op
+from lasc_torch.ops.pool_residuals import pool_residuals_op
+from lasc_torch.ops.pool_sift_moments import pool_sift_moments
+from lasc_torch.ops.project import project_backward_op, project_op
+from lasc_torch.ops.pyramid import Pyramid
+from lasc_torch.ops.search_centers import search_centers_backward_op, search_centers_op
+from lasc_torch.ops.search_subspaces import search_subspaces_op
+from tests.helpers import PYRAMID, close
+from tests.ops import reference
+from tests.ops.problems import N_SEGMENTS
+
+PAIRS = "values indices centers bases"
+
+
+def _same(actual, expected, tolerance=2e-5):
+    """To `tolerance` of the largest expected value."""
+    assert actual.shape == expected.shape
+    assert actual.dtype == torch.float32
+    size = max(1, float(expected.detach().abs().max())) if expected.numel() else 1
+    close(actual / size, expected / size, tolerance)
+
+
+def _all_same(actual, expected, tolerance=2e-5):
+    for one, other in zip(actual, expected, strict=True):
+        _same(one, other, tolerance)
+
+
+def _is_the_top(indices, scores):
+    """Ties aside."""
+    indices = indices.cpu()
+    _same(scores.gather(1, indices).float(), scores.topk(indices.shape[1]).values)
+    assert (indices.sort().values.diff() > 0).all()
+
+
+def _gradients(formula, inputs, wanted, grad_outputs):
+    inputs = [t.clone().requires_grad_() if place in wanted else t for place, t in enumerate(inputs)]
+    return torch.autograd.grad(formula(*inputs), [inputs[place] for place in wanted], grad_outputs)
+
+
+def search_centers(problem, backend):
+    scores = reference.center_scores(*problem.in_float64("values centers"), 0.25)
+    for with_log_total in (False, True):
+        best, indices, log_total = search_centers_op(
+            *problem("values centers"), problem.scale, problem.sizes.k, with_log_total, backend, "float32"
+        )
+        _is_the_top(indices, scores)
+        _same(best, scores.topk(problem.sizes.k).values)
+    _same(log_total, scores.logsumexp(1))
+
+
+def search_centers_backward(problem, backend):
+    def distances(values, indices, centers):
+        return (values[:, None] - centers[indices]).square().sum(2)
+
+    inputs = problem.in_float64("values indices centers")
+    expected = _gradients(distances, inputs, (0, 2), problem.exact["weights"])
+    _all_same(search_centers_backward_op(*problem("weights values indices centers"), backend), expected)
+
+
+def search_subspaces(problem, backend):
+    inputs = problem("values centers bases")
+    exact = problem.in_float64("values centers bases")
+    indices, _ = search_subspaces_op(*inputs, None, problem.sizes.k, False, backend, "float32")
+    _is_the_top(indices, reference.subspace_scores(*exact, None))
+    scores = reference.subspace_scores(*exact, problem.exact["bias"])
+    indices, log_total = search_subspaces_op(
+        *inputs, *problem("bias"), problem.sizes.k, True, backend, "float32"
+    )
+    _is_the_top(indices, scores)
+    _same(log_total, scores.logsumexp(1))
+
+
+def project(problem, backend):
+    _same(project_op(*problem(PAIRS), backend, "float32"), reference.project(*problem.in_float64(PAIRS)))
+
+
+def _check_backward(run, expected):
+    """`run(to_values, to_dictionary)` gives the gradients of the values, the centres, the bases and any others."""
+    _all_same(run(True, True), expected)
+    grad_values, *others = run(False, True)
+    assert grad_values.numel() == 0
+    _all_same(others, expected[1:])
+    _all_same(run(True, False), [expected[0], 0 * expected[1], 0 * expected[2], *expected[3:]])
+
+
+def project_backward(problem, backend):
+    grad = problem.exact["grad_coordinates"]
+    expected = _gradients(reference.project, problem.in_float64(PAIRS), (0, 2, 3), grad)
+    inputs = problem(f"grad_coordinates {PAIRS}")
+    _check_backward(lambda *wanted: project_backward_op(*inputs, *wanted, backend, "float32"), expected)
+
+
+def energies(problem, backend):
+    inside, outside = (reference.energies(*problem.in_float64(PAIRS), residual) for residual in (False, True))
+    whole = (inside + outside).clamp(min=1).float()
+    for residual, expected in ((False, inside), (True, outside)):
+        found = energies_op(*problem(PAIRS), residual, backend, "float32")
+        _same(found.cpu() / whole, expected / whole)
+        assert (found >= 0).all()
+
+
+def pool_moments(problem, backend):
+    names = f"{PAIRS} weights segments"
+    expected = reference.pool_moments(*problem.in_float64(names), N_SEGMENTS)
+    _all_same(pool_moments_op(*problem(names), N_SEGMENTS, backend, "float32"), expected)
+
+
+def pool_moments_backward(problem, backend):
+    names = f"{PAIRS} weights segments"
+    grads = "grad_first grad_second grad_mass"
+    inputs = [*problem.in_float64(names), N_SEGMENTS]
+    expected = _gradients(reference.pool_moments, inputs, (0, 2, 3, 4), problem.in_float64(grads))
+    given = [problem(grads), *problem(names)]
+    _check_backward(lambda *wanted: pool_moments_backward_op(*given, *wanted, backend, "float32"), expected)
+
+
+def pool_residuals(problem, backend):
+    names = "values indices centers weights segments"
+    expected = reference.pool_residuals(*problem.in_float64(names), N_SEGMENTS)
+    _all_same(pool_residuals_op(*problem(names), N_SEGMENTS, backend), expected)
+
+
+def pool_posteriors(problem, backend):
+    names = "values centers log_variances bias"
+    for weighted in (False, True):
+        given, exact = (
+            [tensors["weights"][:, 0] if weighted else None, tensors["segments"], N_SEGMENTS]
+            for tensors in (problem.given, problem.exact)
+        )
+        expected = reference.pool_posteriors(*problem.in_float64(names), *exact)
+        _all_same(pool_posteriors_op(*problem(names), *given, backend, "float32"), expected, 2e-4)
+
+
+OF_DESCRIPTORS = {
+    check.__name__: check
+    for check in (
+        search_centers,
+        search_centers_backward,
+        search_subspaces,
+        project,
+        project_backward,
+        energies,
+        pool_moments,
+        pool_moments_backward,
+        pool_residuals,
+        pool_posteriors,
+    )
+}
+
+
+def check_dense_sift(images, bin_sizes, stride, backend, device):
+    given = [image.to(device) for image in images]
+    # A root magnifies the rounding of entries near zero.
+    for root, tolerance in ((False, 2e-5), (True, 2e-3)):
+        expected = reference.dense_sift(images, bin_sizes, stride, root)
+        _all_same(dense_sift(given, bin_sizes, stride, root=root, backend=backend), expected, tolerance)
+    chosen = torch.arange(len(expected[0]))[::3]
+    found = dense_sift(given, bin_sizes, stride, root=True, chosen=chosen.to(device), backend=backend)
+    _all_same(found, [result[chosen] for result in expected], tolerance)
+
+
+def check_pool_sift_moments(images, bin_sizes, stride, backend, device):
+    generator = torch.Generator().manual_seed(stride)
+    centers = torch.rand(7, 128, generator=generator) / 6
+    bases = torch.linalg.qr(torch.randn(7, 128, 5, generator=generator)).Q
+    pyramid = Pyramid(PYRAMID)
+    expected = []
+    for image in images:
+        values, xy = reference.dense_sift([image], bin_sizes, stride, False)
+        scores, indices = reference.center_scores(values, centers.double(), 9).topk(3)
+        dictionary = (centers.double(), bases.double())
+        expected.append(
+            reference.pool_moments(values, indices, *dictionary, scores.softmax(1), pyramid.regions(xy), 8)
+        )
+    found = pool_sift_moments(
+        [image.to(device) for image in images],
+        bin_sizes,
+        stride,
+        centers.to(device),
+        bases.to(device),
+        root=False,
+        scale=torch.tensor(9.0, device=device),
+        k=3,
+        pyramid=pyramid,
+        backend=backend,
+    )
+    _all_same(found, [torch.cat(sums) for sums in zip(*expected, strict=True)], 1e-4)
+
+
+OF_IMAGES = {"dense_sift": check_dense_sift, "pool_sift_moments": check_pool_sift_moments}

@@ -1,0 +1,95 @@
+"""Every op as a short formula, for float64 tensors. Each takes the custom op's leading arguments."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+
+def center_scores(values, centers, scale):
+    return -scale * (values[:, None] - centers).square().sum(2)
+
+
+def subspace_scores(values, centers, bases, bias):
+    offsets = values[:, None] - centers
+    inside = torch.einsum("nmd,mdp->nmp", offsets, bases).square().sum(2)
+    return inside - offsets.square().sum(2) if bias is None else bias - inside
+
+
+def project(values, indices, centers, bases):
+    return torch.einsum("nkd,nkdp->nkp", values[:, None] - centers[indices], bases[indices])
+
+
+def energies(values, indices, centers, bases, residual):
+    inside = project(values, indices, centers, bases).square().sum(2)
+    return (values[:, None] - centers[indices]).square().sum(2) - inside if residual else inside
+
+
+def _pooled(terms, indices, weights, segments, n_segments, n_entries):
+    keys = (segments[:, None] * n_entries + indices).flatten()
+    sums = terms.new_zeros(n_segments * n_entries, terms.shape[2])
+    return sums.index_add(0, keys, (weights[:, :, None] * terms).flatten(0, 1)).unflatten(0, (-1, n_entries))
+
+
+def _moments(z, *pooling):
+    return tuple(_pooled(terms, *pooling) for terms in (z, z * z, torch.ones_like(z[:, :, :1])))
+
+
+def pool_moments(values, indices, centers, bases, weights, segments, n_segments):
+    z = project(values, indices, centers, bases)
+    return _moments(z, indices, weights, segments, n_segments, len(centers))
+
+
+def pool_residuals(values, indices, centers, weights, segments, n_segments):
+    residuals = values[:, None] - centers[indices]
+    first, _, mass = _moments(residuals, indices, weights, segments, n_segments, len(centers))
+    return first, mass
+
+
+def pool_posteriors(values, means, log_variances, log_priors, weights, segments, n_segments):
+    z = (values[:, None] - means) / (log_variances / 2).exp()
+    posteriors = (log_priors - (z.square() + log_variances).sum(2) / 2).softmax(1)
+    amounts = posteriors * (posteriors > 1e-6) * (1 if weights is None else weights[:, None])
+    everyone = torch.arange(len(means)).expand_as(posteriors)
+    return _moments(z, everyone, amounts, segments, n_segments, len(means))
+
+
+def _filtered(maps, taps):
+    """`(C, H, W)`, with the borders repeated."""
+    padded = F.pad(maps[:, None], [len(taps) // 2] * 4, "replicate")
+    return F.conv2d(padded, torch.outer(taps, taps)[None, None])[:, 0]
+
+
+def _sift_scale(gray, size, stride):
+    reach = math.ceil(size / 2)
+    gaussian = (-0.5 * (torch.arange(-reach, reach + 1).double() / (size / 6)) ** 2).exp()
+    down, across = torch.gradient(_filtered(gray[None], gaussian / gaussian.sum())[0])
+    apart = (torch.atan2(down, across) * 4 / math.pi - torch.arange(8)[:, None, None] + 4) % 8 - 4
+    votes = torch.hypot(down, across) * (1 - apart.abs()).clamp(min=0)
+    offsets = torch.arange(1 - size, size).double()
+    cells = _filtered(votes, 1 - offsets.abs() / size)
+    window = torch.stack(
+        [(-0.5 * ((offsets / size + cell - 1.5) / 1.5) ** 2).exp().mean() for cell in range(4)]
+    )
+    height, width = gray.shape
+    for y in range(0, height - 3 * size, stride):
+        for x in range(0, width - 3 * size, stride):
+            patch = cells[:, y : y + 3 * size + 1 : size, x : x + 3 * size + 1 : size] * torch.outer(
+                window, window
+            )
+            is_blank = patch.sum() < 0.005 * (3 * size + 1) ** 2
+            histogram = F.normalize(patch.permute(1, 2, 0).flatten(), dim=0).clamp(max=0.2) * ~is_blank
+            yield histogram, [(x + 1.5 * size + 0.5) / width, (y + 1.5 * size + 0.5) / height]
+
+
+def dense_sift(images, bin_sizes, stride, root):
+    values = [torch.zeros(0, 128).double()]
+    xy = []
+    for image in images:
+        image = image.double() / (255 if image.dtype == torch.uint8 else 1)
+        gray = image[0] if len(image) == 1 else 0.299 * image[0] + 0.587 * image[1] + 0.114 * image[2]
+        for size in bin_sizes:
+            for histogram, position in _sift_scale(gray, size, stride) if min(gray.shape) > 3 * size else ():
+                values.append(F.normalize(histogram.sqrt() if root else histogram, dim=0)[None])
+                xy.append(position)
+    return torch.cat(values), torch.tensor(xy).view(-1, 2)
