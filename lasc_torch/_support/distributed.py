@@ -76,6 +76,12 @@ def total(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def wait_for_all() -> None:
+    """Go on once every process has come here."""
+    if n_processes() > 1:
+        dist.barrier()
+
+
 def from_first(value: T) -> T:
     """The first process's value, everywhere. No process goes on until all have come here."""
     box = [value]

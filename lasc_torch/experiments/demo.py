@@ -17,17 +17,19 @@ from lasc_torch.tasks.image_classifier import ImageClassifier
 
 
 def run_demo(device: torch.device, progress: bool) -> dict[str, Any]:
-    start, digits = time.perf_counter(), load_digits()
+    """Fit a small classifier on three in five of the digits, and report its accuracy on the others."""
+    start = time.perf_counter()
+    digits = load_digits()
     images = F.interpolate(torch.tensor(digits.images / 16).float()[:, None], size=48, mode="bilinear")
     labels = torch.tensor(digits.target)
-    train = share_of_each_class(labels, 0.6, seeded(0))
+    is_training = share_of_each_class(labels, 0.6, seeded(0))
     encoder = LASC(128, 32, 32, pyramid=PAPER_PYRAMID)
     model = ImageClassifier(DenseSIFT((4, 6, 8)), encoder, device=device, progress=progress)
-    accuracy = model.fit(images[train], labels[train]).score(images[~train], labels[~train])
+    model.fit(images[is_training], labels[is_training])
     return {
-        "accuracy": accuracy,
-        "training_images": int(train.sum()),
-        "test_images": int((~train).sum()),
+        "accuracy": model.score(images[~is_training], labels[~is_training]),
+        "training_images": int(is_training.sum()),
+        "test_images": int((~is_training).sum()),
         "seconds": round(time.perf_counter() - start, 1),
         "hardware": hardware(device),
     }

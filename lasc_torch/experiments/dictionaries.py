@@ -1,51 +1,78 @@
-"""Which variants of an encoder can share a dictionary, and handing it to each."""
+"""A split's first stage: the pipeline's sample and dictionary, cached, and shared among processes."""
 
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
 
-from torch import Tensor
+import numpy as np
+import torch
 
+from lasc_torch._support import distributed
+from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
-from lasc_torch.experiments.config import Variant
-
-_AFTER_POOLING = ("power", "block_norm")
-_AFTER_FITTING = (
-    *_AFTER_POOLING, "pyramid", "pooling", "k", "proximity", "weighting", "whiten", "orders", "sigma",
-    "beta", "lam", "shortlist", "ridge", "mass_weight", "backend", "precision",
-)  # fmt: skip
-
-
-def pooling_settings(variant: Variant) -> dict[str, Any]:
-    return {key: value for key, value in variant.blank.settings().items() if key not in _AFTER_POOLING}
+from lasc_torch.experiments.cache import fetch, store
+from lasc_torch.experiments.job import Job
+from lasc_torch.experiments.plans import Plan, grouped
+from lasc_torch.features.augment import N_COPIES, with_altered_copies
+from lasc_torch.learning.shards import write_shard
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.sampling import Sample
+from lasc_torch.pipeline.sources import Source
 
 
-def fitting_settings(variant: Variant, others: list[Variant]) -> dict[str, Any]:
-    """A subspace of fewer dimensions is the start of one with more, so take the most asked for."""
-
-    def own(one: Variant) -> dict[str, Any]:
-        settings = one.blank.settings()
-        return {
-            key: 1 if key == "k" else settings[key]
-            for key in settings
-            if key == "k" or key not in _AFTER_FITTING
-        }
-
-    def nests(one: Variant) -> bool:
-        settings = one.blank.settings()
-        return settings.get("proximity") in ("center", "likelihood") and not settings["refine"]
-
-    settings = own(variant)
-    if nests(variant):
-        family = [own(other) for other in others if nests(other)]
-        p = "subspace_dim"
-        settings[p] = max(other[p] for other in family if other | {p: 0} == settings | {p: 0})
-    return settings
+def fit_dictionaries(job: Job, plans: list[Plan], train: ImageSource, seed: int) -> None:
+    """Put in the cache each of the plans' dictionaries that is not there."""
+    distinct = [group[0] for group in grouped(plans, lambda plan: plan.dictionary_key)]
+    missing = [plan for plan in distinct if not job.is_done(job.cache.kept(plan.dictionary_key))]
+    for group in grouped(missing, lambda plan: plan.sample_key):
+        files = _sample_files(job, group[0], train, seed)
+        for plan in group:
+            with job.watch("dictionary"):
+                encoder = _encoder_to_fit(plan).to(job.device)
+                rows = (torch.from_numpy(np.load(file)) for file in files)
+                encoder.fit_batches(rows, seed=seed, max_samples=plan.sample_size)
+            if distributed.is_first():
+                store(job.cache.kept(plan.dictionary_key), encoder.state_dict())
+        distributed.wait_for_all()
 
 
-def with_dictionary(blank: Encoder, state: dict[str, Tensor]) -> Encoder:
-    settings = blank.settings()
-    encoder = type(blank)(**settings)
-    own = encoder.state_dict()
-    given = [f"log_{name}" for name in ("sigma", "beta") if settings.get(name, "auto") != "auto"]
-    fitted = {name: state[name][tuple(map(slice, own[name].shape))] for name in own if name not in given}
-    encoder.load_state_dict(own | fitted)
-    return encoder.to(state["fitted"].device)
+def fitted_encoder(job: Job, plan: Plan) -> Encoder:
+    """The plan's encoder, with its dictionary from the cache."""
+    fitted = _encoder_to_fit(plan).to(job.device)
+    fitted.load_state_dict(fetch(job.cache.kept(plan.dictionary_key), job.device))
+    return plan.variant.blank.with_dictionary(fitted)
+
+
+def _encoder_to_fit(plan: Plan) -> Encoder:
+    return type(plan.variant.blank)(**plan.fitting_settings)
+
+
+def _sample_files(job: Job, plan: Plan, train: ImageSource, seed: int) -> list[Path]:
+    """Draw the plan's sample, a file for each part."""
+    sample = Sample.plan(
+        _AlteredCopies(train) if plan.variant.method.augment else train, plan.sample_size, seed
+    )
+    files = [job.cache.scratch(plan.sample_key, number) for number in range(len(sample.parts))]
+    for number in job.my_parts(sample.parts, "Sampling descriptors"):
+        if not files[number].exists():
+            with job.watch("features"):
+                write_shard(files[number], torch.cat(list(sample.draw_part(number))))
+    return files
+
+
+class _AlteredCopies(Source):
+    """Each image's descriptors, and with them in one bag those of its mirrored, turned and rescaled copies."""
+
+    def __init__(self, originals: ImageSource) -> None:
+        super().__init__(len(originals), originals.device)
+        self._originals = originals
+
+    def lengths(self) -> list[int]:
+        # The rescaled copies make this an estimate, which is all that a quota needs.
+        return [(1 + N_COPIES) * length for length in self._originals.select(self.places).lengths()]
+
+    @torch.no_grad()
+    def bags(self) -> Iterator[Bags]:
+        for batch in self._originals.select(self.places).pixels():
+            for image in batch:
+                values = self._originals.features(with_altered_copies([image])).values
+                yield Bags(values, (0, len(values)))

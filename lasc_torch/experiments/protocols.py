@@ -11,68 +11,85 @@ from lasc_torch.data.layouts import Dataset, Labelled, missing
 from lasc_torch.experiments.config import Data
 from lasc_torch.learning.splits import places_in_class, share_of_each_class
 
+# The same in every repeat and every config, so that no choice ever sees the images that are not reserved.
+_RESERVE_SEED = 0
+
 
 @dataclass
 class Split:
+    """One draw of images to train on and to score, and the seed of all that is random in its run."""
+
     train_per_class: int | None
     seed: int
     train: Labelled
     test: Labelled
 
 
-def _parted(images: Labelled, chosen: np.ndarray) -> tuple[Labelled, Labelled]:
-    return images.select(np.flatnonzero(chosen)), images.select(np.flatnonzero(~chosen))
+def splits(dataset: Dataset, data: Data, first_seed: int) -> Iterator[Split]:
+    """The protocol's splits, size by size, and within a size repeat by repeat."""
+    n_partitions = len(dataset.partitions)
+    if _has_official_order(dataset) and data.repeats > n_partitions:
+        raise missing(dataset.name, f"{data.repeats} partitions are asked for and {n_partitions} are there")
+    sizes: list[int | None] = list(data.train_per_class) or [None]
+    for size in sizes:
+        for repeat in range(data.repeats):
+            yield _split(dataset, data, size, repeat, first_seed + repeat)
 
 
-def _take(images: Labelled, count: int, seed: int | None) -> tuple[Labelled, Labelled]:
-    """`count` of each class, and the rest. With no seed, the first `count` as listed."""
+def _split(dataset: Dataset, data: Data, train_per_class: int | None, repeat: int, seed: int) -> Split:
+    pool, test = dataset.partitions[repeat % len(dataset.partitions)]
+    if data.reserve and test is None:
+        _require_class_size(dataset, pool, data.reserve + 1)
+        pool, test = _take_per_class(pool, data.reserve, _RESERVE_SEED)
+    if data.validation:
+        test = None
+    n_to_test = 1 if test is None else 0
+    _require_class_size(dataset, pool, (train_per_class or 1) + n_to_test)
+    if train_per_class:
+        train, rest = _take_per_class(pool, train_per_class, None if _has_official_order(dataset) else seed)
+        test = rest if test is None else test
+    elif test is None:
+        train, test = _halves(pool, seed)
+    else:
+        train = pool
+    if data.test_per_class:
+        test, _ = _take_per_class(test, data.test_per_class, seed)
+    return Split(train_per_class, seed, train, test)
+
+
+def _has_official_order(dataset: Dataset) -> bool:
+    """Whether each repeat has a list of its own, whose first images make the smaller training sets."""
+    return dataset.name == "sun397"
+
+
+def _take_per_class(images: Labelled, count: int, seed: int | None) -> tuple[Labelled, Labelled]:
+    """`count` random images of each class, and the rest. With no seed, the first `count` as listed."""
     if images.labels.ndim > 1:
         raise ValueError("images with several labels cannot be counted by class; drop the per-class keys")
-    if seed is not None:
-        return _parted(images, places_in_class(torch.tensor(images.labels), seeded(seed))[0].numpy() < count)
-    order = np.argsort(images.labels, kind="stable")
-    places = np.argsort(order) - np.searchsorted(images.labels[order], images.labels)
-    return _parted(images, places < count)
+    if seed is None:
+        order = np.argsort(images.labels, kind="stable")
+        class_starts = np.searchsorted(images.labels[order], images.labels)
+        places = np.argsort(order) - class_starts
+    else:
+        places = places_in_class(torch.tensor(images.labels), seeded(seed))[0].numpy()
+    return _chosen_and_rest(images, places < count)
 
 
 def _halves(images: Labelled, seed: int) -> tuple[Labelled, Labelled]:
     classes = images.labels if images.labels.ndim == 1 else images.labels.argmax(1)
-    return _parted(images, share_of_each_class(torch.tensor(classes), 0.5, seeded(seed)).numpy())
+    return _chosen_and_rest(images, share_of_each_class(torch.tensor(classes), 0.5, seeded(seed)).numpy())
 
 
-def _require(dataset: Dataset, pool: Labelled, least: int) -> None:
-    if pool.labels.ndim == 1:
-        sizes = np.bincount(pool.labels, minlength=len(dataset.classes))
-        if sizes.min() < least:
-            raise ValueError(
-                f"the class {dataset.classes[sizes.argmin()]!r} has {sizes.min()} images to draw on and the "
-                f"protocol needs {least}; lower data.train_per_class with --set"
-            )
+def _chosen_and_rest(images: Labelled, is_chosen: np.ndarray) -> tuple[Labelled, Labelled]:
+    return images.select(np.flatnonzero(is_chosen)), images.select(np.flatnonzero(~is_chosen))
 
 
-def splits(dataset: Dataset, data: Data, first_seed: int) -> Iterator[Split]:
-    """With no count and no given split, half of each class trains."""
-    official = dataset.name == "sun397"
-    if official and data.repeats > len(dataset.partitions):
-        raise missing(
-            "sun397", f"{data.repeats} partitions are asked for and {len(dataset.partitions)} are there"
+def _require_class_size(dataset: Dataset, pool: Labelled, least: int) -> None:
+    if pool.labels.ndim > 1:
+        return
+    sizes = np.bincount(pool.labels, minlength=len(dataset.classes))
+    if sizes.min() < least:
+        raise ValueError(
+            f"the class {dataset.classes[sizes.argmin()]!r} has {sizes.min()} images to draw on and the "
+            f"protocol needs {least}; lower data.train_per_class with --set"
         )
-    counts: list[int | None] = list(data.train_per_class) or [None]
-    for count in counts:
-        for repeat in range(data.repeats):
-            seed = first_seed + repeat
-            pool, test = dataset.partitions[repeat % len(dataset.partitions)]
-            if data.reserve and test is None:
-                # The same part in every repeat and every config, so no choice ever sees the rest.
-                _require(dataset, pool, data.reserve + 1)
-                pool, test = _take(pool, data.reserve, 0)
-            test = None if data.validation else test
-            _require(dataset, pool, (count or 1) + (test is None))
-            if count:
-                train, rest = _take(pool, count, None if official else seed)
-            else:
-                train, rest = _halves(pool, seed) if test is None else (pool, pool)
-            test = test or rest
-            if data.test_per_class:
-                test = _take(test, data.test_per_class, seed)[0]
-            yield Split(count, seed, train, test)

@@ -5,94 +5,136 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
 
 from lasc_torch._support.files import write_text
+from lasc_torch.experiments.split_run import Outcome
 from lasc_torch.learning import metrics
 from lasc_torch.reports import markdown, plots
 from lasc_torch.svm.linear import winning_classes
 
+Summary = dict[str, Any]
+"""What `results.json` holds."""
 Table = tuple[list[str], list[list[str]]]
+"""A header and its rows."""
 
 
-def results_table(summary: dict[str, Any]) -> Table:
+def write(out: Path, summary: Summary, shown: Outcome, classes: list[str], maps: dict[str, Any]) -> None:
+    """Write the report.
+
+    Args:
+        out: The folder to write in.
+        summary: The run's results.
+        shown: The outcome whose confusion matrix, or precision and recall, is drawn.
+        classes: The classes' names.
+        maps: The proximities' heat maps by title, if any.
+    """
+    _draw_results(out / "results.png", summary)
+    titles = {"results.png": "Results"}
+    if shown.split.test.labels.ndim == 1:
+        _draw_confusion(out / "confusion.png", shown, classes)
+        titles["confusion.png"] = f"Confusion matrix of {shown.variant.name}, last split"
+    else:
+        _draw_precision_recall(out / "precision-recall.png", shown, classes)
+        titles["precision-recall.png"] = f"Precision and recall of {shown.variant.name}"
+    if maps:
+        plots.heat_maps(out / "proximities.png", maps, "subspace", "descriptor")
+        titles["proximities.png"] = "The proximities"
+    write_text(out / "report.md", _page(summary, titles))
+    write_text(out / "results.json", json.dumps(summary, indent=1) + "\n")
+
+
+def results_table(summary: Summary) -> Table:
     """A row for each method, and a column of percentages for each training size."""
-    cells: dict[tuple[str, int], list[str]] = defaultdict(list)
-    header = {}
     with_published = any(row["published"] for row in summary["results"])
+    published_title = "published" if summary["is_published_benchmark"] else "published, other data"
+    titles_by_size = {}
+    cells_by_method = defaultdict(list)
     for row in summary["results"]:
-        count, figure = row["train_per_class"], f"{100 * row[row['metric']]:.1f}"
-        header[count] = [f"{count} a class" if count else row["metric"].replace("_", " ")]
-        line = cells[row["name"], row["code_size"]]
-        line.append(figure if row["deviation"] is None else f"{figure} ± {100 * row['deviation']:.1f}")
+        size = row["train_per_class"]
+        titles = [f"{size} a class" if size else _metric_name(summary)]
+        cells = [percent_cell(row)]
         if with_published:
-            header[count].append(
-                "published" if summary["is_published_benchmark"] else "published, other data"
-            )
-            line.append(f"{100 * row['published']:.1f}" if row["published"] else "")
-    columns = ["method", "code size", *(title for titles in header.values() for title in titles)]
-    return columns, [[name, f"{size:,}", *line] for (name, size), line in cells.items()]
+            titles.append(published_title)
+            cells.append(f"{100 * row['published']:.1f}" if row["published"] else "")
+        titles_by_size[size] = titles
+        cells_by_method[row["name"], row["code_size"]] += cells
+    header = ["method", "code size", *(title for titles in titles_by_size.values() for title in titles)]
+    return header, [[name, f"{code_size:,}", *cells] for (name, code_size), cells in cells_by_method.items()]
+
+
+def percent_cell(row: dict[str, Any]) -> str:
+    """A result as `76.1` or, if it has repeats, as `76.1 ± 1.9`."""
+    mean, deviation = _percentages(row)
+    return f"{mean:.1f}" if row["deviation"] is None else f"{mean:.1f} ± {deviation:.1f}"
+
+
+def _page(summary: Summary, picture_titles: dict[str, str]) -> str:
+    data = summary["config"]["data"]
+    scored = "validation" if data["validation"] else "test"
+    times = [(stage, f"{seconds:.1f}") for stage, seconds in summary["seconds"].items()]
+    paragraphs = [
+        f"# {markdown.text(summary['title'])}",
+        f"{_metric_name(summary).capitalize()} in percent on {scored} images of {summary['dataset']}, "
+        f"{summary['n_classes']} classes; mean and deviation over {data['repeats']} split(s).",
+        markdown.table(*results_table(summary)),
+        *(f"## {markdown.text(title)}\n\n![]({file})" for file, title in picture_titles.items()),
+        "## Time",
+        f"{markdown.text(summary['hardware'])}. Work that an earlier run finished is not counted.",
+        markdown.table(["stage", "seconds"], times),
+    ]
+    if summary["skipped"]:
+        paragraphs.append("## Skipped images")
+        paragraphs.append("\n".join(f"- {markdown.text(fault)}" for fault in summary["skipped"]))
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _metric_name(summary: Summary) -> str:
+    return summary["results"][0]["metric"].replace("_", " ")
 
 
 def _percentages(row: dict[str, Any]) -> tuple[float, float]:
+    """A result's mean and deviation."""
     return 100 * row[row["metric"]], 100 * (row["deviation"] or 0)
 
 
-def _curves(summary: dict[str, Any]) -> dict[str, list[tuple[float, ...]]]:
-    axis, points = summary["config"]["x_axis"], defaultdict(list)
-    several = len(summary["config"]["data"]["train_per_class"]) > 1
-    for row in summary["results"]:
-        name = row["name"] if axis == "train_per_class" else row["method"]
-        name += f", {row['train_per_class']} a class" if several and axis != "train_per_class" else ""
-        points[name].append((row[axis], *_percentages(row)))
-    return {name: list(zip(*series, strict=True)) for name, series in points.items()}
-
-
-def write(
-    out: Path,
-    summary: dict[str, Any],
-    scores: Tensor,
-    truth: Tensor,
-    classes: list[str],
-    maps: dict[str, Any],
-) -> None:
-    """`scores` and `truth` are those of the first method, on the last split."""
-    metric, first = summary["results"][0]["metric"].replace("_", " "), summary["results"][0]["name"]
-    pictures, axis = {"results.png": "Results"}, summary["config"]["x_axis"]
+def _draw_results(path: Path, summary: Summary) -> None:
+    """Curves over the config's `x_axis` or, if that has one value, a dot for each method."""
+    axis = summary["config"]["x_axis"]
+    label = f"{_metric_name(summary)}, %"
     if len({(row[axis], row["train_per_class"]) for row in summary["results"]}) > 1:
-        plots.lines(out / "results.png", _curves(summary), axis.replace("_", " "), f"{metric}, %")
+        plots.lines(path, _curves(summary), axis.replace("_", " "), label)
     else:
-        figures = {row["name"]: _percentages(row) for row in summary["results"]}
-        plots.dots(out / "results.png", figures, f"{metric}, %")
-    if truth.ndim == 1:
-        counts = metrics.confusion(truth, winning_classes(scores.T), len(classes))
-        plots.confusion_matrix(out / "confusion.png", counts.numpy(), classes)
-        pictures["confusion.png"] = f"Confusion matrix of {first}, last split"
-    else:
-        each = zip(classes, scores.T, truth.T, strict=True)
-        found = {
-            name: metrics.precision_recall(s[t != 0], t[t != 0] > 0) for name, s, t in each if (t > 0).any()
-        }
-        series = {name: (recall.tolist(), precision.tolist()) for name, (precision, recall) in found.items()}
-        plots.lines(out / "precision-recall.png", series, "recall", "precision")
-        pictures["precision-recall.png"] = f"Precision and recall of {first}"
-    if maps:
-        plots.heat_maps(out / "proximities.png", maps, "subspace", "descriptor")
-        pictures["proximities.png"] = "The proximities"
-    data = summary["config"]["data"]
-    parts = [
-        f"# {markdown.text(summary['title'])}",
-        f"{metric.capitalize()} in percent on {'validation' if data['validation'] else 'test'} images of "
-        f"{summary['dataset']}, {summary['n_classes']} classes; "
-        f"mean and deviation over {data['repeats']} split(s).",
-        markdown.table(*results_table(summary)),
-        *(f"## {markdown.text(title)}\n\n![]({file})" for file, title in pictures.items()),
-        f"## Time\n\n{markdown.text(summary['hardware'])}. Work that an earlier run finished is not counted.",
-        markdown.table(
-            ["stage", "seconds"], [(stage, f"{s:.1f}") for stage, s in summary["seconds"].items()]
-        ),
-    ]
-    if summary["skipped"]:
-        parts += ["## Skipped images", "\n".join(f"- {markdown.text(fault)}" for fault in summary["skipped"])]
-    write_text(out / "report.md", "\n\n".join(parts) + "\n")
-    write_text(out / "results.json", json.dumps(summary, indent=1) + "\n")
+        plots.dots(path, {row["name"]: _percentages(row) for row in summary["results"]}, label)
+
+
+def _curves(summary: Summary) -> dict[str, list[tuple[float, ...]]]:
+    axis = summary["config"]["x_axis"]
+    has_several_sizes = len(summary["config"]["data"]["train_per_class"]) > 1
+    points = defaultdict(list)
+    for row in summary["results"]:
+        if axis == "train_per_class":
+            name = row["name"]
+        elif has_several_sizes:
+            name = f"{row['method']}, {row['train_per_class']} a class"
+        else:
+            name = row["method"]
+        points[name].append((row[axis], *_percentages(row)))
+    return {name: list(zip(*curve, strict=True)) for name, curve in points.items()}
+
+
+def _draw_confusion(path: Path, outcome: Outcome, classes: list[str]) -> None:
+    truth = torch.tensor(outcome.split.test.labels)
+    counts = metrics.confusion(truth, winning_classes(outcome.scores.T), len(classes))
+    plots.confusion_matrix(path, counts.numpy(), classes)
+
+
+def _draw_precision_recall(path: Path, outcome: Outcome, classes: list[str]) -> None:
+    truth = torch.tensor(outcome.split.test.labels)
+    curves = {}
+    for name, scores, marks in zip(classes, outcome.scores.T, truth.T, strict=True):
+        counted = marks != 0
+        if (marks > 0).any():
+            precision, recall = metrics.precision_recall(scores[counted], marks[counted] > 0)
+            curves[name] = recall.tolist(), precision.tolist()
+    plots.lines(path, curves, "recall", "precision")

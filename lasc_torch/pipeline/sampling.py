@@ -14,7 +14,7 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.pipeline.sources import Source
 
 MOST_SAMPLED_BAGS = 2000
-_BAGS_IN_A_PART = 64
+BAGS_IN_A_PART = 64
 
 
 def even_quota(lengths: Sequence[int], size: int) -> int:
@@ -59,7 +59,7 @@ class Sample:
             n_bags = math.ceil(1.2 * len(chosen) * size / max(1, sum(lengths)))
             chosen = source.select(random_places(len(source), n_bags, seeded(seed)).tolist())
             lengths = chosen.lengths()
-        return cls(chosen.split(_BAGS_IN_A_PART), even_quota(lengths, size), seed)
+        return cls(chosen.split(BAGS_IN_A_PART), even_quota(lengths, size), seed)
 
     def draw_part(self, number: int) -> Iterator[Tensor]:
         """The rows of one part, in `(N, D)` batches."""

@@ -1,0 +1,79 @@
+"""One split, stage by stage. Every stage skips what is in the cache, and shares the rest among processes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lasc_torch._support import distributed
+from lasc_torch.experiments.cache import fetch
+from lasc_torch.experiments.classifiers import fit_classifiers, score_test_images
+from lasc_torch.experiments.config import Variant
+from lasc_torch.experiments.dictionaries import fit_dictionaries, fitted_encoder
+from lasc_torch.experiments.job import Job
+from lasc_torch.experiments.plans import Plan, grouped, plans_for
+from lasc_torch.experiments.protocols import Split
+
+_MOST_DESCRIPTORS_AN_IMAGE = 100_000
+
+
+class Outcome(NamedTuple):
+    """What a variant gave on a split."""
+
+    variant: Variant
+    split: Split
+    scores: Tensor
+    """The test images' scores, `(images, classes)`, with one column for two classes."""
+    C: float
+    """The SVM's cost, as cross-validation chose it."""
+    cv_score: float
+    """That cost's score in the cross-validation."""
+
+
+class SplitRun:
+    """All of a job's variants on one split."""
+
+    def __init__(self, job: Job, split: Split) -> None:
+        self.job = job
+        self.split = split
+        self.plans = plans_for(job, split)
+
+    def disk_needed(self) -> int:
+        """The bytes of scratch space that are still to be written, at most."""
+        plans = [plan for plan in self.plans if not self.job.cache.kept(plan.scores_key).exists()]
+        n_images = len(self.split.train.paths)
+        sum_floats = {plan.sums_key: n_images * plan.variant.blank.out_features for plan in plans}
+        most_rows = n_images * _MOST_DESCRIPTORS_AN_IMAGE
+        sample_floats = {
+            plan.sample_key: min(plan.sample_size, most_rows) * plan.variant.blank.in_features
+            for plan in plans
+        }
+        return 4 * (sum(sum_floats.values()) + sum(sample_floats.values())) - self.job.cache.scratch_bytes()
+
+    def run(self) -> list[Outcome]:
+        """Do what is not done yet, and give each variant's outcome."""
+        job = self.job
+        unfinished = [plan for plan in self.plans if not job.is_done(job.cache.kept(plan.scores_key))]
+        for plans in grouped(unfinished, lambda plan: plan.variant.features):
+            self._run_stages(plans)
+        # A finished split leaves the scratch files alone, as they are those of a later one.
+        if unfinished and distributed.is_first():
+            job.cache.clear_scratch()
+        distributed.wait_for_all()
+        return [self._outcome(plan) for plan in self.plans]
+
+    def _run_stages(self, plans: list[Plan]) -> None:
+        """Run plans that have the same features."""
+        job = self.job
+        features = plans[0].variant.features
+        train = job.source(self.split.train.paths, features)
+        fit_dictionaries(job, plans, train, self.split.seed)
+        encoders = {plan: fitted_encoder(job, plan) for plan in plans}
+        fit_classifiers(job, encoders, train, self.split)
+        score_test_images(job, encoders, job.source(self.split.test.paths, features))
+
+    def _outcome(self, plan: Plan) -> Outcome:
+        stored = fetch(self.job.cache.kept(plan.scores_key), torch.device("cpu"))
+        return Outcome(
+            plan.variant, self.split, stored["scores"], float(stored["C"]), float(stored["cv_score"])
+        )
