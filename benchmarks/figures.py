@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.timing import Row, Setup
-from lasc_torch.experiments import runner
+from lasc_torch.experiments import report, runner
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.toml_files import read_config
 
@@ -27,15 +27,21 @@ def _small(name: str) -> Config:
     return Config.model_validate(config)
 
 
+def _accuracies(setup: Setup, name: str, config: Config, data: str) -> dict[str, str]:
+    """For each method, its percentages along its sweep."""
+    summary = runner.run(config, setup.data / data, Path("runs/figures", data, name), setup.device)
+    cells = defaultdict(list)
+    for result in summary["results"]:
+        cells[result["method"]].append(report.percent_cell(result))
+    return {method: ", ".join(percentages) for method, percentages in cells.items()}
+
+
 def run(setup: Setup) -> Iterator[Row]:
     for figure in range(2, 7):
-        config, scores = _small(name := f"figure{figure}"), defaultdict(list)
-        for data in ("scene15", "caltech256"):
-            summary = runner.run(config, setup.data / data, Path("runs/figures", data, name), setup.device)
-            for row in summary["results"]:
-                scores[row["method"], data].append(f"{100 * row['mean_class_accuracy']:.1f}")
+        name = f"figure{figure}"
+        config = _small(name)
+        accuracies = {data: _accuracies(setup, name, config, data) for data in ("scene15", "caltech256")}
         for method in config.method:
-            swept = "".join(f"{key} = {', '.join(map(str, v))}" for key, v in method.sweep.items())
-            yield {"figure": figure, "method": method.name, "at": swept} | {
-                data: ", ".join(values) for (title, data), values in scores.items() if title == method.name
-            }
+            swept = "".join(f"{key} = {', '.join(map(str, values))}" for key, values in method.sweep.items())
+            cells = {data: by_method[method.name] for data, by_method in accuracies.items()}
+            yield {"figure": figure, "method": method.name, "at": swept, **cells}

@@ -13,7 +13,8 @@ CAP = 2_800_000_000
 
 def _fit_under_cap(setup: Setup) -> Row:
     """Small images and a fine pyramid make large codes cheaply."""
-    (paths, labels), test = (lt.class_folders(setup.data / "scene15" / part) for part in ("train", "test"))
+    paths, labels = lt.class_folders(setup.data / "scene15/train")
+    test_paths, test_labels = lt.class_folders(setup.data / "scene15/test")
     del paths[::3], labels[::3]
     encoder = lt.LASC(128, 256, 64, pyramid=((1, 1), (2, 2), (4, 4), (5, 5)))
     model = lt.ImageClassifier(lt.DenseSIFT((4, 8), 8), encoder, max_samples=50_000, device="cpu")
@@ -23,7 +24,7 @@ def _fit_under_cap(setup: Setup) -> Row:
         "codes GB": 4 * len(paths) * encoder.out_features / 1e9,
         "cap GB": CAP / 1e9,
         "seconds": seconds,
-        "accuracy": model.score(test[0][::20], test[1][::20]),
+        "accuracy": model.score(test_paths[::20], test_labels[::20]),
     }
 
 

@@ -20,11 +20,13 @@ def _processor() -> str:
 
 
 def hardware(device: torch.device) -> str:
+    """The processor and its threads, after the GPU if `device` is one."""
     cpu = f"{_processor()}, {torch.get_num_threads()} threads"
     return f"{torch.cuda.get_device_name(device)}; {cpu}" if device.type == "cuda" else cpu
 
 
 def environment(device: torch.device) -> dict[str, Any]:
+    """The `device`, the `hardware`, and the `versions` of the packages that a result may depend on."""
     versions = {"lasc_torch": __version__, "python": platform.python_version()}
     for name in _PACKAGES:
         for found in metadata.distributions(name=name):

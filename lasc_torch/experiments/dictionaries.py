@@ -60,7 +60,7 @@ def _sample_files(job: Job, plan: Plan, train: ImageSource, seed: int) -> list[P
 
 
 class _AlteredCopies(Source):
-    """Each image's descriptors, and with them in one bag those of its mirrored, turned and rescaled copies."""
+    """A bag for each image, which also holds the descriptors of its altered copies."""
 
     def __init__(self, originals: ImageSource) -> None:
         super().__init__(len(originals), originals.device)

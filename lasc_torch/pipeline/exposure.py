@@ -14,13 +14,15 @@ Exposure = Mapping[str, Sequence[float]]
 """For `"brightness"` and `"blankness"`, the range that holds nine in ten of the training images."""
 
 _NEARLY_BLANK = 0.9
+_MOSTLY_BLANK = 0.5
 _DARK_PEAK = 0.25
 _FAR_BRIGHTNESS_FACTOR = 3
 _FAR_BLANKNESS = 0.4
 # A few odd images among many are normal. More of them point to another camera or another format.
-_MOST_ODD_SHARE = 0.1
+_MOST_FAR_SHARE = 0.1
 _MOST_NAMED = 3
 _RANGE_REMEDY = "set value_range= (--value-range) to the levels of black and white"
+_EMPTY_REMEDY = f"Drop or enlarge those that are blank or smaller than a descriptor; for faint ones, {_RANGE_REMEDY}"
 
 
 def exposure_of(glances: Sequence[Glance]) -> Exposure:
@@ -33,20 +35,18 @@ def exposure_of(glances: Sequence[Glance]) -> Exposure:
 
 
 def check_training_images(source: ImageSource) -> None:
-    """Refuse images of which none has anything to describe, and warn if some have not, or all are faint."""
+    """Refuse images of which none has anything to describe, and warn if some have not, or most are faint."""
     empty = _empty_rows(source)
     if len(empty) == len(source):
-        raise ValueError(
-            f"no image has anything to describe, as each is blank or smaller than a descriptor: "
-            f"{_named(source, empty)}. Enlarge them or use smaller bin_sizes; if they are faint, {_RANGE_REMEDY}"
-        )
+        raise ValueError(f"no image has anything to describe: {_named(source, empty)}. {_EMPTY_REMEDY}")
     _warn_of_empty(source, empty)
-    peak = float(np.median([seen.peak for seen in source.glances]))
-    blankness = float(np.median([seen.blankness for seen in source.glances]))
-    if peak < _DARK_PEAK and blankness > 0.5:
-        _warn(
+    peak = np.median([seen.peak for seen in source.glances])
+    blankness = np.median([seen.blankness for seen in source.glances])
+    if peak < _DARK_PEAK and blankness > _MOSTLY_BLANK:
+        warnings.warn(
             f"the images reach only {peak:.0%} of white, and {blankness:.0%} of their area is too faint "
-            f"to describe; {_RANGE_REMEDY}"
+            f"to describe; {_RANGE_REMEDY}",
+            stacklevel=2,
         )
 
 
@@ -57,16 +57,16 @@ def check_new_images(source: ImageSource, exposure: Exposure | None) -> None:
     if exposure is None:
         return
     glances = source.glances
-    others = sorted(set(range(len(source))) - set(empty))
-    odd = [row for row in others if _is_far(glances[row], exposure)]
-    if len(odd) > _MOST_ODD_SHARE * len(source):
-        darkest, brightest = exposure["brightness"]
-        _warn(
-            f"{len(odd):,} of {len(source):,} images are far from those that the model was fitted on, so "
-            f"its answers may be wrong: {_named(source, odd)}. The first is at {glances[odd[0]].brightness:.0%} "
-            f"of white and {glances[odd[0]].blankness:.0%} blank; the training images were at {darkest:.0%} to "
-            f"{brightest:.0%}, and up to {exposure['blankness'][1]:.0%} blank. If their levels have another "
-            f"scale, {_RANGE_REMEDY}"
+    far = sorted({row for row, seen in enumerate(glances) if _is_far(seen, exposure)} - set(empty))
+    if len(far) > _MOST_FAR_SHARE * len(source):
+        first = glances[far[0]]
+        warnings.warn(
+            f"{len(far):,} of {len(source):,} images are far from those that the model was fitted on, "
+            f"so its answers may be wrong: {_named(source, far)}. "
+            f"The first is {first.brightness:.0%} bright and {first.blankness:.0%} blank, where the training "
+            f"images were {_span(exposure['brightness'])} bright and {_span(exposure['blankness'])} blank. "
+            f"If their levels have another scale, {_RANGE_REMEDY}",
+            stacklevel=2,
         )
 
 
@@ -95,11 +95,15 @@ def _empty_rows(source: ImageSource) -> list[int]:
 
 def _warn_of_empty(source: ImageSource, empty: list[int]) -> None:
     if empty:
-        _warn(
-            f"{len(empty):,} of {len(source):,} images have nothing to describe, as they are blank or smaller "
-            f"than a descriptor, so any result for them means nothing: {_named(source, empty)}. "
-            f"Drop or enlarge them; if they are faint, {_RANGE_REMEDY}"
+        warnings.warn(
+            f"{len(empty):,} of {len(source):,} images have nothing to describe, so any result for them "
+            f"means nothing: {_named(source, empty)}. {_EMPTY_REMEDY}",
+            stacklevel=2,
         )
+
+
+def _span(shares: Sequence[float]) -> str:
+    return f"{shares[0]:.0%} to {shares[1]:.0%}"
 
 
 def _named(source: ImageSource, rows: list[int]) -> str:
@@ -107,7 +111,3 @@ def _named(source: ImageSource, rows: list[int]) -> str:
     names = [str(images[row]) if is_path(images[row]) else f"image {row}" for row in rows[:_MOST_NAMED]]
     more = f" and {len(rows) - _MOST_NAMED:,} more" if len(rows) > _MOST_NAMED else ""
     return ", ".join(names) + more
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
