@@ -22,7 +22,9 @@ _FAR_BLANKNESS = 0.4
 _MOST_FAR_SHARE = 0.1
 _MOST_NAMED = 3
 _RANGE_REMEDY = "set value_range= (--value-range) to the levels of black and white"
-_EMPTY_REMEDY = f"Drop or enlarge those that are blank or smaller than a descriptor; for faint ones, {_RANGE_REMEDY}"
+_EMPTY_REMEDY = (
+    f"Drop or enlarge those that are blank or smaller than a descriptor; for faint ones, {_RANGE_REMEDY}"
+)
 
 
 def exposure_of(glances: Sequence[Glance]) -> Exposure:

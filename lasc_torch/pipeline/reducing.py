@@ -9,6 +9,7 @@ from torch import Tensor
 from lasc_torch._support.resources import free_memory
 from lasc_torch._support.seeds import random_places, seeded
 from lasc_torch.learning.estimator import Array, Estimator, as_numpy, as_tensor
+from lasc_torch.learning.labels import classes_of, is_multilabel, label_matrix
 from lasc_torch.learning.shards import Shards, regrouped
 
 # A reducer's working memory is a few times its input.
@@ -39,6 +40,8 @@ def fit_reducer(reducer: Any, codes: Shards, labels: Array, seed: int) -> Shards
     Returns:
         All of the codes, reduced.
     """
+    if labels is not None and labels.ndim == 1 and is_multilabel(labels):
+        labels = label_matrix(labels, classes_of(labels))
     if len(codes.blocks) == 1:
         reducer.fit(_input_for(reducer, codes.block(0)), labels)
     else:

@@ -17,6 +17,7 @@ from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Seed
 from lasc_torch.pipeline.exposure import Exposure, check_new_images, check_training_images, exposure_of
 from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.tasks.export import CodesModule, ImageModule
 from lasc_torch.tasks.nested_params import NestedParams
 
 Images = Iterable[ImageLike]
@@ -79,10 +80,20 @@ class ImageTask(NestedParams):
     random_state: Seed
     progress: bool
     features_: Features
+    encoder_: Encoder
     # Pickles of release 0.1.0 lack these.
     value_range: tuple[float, float] | None = None
     bands: Sequence[int] | None = None
     exposure_: Exposure | None = None
+
+    def to_module(self) -> ImageModule:
+        """Make one frozen module of all stages, which `torch.export` takes.
+
+        Returns:
+            A module from uint8 images `(B, 1|3, H, W)` to their codes.
+        """
+        check_is_fitted(self, "encoder_")
+        return CodesModule(self.features_, self.encoder_, self.max_size)
 
     @property
     def _device(self) -> torch.device:

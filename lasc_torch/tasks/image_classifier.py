@@ -19,21 +19,22 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.presets import build_encoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.learning.estimator import Array, Seed, as_numpy, class_numbers, like, seed_from
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
+from lasc_torch.learning.labels import (
+    accuracy_score,
+    checked_labels,
+    is_multilabel,
+    require_comparable_labels,
+)
 from lasc_torch.learning.shards import regrouped, shard_rows
 from lasc_torch.pipeline.attributions import as_maps, attributions
 from lasc_torch.pipeline.codes import encode, require_room, stored_codes
 from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce
 from lasc_torch.pipeline.sampling import fit_dictionary
-from lasc_torch.svm.linear import LinearSVM, checked_labels
-from lasc_torch.tasks.base import (
-    Images,
-    ImageTask,
-    all_or_nothing,
-    check_kind,
-    check_same_dimension,
-    image_list,
-)
+from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.svm.problems import pose_problems
+from lasc_torch.tasks.base import Images, ImageTask, check_kind, check_same_dimension, image_list
+from lasc_torch.tasks.export import CodesModule, ScoresModule
 
 C_GRID = (0.1, 1.0, 10.0, 100.0)
 
@@ -114,57 +115,57 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, images: Images, labels: Array = None, sample_weight: Array = None) -> Self:
+    @fits_afresh
+    def fit(
+        self, images: Images, labels: Array = None, sample_weight: Array = None, *, groups: Array = None
+    ) -> Self:
         """Fit every stage. If that fails, an earlier fit stays as it was.
 
         Args:
             images: The training images.
-            labels: One for each image, or a 0/1 matrix with a column for each label. With none, all
-                but the classifier is fitted, which is enough to `transform`.
+            labels: One for each image. For several an image, a set of them for each, or a 0/1 matrix
+                with a column for each label. With none, all but the classifier is fitted, which is enough
+                to `transform`.
             sample_weight: A factor on each image's cost in the SVM.
+            groups: A name for each image, such as its patient. The cross-validation that chooses C and
+                calibrates the probabilities keeps those that share one together.
 
         Returns:
             This model.
         """
-        with all_or_nothing(self):
-            self._fit(image_list(images), labels, sample_weight)
-        return self
-
-    def _fit(self, images: list[ImageLike], labels: Array, sample_weight: Array) -> None:
+        images = image_list(images)
         seed = seed_from(self.random_state)
         self._set_stages(with_classifier=labels is not None)
-        if labels is not None:
-            labels = checked_labels(labels, len(images))
-            if labels.ndim == 1:
-                class_numbers(labels, torch.device("cpu"))
+        if self.classifier_ is not None:
+            labels = _checked_targets(self.classifier_, len(images), labels, sample_weight, groups)
         needs_codes = self.classifier_ is not None or self.reducer_ is not None
         if needs_codes:
             require_room(len(images), self.encoder_.out_features, self._device)
+
         source = self._training_source(images)
         if not self.encoder_.is_fitted:
             fit_dictionary(
                 self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
             )
-        if not needs_codes:
-            return
-        with stored_codes(self.encoder_, source, self.progress) as codes:
-            if self.reducer_ is not None:
-                codes = fit_reducer(self.reducer_, codes, labels, seed)
-            if self.classifier_ is not None:
-                self.classifier_.fit(codes, labels, sample_weight)
+        if needs_codes:
+            with stored_codes(self.encoder_, source, self.progress) as codes:
+                if self.reducer_ is not None:
+                    codes = fit_reducer(self.reducer_, codes, labels, seed)
+                if self.classifier_ is not None:
+                    self.classifier_.fit(codes, labels, sample_weight, groups=groups)
+        return self
 
     def _set_stages(self, with_classifier: bool) -> None:
         check_kind("features", self.features, Features)
         check_kind("encoder", self.encoder, Encoder)
         check_kind("classifier", self.classifier, LinearSVM)
         self.features_ = copy.deepcopy(self._part("features"))
-        self.encoder_: Encoder = copy.deepcopy(self._part("encoder"))
+        self.encoder_ = copy.deepcopy(self._part("encoder"))
         check_same_dimension(self.features_, self.encoder_)
         self.reducer_: Any = blank_reducer(self.reducer)
         self.classifier_: LinearSVM | None = None
         if with_classifier:
             self.classifier_ = clone(self._part("classifier"))
-            self.classifier_._check_settings()
 
     def _default_part(self, name: str) -> Any:
         match name:
@@ -207,7 +208,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
             n_bytes = 4 * len(images) * self.encoder_.out_features
             require_memory("the codes", n_bytes, device, "stream them with transform_batches or lasc encode")
         blocks = (block.to(device) for block in self.transform_batches(images))
-        return like(next(regrouped(blocks, len(images))), images[0])
+        return as_kind_of(next(regrouped(blocks, len(images))), images[0])
 
     def decision_function(self, images: Images) -> Array:
         """Score images for each class.
@@ -231,6 +232,50 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         """
         return self._streamed(self._fitted_classifier.predict, images)
 
+    def predict_proba(self, images: Images) -> Array:
+        """Give each class's probability, calibrated on the cross-validation of `fit`.
+
+        The most probable class is always the one that `predict` gives. A `classifier` with a single C
+        needs `probability=True` for this.
+
+        Args:
+            images: The images.
+
+        Returns:
+            A NumPy array, `(images, classes)`. Its rows sum to 1, unless an image may have several labels.
+        """
+        self._fitted_classifier.check_calibrated()
+        return self._streamed(self._fitted_classifier.predict_proba, images)
+
+    def score(self, X: Images, y: Array, sample_weight: Array = None) -> float:
+        """Measure the accuracy.
+
+        Args:
+            X: The images.
+            y: Their labels, of the type that `fit` had.
+            sample_weight: How much each image counts.
+
+        Returns:
+            The share of the images that are predicted exactly.
+        """
+        images = image_list(X)
+        labels = checked_labels(y, len(images))
+        if not is_multilabel(labels):
+            require_comparable_labels(labels, self.classes_)
+        return accuracy_score(self.predict(images), labels, self.classes_, sample_weight)
+
+    def to_module(self) -> CodesModule:
+        """Make one frozen module of all stages, which `torch.export` takes.
+
+        Returns:
+            A module from uint8 images `(B, 1|3, H, W)` to their scores `(B, classes)` or, after a fit
+            without labels, to their codes.
+        """
+        check_is_fitted(self, "encoder_")
+        if self.classifier_ is None:
+            return CodesModule(self.features_, self.encoder_, self.max_size, self.reducer_)
+        return ScoresModule(self.features_, self.encoder_, self.max_size, self.reducer_, self.classifier_)
+
     def attributions(self, image: ImageLike) -> Array:
         """Show where in an image the evidence for each class lies.
 
@@ -250,7 +295,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         amounts = attributions(bag, self.encoder_.to(source.device), classifier, self.reducer_)
         height, width = self._original_size(image)
         assert bag.xy is not None
-        return like(as_maps(amounts, bag.xy, height, width), image)
+        return as_kind_of(as_maps(amounts, bag.xy, height, width), image)
 
     def _streamed(self, method: Callable[[Tensor], Array], images: Images) -> Array:
         return np.concatenate([as_numpy(method(codes)) for codes in self.transform_batches(images)])
@@ -289,3 +334,15 @@ class ImageClassifier(ClassifierMixin, ImageTask):
             encoder = type(encoder)(**encoder.settings())
         settings = stored.settings | {"features": stored.state["features_"], "encoder": encoder}
         return saving.restored_estimator(cls, Stored(settings, stored.state), loading)
+
+
+def _checked_targets(
+    svm: LinearSVM, n_images: int, labels: Array, sample_weight: Array, groups: Array
+) -> Array:
+    """The labels as an array. Whatever `svm.fit` would refuse after all the encoding is refused now."""
+    svm._check_settings()
+    labels = checked_labels(labels, n_images)
+    problems = pose_problems(labels, sample_weight, svm.class_weight, torch.device("cpu"))
+    if svm._cross_validates:
+        svm._held_out(problems, groups)
+    return labels

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -6,13 +7,16 @@ import pytest
 import torch
 from PIL import Image
 
+import lasc_torch as lt
+from lasc_torch._support.registration import register
 from lasc_torch.data.layouts import VOC_CLASSES
-from lasc_torch.experiments import runner, stages
+from lasc_torch.experiments import classifiers, dictionaries, runner
 from lasc_torch.experiments.cache import fetch
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.reduction_study import Study
 from lasc_torch.experiments.toml_files import read_config
-from tests.helpers import ROOT, TORCHRUN, close, python
+from lasc_torch.features.base import Features
+from tests.helpers import PYRAMID, ROOT, TORCHRUN, close, python
 
 CONFIG = """
 C = [1, 10]
@@ -85,8 +89,8 @@ def test_stopped_at_any_write_it_resumes_to_the_same_bits(run, tmp_path, monkeyp
 
         return wrapped
 
-    for name in ("store", "write_shard"):
-        monkeypatch.setattr(stages, name, stopping(getattr(stages, name)))
+    for stage, name in itertools.product((dictionaries, classifiers), ("store", "write_shard")):
+        monkeypatch.setattr(stage, name, stopping(getattr(stage, name)))
     for _ in range(30):
         try:
             run(overrides=once)
@@ -136,6 +140,109 @@ def test_two_processes_give_one_process_s_result(config_file, tmp_path):
         close(two[name], scores, 1e-3)
 
 
+@register
+class Patches(Features):
+    """Every fourth 4 x 4 patch, times a factor that is kept as a network keeps its weights."""
+
+    out_features = 16
+    factor = 1.0
+
+    def __init__(self, stride=8):
+        super().__init__()
+        self.stride = stride
+        self.register_buffer("weight", torch.tensor(self.factor))
+
+    def describe(self, images):
+        patches = torch.nn.functional.unfold(images.mean(1, keepdim=True), 4, stride=self.stride).mT
+        return self.weight * patches, patches.new_full((patches.shape[1], 2), 0.5)
+
+
+@register
+class PlainVLAD(lt.VLAD):
+    def normalize(self, pooled):
+        return torch.nn.functional.normalize(pooled.flatten(1))
+
+
+@pytest.mark.parametrize(
+    ("features", "method", "build"),
+    [
+        (
+            {"bin_sizes": [4]},
+            {"size": 4, "subspace_dim": 3},
+            lambda: (lt.DenseSIFT((4,)), lt.LASC(128, 4, 3, pyramid=PYRAMID)),
+        ),
+        (
+            {"extractor": "Patches", "settings": {"stride": 4}},
+            {"encoder": "PlainVLAD", "size": 3},
+            lambda: (Patches(4), PlainVLAD(16, 3)),
+        ),
+    ],
+    ids=["sift", "registered"],
+)
+def test_it_measures_what_the_classifier_builds(features, method, build, stripes, tmp_path):
+    config = Config(seed=3, max_samples=900, features=features, method=[{"name": "one", **method}])
+    runner.run(config, stripes, tmp_path, CPU)
+    model = lt.ImageClassifier(*build(), max_samples=900, random_state=3, device="cpu")
+    model.fit(*lt.class_folders(stripes / "train"))
+    kept = [fetch(file, CPU) for file in (tmp_path / "cache").glob("*.safetensors")]
+    [dictionary] = [tensors for tensors in kept if "fitted" in tensors]
+    for name, tensor in model.encoder_.state_dict().items():
+        assert torch.equal(dictionary[name], tensor), name
+    [scores] = _scores(tmp_path).values()
+    close(scores, model.decision_function(lt.class_folders(stripes / "test")[0]), 1e-5)
+
+
+def test_a_backbone(stripes, tmp_path):
+    pytest.importorskip("timm")
+    features = {"backbone": "resnet10t", "settings": {"layer": "layer1", "sizes": [32], "pretrained": False}}
+    config = Config(features=features, method=[{"name": "deep", "subspace_dim": 4}])
+    [row] = runner.run(config, stripes, tmp_path, CPU)["results"]
+    assert (row["settings"]["in_features"], row["code_size"]) == (64, 8 * 4)
+    assert row["accuracy"] > 0.6
+
+
+def test_other_weights_are_never_served_stale_work(stripes, tmp_path, monkeypatch):
+    def stages():
+        config = Config(features={"extractor": "Patches"}, method=[{"name": "one", "subspace_dim": 2}])
+        return runner.run(config, stripes, tmp_path, CPU)["seconds"]
+
+    stages()
+    assert "dictionary" not in stages()
+    monkeypatch.setattr(Patches, "factor", 2.0)
+    assert "dictionary" in stages()
+
+
+def test_only_its_own_files_are_deleted(run, tmp_path):
+    scratch = tmp_path / "out/cache/scratch"
+    mine = [
+        scratch / "notes.txt",
+        scratch / "codes-0.npy",
+        scratch / "mine/a.npy",
+        scratch / ".partial-notes/a",
+    ]
+    killed = [scratch / ".partial-a1b2c3d4/a.npy", scratch.parent / ".partial-e5f6g7h8/a.safetensors"]
+    for file in mine + killed:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("content")
+    run(overrides=["data.repeats = 1", "heat_map = false"])
+    assert sorted(file for file in scratch.rglob("*") if file.is_file()) == sorted(mine)
+    assert not any(file.parent.exists() for file in killed)
+
+
+def test_an_output_among_the_images_is_refused(run, stripes, tmp_path):
+    data = shutil.copytree(stripes / "train", tmp_path / "data")
+    with pytest.raises(ValueError, match="give --out a folder elsewhere"):
+        run(out="data/runs", data=data)
+    assert not (data / "runs").exists()
+
+
+def test_it_warns_of_an_image_with_nothing_to_describe(run, stripes, tmp_path):
+    data = shutil.copytree(stripes, tmp_path / "data")
+    Image.new("L", (64, 64), 200).save(data / "test/flat/1.png")
+    with pytest.warns(UserWarning, match=r"nothing to describe.*flat/1\.png"):
+        run(data=data, overrides=["data.repeats = 1", "heat_map = false"])
+
+
 def test_voc_s_protocol(run, stripes, tmp_path):
     root = tmp_path / "VOCdevkit/VOC2007"
     for folder in ("ImageSets/Main", "JPEGImages"):
@@ -177,6 +284,9 @@ def test_shipped_configs_are_valid(file):
         ("features.stride = '4'", "features.stride: .*integer"),
         ("features.stride = 0", "stride must be"),
         (f"method.sweep = {{ k = {list(range(999))} }}", "the limit is 256"),
+        ("features.extractor = 'Nobody'", "bin_sizes is a setting of dense SIFT"),
+        ("features = {extractor = 'Nobody', bin_sizes = [4, 6, 8, 10, 12]}", "no extractor 'Nobody'"),
+        ("features.value_range = [9, 1]", "value_range"),
         ("seed = ", "config.toml: Invalid value"),
     ],
     ids=lambda text: text[:20],

@@ -1,12 +1,19 @@
+import pickle
+
 import numpy as np
 import pytest
+import tifffile
 import torch
+from PIL import Image
 from sklearn.base import clone
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.manifold import TSNE
+from sklearn.model_selection import GridSearchCV
 
 import lasc_torch as lt
 from lasc_torch.pipeline import codes
-from tests.helpers import close, python, small_classifier
+from tests.helpers import ROOT, close, python, small_classifier
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +107,103 @@ def test_the_library_is_silent_unless_asked(train, capfd):
 def test_importing_loads_no_backend():
     code = "import sys; from lasc_torch import *; print({'faiss', 'triton', 'kornia'} & sys.modules.keys())"
     assert python("-c", code).strip() == "set()"
+
+
+def test_the_default_stages_have_nested_parameters(train):
+    model = lt.ImageClassifier().set_params(
+        encoder__n_subspaces=4, encoder__subspace_dim=2, features__bin_sizes=(4,), classifier__C=3.0
+    )
+    fitted = clone(model).fit(*train)
+    assert (fitted.encoder_.n_subspaces, fitted.features_.bin_sizes, fitted.classifier_.C_) == (4, (4,), 3)
+    assert fitted.encoder_.out_features == 8 * 4 * 2 * 2, "the default's eight cells stay"
+
+
+def test_a_grid_search_reaches_the_encoder(train):
+    search = GridSearchCV(small_classifier(), {"encoder__subspace_dim": [2, 3]}, cv=2, error_score="raise")
+    assert (
+        search.fit(*train).best_estimator_.encoder_.subspace_dim
+        == search.best_params_["encoder__subspace_dim"]
+    )
+
+
+def test_a_scikit_learn_reducer_works_but_cannot_be_saved(model, train, tmp_path):
+    reduced = small_classifier(reducer=PCA(2, svd_solver="full")).fit(*train)
+    close(reduced.transform(train[0]), PCA(2, svd_solver="full").fit_transform(model.transform(train[0])))
+    assert reduced.score(*train) == 1
+    assert pickle.loads(pickle.dumps(reduced)).score(*train) == 1
+    with pytest.raises(TypeError, match=r"sklearn.*PCA: a model file holds no code.*pickle"):
+        lt.save(reduced, tmp_path / "model")
+    with pytest.raises(TypeError, match="no gradient passes"):
+        reduced.attributions(train[0][0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"reducer": TSNE()}, {}, "needs fit and transform"),
+        ({"max_samples": 2}, {}, "max_samples"),
+        ({"max_size": 0}, {}, "max_size"),
+        ({}, {"sample_weight": [1, 2]}, "sample_weight"),
+        ({}, {"groups": ["a", "b"]}, "groups"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_descriptor(train, settings, arguments, message, monkeypatch):
+    monkeypatch.setattr(lt.DenseSIFT, "_run_op", None)
+    with pytest.raises((ValueError, TypeError), match=message):
+        small_classifier(**settings).fit(*train, **arguments)
+
+
+def test_probabilities_agree_with_the_labels_and_are_saved(model, stripes, tmp_path):
+    paths, _ = lt.class_folders(stripes / "test")
+    probabilities = model.predict_proba(paths)
+    close(probabilities.sum(1), np.ones(9))
+    assert (model.classes_[probabilities.argmax(1)] == model.predict(paths)).all()
+    lt.save(model, tmp_path / "model")
+    close(lt.load(tmp_path / "model").predict_proba(paths), probabilities)
+
+
+def test_a_model_of_the_first_release_must_be_refitted_for_probabilities(train):
+    with pytest.raises(NotFittedError, match="refitted"):
+        lt.load(ROOT / "tests/release/0.1.0/image_classifier.safetensors").predict_proba(train[0])
+
+
+def test_labels_of_another_type_are_not_scored_as_wrong(model, train):
+    with pytest.raises(ValueError, match=r"fitted on text.*numbers"):
+        model.score(train[0], [0, 1, 2] * 6)
+
+
+def test_sets_of_labels(train):
+    paths, names = train
+    label_sets = [{"flat", "upright"} if name == "slanted" else {name} for name in names]
+    model = small_classifier(reducer=lt.PCA(4)).fit(paths, label_sets)
+    assert model.classes_.tolist() == ["flat", "upright"]
+    assert model.predict(paths[::6]).tolist() == [[1, 0], [1, 1], [0, 1]]
+    assert model.score(paths, label_sets) == 1
+
+
+def test_the_module_gives_the_scores(model, train, device):
+    pixels = torch.stack([lt.load_image(path) for path in train[0][::2]]).to(device)
+    close(model.to_module()(pixels), model.decision_function(train[0][::2]), 1e-3)
+
+
+def test_a_range_and_bands_are_applied_and_saved(model, train, tmp_path):
+    """Twelve-bit copies, hidden in the second of five bands, give the eight-bit model."""
+    paths = [tmp_path / f"{i}.tif" for i in range(len(train[0]))]
+    for original, path in zip(train[0], paths, strict=True):
+        levels = 16 * np.asarray(Image.open(original), np.uint16)
+        bands = np.stack([levels if band == 1 else np.zeros_like(levels) for band in range(5)])
+        tifffile.imwrite(path, bands, photometric="minisblack", planarconfig="separate")
+    lt.save(small_classifier(value_range=(0, 16 * 255), bands=(1,)).fit(paths, train[1]), tmp_path / "model")
+    close(lt.load(tmp_path / "model").decision_function(paths), model.decision_function(train[0]), 1e-2)
+
+
+def test_the_map_of_a_class_lies_on_its_half_of_the_image(train):
+    paths, labels = train
+    model = small_classifier(encoder=lt.LASC(128, 4, 4), max_size=100).fit(paths, labels)
+    flat, upright = (lt.load_image(paths[row]) for row in (0, 12))
+    maps = model.attributions(torch.cat([flat, upright], 2).numpy())
+    assert maps.shape == (3, 56, 128), "the image's own size, and not that at max_size"
+    left = maps[:, :, :64].sum((1, 2))
+    right = maps[:, :, 64:].sum((1, 2))
+    assert left[0] > 0 > right[0]
+    assert left[2] < 0 < right[2]

@@ -1,0 +1,42 @@
+import sys
+
+from tests.helpers import TORCHRUN, python
+
+SHARING = """
+import weakref, torch
+from lasc_torch._support import distributed
+with distributed.sharing(torch.device("cpu")):
+    group = weakref.ref(torch.distributed.group.WORLD)
+    import torch._dynamo  # as the first call of a custom op does
+    total = distributed.total(torch.ones(()))
+print(f"total {total.item()}, freed {group() is None}")
+"""
+
+
+def test_the_group_and_its_threads_end_with_the_sharing():
+    printed = python(*TORCHRUN, "--no-python", sys.executable, "-c", SHARING)
+    assert printed.count("total 2.0, freed True") == 2
+
+
+OWN_IMAGES = """
+import sys, torch
+from pathlib import Path
+from lasc_torch._support import distributed
+from lasc_torch.data.images import ImageSettings
+from lasc_torch.experiments.images import digests_of
+from lasc_torch.pipeline.survey import survey
+
+paths = sorted(Path(sys.argv[1]).rglob("*.png"))
+alone = survey(paths, ImageSettings()), digests_of(paths)
+opened = set()
+sys.addaudithook(lambda event, args: event == "open" and opened.add(str(args[0])))
+with distributed.sharing(torch.device("cpu")):
+    together = survey(paths, ImageSettings()), digests_of(paths)
+print(f"opened {len(opened & set(map(str, paths)))}, same {together == alone}")
+"""
+
+
+def test_each_process_checks_and_hashes_only_its_own_images(stripes):
+    printed = python(*TORCHRUN, "--no-python", sys.executable, "-c", OWN_IMAGES, stripes / "test")
+    assert "opened 5, same True" in printed
+    assert "opened 4, same True" in printed
