@@ -5,7 +5,6 @@ import inspect
 import json
 import marshal
 import re
-import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -52,12 +51,6 @@ class Cache:
         """Delete the passing results."""
         for file in self._scratch_files():
             file.unlink()
-
-    def clear_partial_files(self) -> None:
-        """Delete what a killed run was writing. No process may be writing now."""
-        for folder in (self._kept, self._scratch):
-            for partial in folder.glob(".partial-????????/"):
-                shutil.rmtree(partial)
 
     def _scratch_files(self) -> list[Path]:
         return [file for file in self._scratch.iterdir() if _SCRATCH_NAME.fullmatch(file.name)]

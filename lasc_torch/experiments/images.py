@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from lasc_torch._support import distributed
+from lasc_torch._support.files import require_outside
 from lasc_torch.data import layouts
 from lasc_torch.data.loading import find_unreadable
 from lasc_torch.experiments import protocols
@@ -17,13 +18,7 @@ from lasc_torch.pipeline.exposure import check_new_images, check_training_images
 def require_out_beside_images(dataset: layouts.Dataset, out: Path) -> None:
     """Refuse an `out` among the images, where the next run would take its plots for a class."""
     parts = [part for partition in dataset.partitions for part in partition if part and part.paths]
-    for part in parts:
-        folder = Path(os.path.commonpath(part.paths))
-        if out.resolve().is_relative_to(folder.resolve()):
-            raise ValueError(
-                f"{out} lies among the images in {folder}, where its plots would be taken for a class; "
-                "give --out a folder elsewhere"
-            )
+    require_outside(out, {Path(os.path.commonpath(part.paths)) for part in parts})
 
 
 def images_of(splits: list[Split]) -> list[Path]:

@@ -53,7 +53,8 @@ def run(
     images.require_out_beside_images(dataset, out)
     with distributed.sharing(device) as device:
         watch = Stopwatch(device)
-        cache = _opened_cache(out)
+        cache = Cache(out / "cache")
+        require_writable(out / "report.md")
         with watch("checking images"):
             if skip_unreadable:
                 splits, skipped = images.readable_splits(dataset, config)
@@ -76,15 +77,6 @@ def run(
         maps = proximity_maps(runs[0]) if config.heat_map else {}
         report.write(out, summary, outcomes[-1][0], dataset.classes, maps)
         return summary
-
-
-def _opened_cache(out: Path) -> Cache:
-    cache = Cache(out / "cache")
-    require_writable(out / "report.md")
-    if distributed.is_first():
-        cache.clear_partial_files()
-    distributed.wait_for_all()
-    return cache
 
 
 def _checked_job(config: Config, splits: list[Split], cache: Cache, watch: Stopwatch, progress: bool) -> Job:

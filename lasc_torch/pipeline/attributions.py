@@ -1,5 +1,6 @@
 """How much each descriptor adds to each class's score, and a picture of that."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,13 @@ from lasc_torch.svm.linear import LinearSVM
 _MOST_CELLS_ALONG = 64
 
 
-def attributions(bag: Bags, encoder: Encoder, classifier: LinearSVM, reducer: Any = None) -> Tensor:
+def attributions(
+    bag: Bags,
+    encoder: Encoder,
+    classifier: LinearSVM,
+    reducer: Any = None,
+    columns: Sequence[int] | None = None,
+) -> Tensor:
     """What each class's score would lose, to first order, if a descriptor were left out.
 
     That is the descriptor's weight times the gradient of the score with respect to that weight. As a
@@ -24,6 +31,7 @@ def attributions(bag: Bags, encoder: Encoder, classifier: LinearSVM, reducer: An
         encoder: A fitted encoder.
         classifier: The SVM that was fitted on its codes.
         reducer: The stage between them, if any. It must have `to_module`.
+        columns: The numbers of the classes that are wanted, by default all. Each takes a backward pass.
 
     Returns:
         `(N, classes)`. With two classes, the first column is minus the second.
@@ -38,13 +46,13 @@ def attributions(bag: Bags, encoder: Encoder, classifier: LinearSVM, reducer: An
         factors = torch.ones(len(values), dtype=encoder.dtype, device=values.device, requires_grad=True)
         weights = factors if bag.weights is None else factors * bag.weights.detach().clone()
         scores = head(encoder(Bags(values, (0, len(values)), xy, weights)).float())[0]
+        if len(scores) < len(classifier.classes_):
+            scores = torch.cat([-scores, scores])
+        if columns is not None:
+            scores = scores[list(columns)]
         if len(values) == 0:
-            columns = [factors.detach()] * len(scores)
-        else:
-            columns = [torch.autograd.grad(score, factors, retain_graph=True)[0] for score in scores]
-    if len(columns) < len(classifier.classes_):
-        columns = [-columns[0], columns[0]]
-    return torch.stack(columns, 1)
+            return factors.new_zeros(0, len(scores))
+        return torch.stack([torch.autograd.grad(score, factors, retain_graph=True)[0] for score in scores], 1)
 
 
 def _head(classifier: LinearSVM, reducer: Any) -> nn.Module:

@@ -57,11 +57,7 @@ class BagSource(Source):
     def bags(self) -> Iterator[Bags]:
         for batch in batched(map(self._read, self.places)):
             bags = batch.to(self.device)
-            if self.transform is not None:
-                # A batch of one may be the caller's own object.
-                bags = copy.copy(bags)
-                bags.values = self.transform(bags.values)
-            yield bags
+            yield bags if self.transform is None else bags.map(self.transform)
 
     def _name(self, place: int) -> str:
         item = self._items[place]

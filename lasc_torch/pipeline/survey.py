@@ -1,7 +1,6 @@
 """A first look at every image, before the long work: can it be read, how large, bright and blank is it?"""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from lasc_torch._support import distributed
 from lasc_torch.data.images import ImageLike, ImageSettings, UnreadableImageError
-from lasc_torch.data.loading import require_readable
+from lasc_torch.data.loading import map_in_threads, require_readable
 
 _TILE_SIDE = 16
 # The change from pixel to pixel, of a range of 1, below which dense SIFT too gives zeros.
@@ -68,11 +67,7 @@ def survey(images: Sequence[ImageLike], settings: ImageSettings) -> list[Glance]
         except UnreadableImageError:
             return None
 
-    pool = ThreadPoolExecutor(torch.get_num_threads())
-    try:
-        glances = distributed.gathered(list(pool.map(try_glance, distributed.my_share(images))))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    glances = distributed.gathered(list(map_in_threads(try_glance, distributed.my_share(images))))
     unreadable = [image for image, seen in zip(images, glances, strict=True) if seen is None]
     require_readable(unreadable, settings)
     # A file that passes the quicker check above raises its own error here.

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from lasc_torch._support import saving
+from lasc_torch._support import checks, saving
 from lasc_torch._support.resources import Device, require_memory
 from lasc_torch._support.saving import Loading, Stored
 from lasc_torch.data.images import ImageLike
@@ -276,7 +276,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
             return CodesModule(self.features_, self.encoder_, self.max_size, self.reducer_)
         return ScoresModule(self.features_, self.encoder_, self.max_size, self.reducer_, self.classifier_)
 
-    def attributions(self, image: ImageLike) -> Array:
+    def attributions(self, image: ImageLike, *, classes: Sequence[Any] | None = None) -> Array:
         """Show where in an image the evidence for each class lies.
 
         The sum over a region is, to first order, what the class's score would lose without that
@@ -284,15 +284,19 @@ class ImageClassifier(ClassifierMixin, ImageTask):
 
         Args:
             image: One image.
+            classes: The labels to make a map for, by default all of `classes_`.
 
         Returns:
-            A map for each of `classes_`, `(classes, H, W)`, at the image's own size: a tensor for a
+            A map for each class, `(classes, H, W)`, at the image's own size: a tensor for a
             tensor, else a NumPy array.
         """
         classifier = self._fitted_classifier
+        known = classifier.classes_.tolist()
+        wanted = known if classes is None else classes
+        columns = [known.index(checks.one_of("each of classes", label, known)) for label in wanted]
         source = self._source([image])
         bag = next(source.bags())
-        amounts = attributions(bag, self.encoder_.to(source.device), classifier, self.reducer_)
+        amounts = attributions(bag, self.encoder_.to(source.device), classifier, self.reducer_, columns)
         height, width = self._original_size(image)
         assert bag.xy is not None
         return as_kind_of(as_maps(amounts, bag.xy, height, width), image)

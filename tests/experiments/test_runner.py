@@ -220,20 +220,30 @@ def test_only_its_own_files_are_deleted(run, tmp_path):
         scratch / "mine/a.npy",
         scratch / ".partial-notes/a",
     ]
-    killed = [scratch / ".partial-a1b2c3d4/a.npy", scratch.parent / ".partial-e5f6g7h8/a.safetensors"]
-    for file in mine + killed:
+    killed_write = (
+        "import os, sys, pathlib; from lasc_torch._support.files import replacing\n"
+        "with replacing(pathlib.Path(sys.argv[1])): os._exit(0)"
+    )
+    for file in mine:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("content")
+    python("-c", killed_write, scratch / "part.npy")
+    assert list(scratch.glob(".partial-*/part.npy"))
     run(overrides=["data.repeats = 1", "heat_map = false"])
     assert sorted(file for file in scratch.rglob("*") if file.is_file()) == sorted(mine)
-    assert not any(file.parent.exists() for file in killed)
 
 
 def test_an_output_among_the_images_is_refused(run, stripes, tmp_path):
     data = shutil.copytree(stripes / "train", tmp_path / "data")
-    with pytest.raises(ValueError, match="give --out a folder elsewhere"):
+    with pytest.raises(ValueError, match="choose a place outside"):
         run(out="data/runs", data=data)
     assert not (data / "runs").exists()
+
+
+def test_an_output_beside_train_and_test_is_never_a_class(run, stripes, tmp_path):
+    data = shutil.copytree(stripes, tmp_path / "data")
+    for _ in range(2):
+        assert run(out="data/runs", data=data, overrides=["data.repeats = 1"])["n_classes"] == 3
 
 
 def test_it_warns_of_an_image_with_nothing_to_describe(run, stripes, tmp_path):

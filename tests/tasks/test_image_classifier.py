@@ -207,3 +207,6 @@ def test_the_map_of_a_class_lies_on_its_half_of_the_image(train):
     right = maps[:, :, 64:].sum((1, 2))
     assert left[0] > 0 > right[0]
     assert left[2] < 0 < right[2]
+    close(model.attributions(flat, classes=["upright", "flat"]), model.attributions(flat)[[2, 0]], 1e-7)
+    with pytest.raises(ValueError, match="got 'round'"):
+        model.attributions(flat, classes=["round"])
