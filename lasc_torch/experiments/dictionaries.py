@@ -40,7 +40,9 @@ def fitted_encoder(job: Job, plan: Plan) -> Encoder:
     """The plan's encoder, with its dictionary from the cache."""
     fitted = _encoder_to_fit(plan).to(job.device)
     fitted.load_state_dict(fetch(job.cache.kept(plan.dictionary_key), job.device))
-    return plan.variant.blank.with_dictionary(fitted)
+    # The plan's own encoder is on the meta device, so build it for real.
+    blank = plan.variant.blank
+    return type(blank)(**blank.settings()).with_dictionary(fitted)
 
 
 def _encoder_to_fit(plan: Plan) -> Encoder:
