@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -122,7 +123,9 @@ def test_a_bad_image_stops_the_run_at_once_or_is_listed(run, stripes, tmp_path):
     assert (len(summary["skipped"]), summary["mean_class_accuracy"]) == (1, 1)
 
 
-def test_two_processes_give_one_process_s_result(config_file, tmp_path):
+def test_two_processes_give_one_process_s_result(config_file, tmp_path, monkeypatch):
+    # Several processes never take faiss, whose rounding leads k-means elsewhere.
+    monkeypatch.setitem(sys.modules, "faiss", None)
     rng = np.random.default_rng(0)
     for i in range(280):
         (folder := tmp_path / "data" / str(i % 2)).mkdir(parents=True, exist_ok=True)
