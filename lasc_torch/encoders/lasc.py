@@ -10,8 +10,6 @@ from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch._support.seeds import random_rows, seeded
-from lasc_torch.dictionary.base import mean_square_offset
-from lasc_torch.dictionary.kmeans import assign
 from lasc_torch.dictionary.subspaces import AffineSubspaces
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
 from lasc_torch.encoders.state import EncoderState
@@ -201,9 +199,7 @@ class LASC(Encoder):
         return self.dictionary.log_variances.to(self.dtype).exp()
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
-        self.dictionary.fit(points, seed, kmeans, self.shrinkage, self.refine)
-        centers, _ = self.frames()
-        variance = mean_square_offset(points, assign(points, centers)[0], centers)
+        variance = self.dictionary.fit(points, seed, kmeans, self.shrinkage, self.refine)
         if self._widths["sigma"] == "auto":
             rms_distance = (variance * self.in_features).sqrt()
             self.log_sigma.copy_((rms_distance / 4).log())
