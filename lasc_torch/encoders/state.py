@@ -59,6 +59,7 @@ class EncoderState(nn.Module):
     after_pooling: ClassVar[tuple[str, ...]] = ()
     """The settings that only `normalize` reads. A subclass lists only its own."""
 
+    dictionary: nn.Module
     fitted: Tensor
     size: int
     _is_under_construction = False
@@ -85,10 +86,7 @@ class EncoderState(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         """The dtype of the arithmetic and of the codes: float64 after `double()`, and otherwise float32."""
-        holder = self._modules.get("dictionary") or self
-        stored = chain(holder.parameters(), holder.buffers())
-        first = next((tensor for tensor in stored if tensor.is_floating_point()), self.fitted)
-        return torch.float64 if first.dtype == torch.float64 else torch.float32
+        return torch.float64 if _stored_dtype(self.dictionary) == torch.float64 else torch.float32
 
     @property
     def is_fitted(self) -> bool:
@@ -268,6 +266,14 @@ class EncoderState(nn.Module):
 
 def note_loading(encoder: EncoderState, _: Any) -> None:
     encoder._known_fitted = not encoder.fitted.is_meta and bool(encoder.fitted)
+
+
+def _stored_dtype(dictionary: nn.Module) -> torch.dtype:
+    # Every call of an encoder asks this several times, and `parameters()` is slow.
+    for tensor in chain(dictionary._parameters.values(), dictionary._buffers.values()):
+        if tensor is not None and tensor.is_floating_point():
+            return tensor.dtype
+    return next(chain(dictionary.parameters(), dictionary.buffers()), torch.zeros(())).dtype
 
 
 def _shapes(module: nn.Module) -> dict[str, torch.Size]:
