@@ -5,10 +5,13 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import lasc_torch as lt
 from lasc_torch import persistence
-from tests.helpers import ENCODERS, PYRAMID, ROOT, close, fitted, random_bags, small_classifier
+from tests.helpers import ENCODERS, PYRAMID, ROOT, close, fitted, python, random_bags, small_classifier
 
 
 @pytest.fixture
@@ -39,6 +42,41 @@ def test_a_classifier_gives_the_same_bits_and_can_be_fitted_again(reducer, strip
         assert again.predict(paths).tolist() == model.predict(paths).tolist()
 
 
+@pytest.mark.parametrize(("written", "read"), [("triton", "auto"), ("cpu", "auto"), ("torch", "torch")])
+def test_a_file_does_not_tie_its_reader_to_the_writer_s_hardware(written, read, stripes, file):
+    paths, labels = lt.class_folders(stripes / "train")
+    model = small_classifier().fit(paths, labels)
+    scores = model.decision_function(paths)
+    model.features_.backend = written
+    model.encoder_.backend = written
+    lt.save(model, file)
+    again = lt.load(file, "cpu")
+    assert (again.features_.backend, again.encoder_.backend, again.encoder.backend) == (read, read, read)
+    close(again.decision_function(paths), scores, 1e-3)
+
+
+def test_a_pipeline(file):
+    bags = [bag.numpy() for bag in random_bags([30] * 12, 8)]
+    labels = ["odd", "even"] * 6
+    pipeline = make_pipeline(lt.BagEncoder(lt.LASC(8, 4, 2)), "passthrough", lt.PCA(3), lt.LinearSVM([1, 10]))
+    with pytest.raises(NotFittedError):
+        lt.save(pipeline, file)
+    lt.save(pipeline.fit(bags, labels), file)
+    again = lt.load(file)
+    assert repr(again) == repr(pipeline)
+    for model in (again, lt.load(file).fit(bags, labels)):
+        assert (model.decision_function(bags) == pipeline.decision_function(bags)).all()
+    foreign = make_pipeline(lt.BagEncoder(lt.VLAD(8, 2)), StandardScaler()).fit(bags)
+    with pytest.raises(TypeError, match="a StandardScaler: only lasc_torch's own classes"):
+        lt.save(foreign, file)
+
+
+def test_loading_imports_only_what_the_file_names(file):
+    program = f"import sys, lasc_torch as lt; lt.load({str(file)!r}); print(*sys.modules)"
+    unneeded = {"torch._dynamo", "sympy", "sklearn", "PIL", "lasc_torch.encoders.vlad", "lasc_torch.features"}
+    assert unneeded.isdisjoint(python("-c", program).split())
+
+
 def test_format_version_1_still_opens():
     images = np.load(ROOT / "tests/saved/images.npz")
     model = lt.load(ROOT / "tests/saved/version1.safetensors")
@@ -60,6 +98,8 @@ def _edited(file, change):
         (lambda header, _: header.update(format_version="3"), "version 3 .* upgrade"),
         (lambda header, _: header.pop("format"), "did not write it"),
         (lambda _, model: model.update({"class": "os.system"}), "unknown class"),
+        (lambda _, model: model.update({"class": "load_image"}), "unknown class"),
+        (lambda _, model: model["settings"].update(power={"dtype": "load"}), "unknown entry"),
         (lambda _, model: model["settings"].update(n_subspaces=10**9), "from 1 to"),
         (lambda _, model: model["settings"].update(n_subspaces=2**18), "damaged"),
         (lambda _, model: model["settings"].update(surprise=1), "damaged"),

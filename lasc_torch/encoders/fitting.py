@@ -32,6 +32,8 @@ def input_and_mask(batch: Any) -> tuple[Any, Tensor | None]:
     """Take a `DataLoader`'s batch apart: `inputs`, `(inputs, labels)`, `(tokens, mask, labels)` and so on."""
     if not isinstance(batch, list | tuple) or _is_list_of_bags(batch):
         return batch, None
+    if all(isinstance(field, Bags) for field in batch):
+        return Bags.cat(batch), None
     x, *other_fields = batch
     masks = [field for field in other_fields if _is_mask(field, x)]
     if len(masks) > 1:
@@ -40,8 +42,6 @@ def input_and_mask(batch: Any) -> tuple[Any, Tensor | None]:
 
 
 def _is_list_of_bags(fields: Sequence[Any]) -> bool:
-    if all(isinstance(field, Bags) and len(field) == 1 for field in fields):
-        return True
     return all(field is None or getattr(field, "ndim", None) == 2 for field in fields)
 
 

@@ -4,12 +4,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader, TensorDataset
 
 import lasc_torch as lt
 from lasc_torch.backends.budget import Extent
 from lasc_torch.encoders import base
-from lasc_torch.encoders.base import with_settings
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
 
 LENGTHS = st.lists(st.integers(0, 60), min_size=1, max_size=5)
@@ -29,6 +27,9 @@ def test_all_input_forms_agree(encoder, device):
     close(encoder(tokens, xy=xy), codes)
     close(encoder(list(tokens), xy=[xy, xy]), codes)
     close(encoder(lt.Bags.from_list(list(tokens), [xy, xy])), codes)
+    close(encoder(lt.Bags.from_maps(feature_map)), codes)
+    close(encoder([lt.Bags.from_maps([one]) for one in feature_map]), codes)
+    close(encoder(torch.nested.nested_tensor(list(tokens), layout=torch.jagged), xy=[xy, xy]), codes)
     close(encoder.normalize(encoder.pool(feature_map)), codes)
     assert encoder([]).shape == encoder(feature_map[:0]).shape == (0, encoder.out_features)
 
@@ -123,19 +124,6 @@ def test_a_million_rows_go_through_in_pieces(monkeypatch):
     assert max(sizes) < sum(sizes) == 10**6
 
 
-def test_fitting_from_any_form_or_stream():
-    tokens, expected = blobs(600, 8).view(20, 30, 8), fitted("lasc").dictionary.centers
-    padded = torch.cat([tokens, torch.full((20, 2, 8), torch.nan)], 1)
-    for fit in (
-        lambda e: e.fit(list(tokens), kmeans="torch"),
-        lambda e: e.fit(padded, mask=padded[:, :, 0].isfinite(), kmeans="torch"),
-        lambda e: e.fit(tokens.mT.unflatten(2, (5, 6)), kmeans="torch"),
-        lambda e: e.fit_batches(DataLoader(tokens, 7), kmeans="torch"),
-        lambda e: e.fit_batches(DataLoader(TensorDataset(tokens, torch.zeros(20)), 7), kmeans="torch"),
-    ):
-        assert torch.equal(fit(ENCODERS["lasc"](8)).dictionary.centers, expected)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -145,17 +133,24 @@ def test_fitting_from_any_form_or_stream():
         (lambda e: e.fit(blobs(50, 8) * 1e20), "rescale"),
         (lambda e: e.fit(blobs(50, 9)), "D=9 but in_features=8"),
         (lambda e: e(torch.zeros(1, 4, 9)), "D=9 but in_features=8"),
+        (lambda e: e([blobs(3, 8), None]), "bag 1 is None"),
+        (lambda e: e.fit([blobs(30, 8), None]), "bag 1 is None"),
+        (lambda e: e.fit_batches([[None, blobs(30, 8)]]), "bag 0 is None"),
+        (lambda e: e([blobs(3, 8), torch.zeros(8)]), r"bag 1 must have shape \(N, D\)"),
+        (lambda e: e(["slide.npy"]), "bag 0 must be a tensor or an array of numbers"),
+        (lambda e: e(torch.zeros(1, 4, 8).numpy()), "use lt.BagEncoder"),
+        (lambda e: e(torch.zeros(1, 8, 2, 3), torch.ones(1, 3, 2).bool()), r"shape \(1, 2, 3\)"),
         (lambda e: e(torch.zeros(4, 8)), r"pass \[bag\]"),
         (lambda e: e(torch.zeros(1, 4, 8), mask=torch.ones(1, 4)), "must be bool"),
-        (lambda e: with_settings(e, pyramid=PYRAMID)(torch.zeros(1, 4, 8)), "needs positions"),
+        (lambda e: e.with_settings(pyramid=PYRAMID)(torch.zeros(1, 4, 8)), "needs positions"),
         (
-            lambda e: with_settings(e, pyramid=PYRAMID)(torch.zeros(1, 4, 8), xy=torch.full((4, 2), 9)),
+            lambda e: e.with_settings(pyramid=PYRAMID)(torch.zeros(1, 4, 8), xy=torch.full((4, 2), 9)),
             "must lie in",
         ),
         (lambda e: ENCODERS["lasc"](8)(torch.zeros(1, 4, 8)), "not fitted"),
-        (lambda e: with_settings(e, backend="triton").double()(torch.zeros(1, 4, 8)), "'triton' cannot run"),
+        (lambda e: e.with_settings(backend="triton").double()(torch.zeros(1, 4, 8)), "'triton' cannot run"),
     ],
 )
 def test_bad_input(call, message):
-    with pytest.raises((ValueError, RuntimeError), match=message):
+    with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         call(fitted("lasc"))

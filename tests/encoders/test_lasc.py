@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lasc_torch as lt
-from lasc_torch.encoders.base import with_settings
 from tests import reference
 from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
 
@@ -26,7 +25,7 @@ def test_every_combination_follows_the_equations(lasc, device, proximity, weight
     choices = (True, False), ((1,), (2,), (1, 2)), ((1.0, 1.0), (0.5, 0.5), (1.0, 0.0))
     for whiten, orders, (power, block_norm) in itertools.product(*choices):
         settings = {"whiten": whiten, "orders": orders, "power": power, "block_norm": block_norm}
-        encoder = with_settings(lasc, proximity=proximity, weighting=weighting, **settings)
+        encoder = lasc.with_settings(proximity=proximity, weighting=weighting, **settings)
         close(encoder(bags), reference.lasc_code(encoder, bags))
 
 
@@ -34,14 +33,14 @@ def test_every_combination_follows_the_equations(lasc, device, proximity, weight
 def test_any_pyramid(lasc, device, pyramid):
     bags = random_bags([200, 30], 11).to(device)
     bags.xy[:4] = torch.tensor([[0, 0], [1, 1], [0.5, 0.5], [0.25, 1]])
-    encoder = with_settings(lasc, pyramid=pyramid)
+    encoder = lasc.with_settings(pyramid=pyramid)
     close(encoder(bags), reference.lasc_code(encoder, bags))
 
 
 @pytest.mark.parametrize("proximity", PROXIMITIES)
 @pytest.mark.parametrize("k", [1, 3, 7])
 def test_the_public_steps(lasc, device, proximity, k):
-    encoder, y = with_settings(lasc, proximity=proximity, k=k), blobs(700, 11, seed=3).to(device)
+    encoder, y = lasc.with_settings(proximity=proximity, k=k), blobs(700, 11, seed=3).to(device)
     z, e, scores = reference.lasc_terms(encoder, y)
     winners, rows = encoder.search(y), torch.arange(len(y), device=device)[:, None]
     close(winners.scores, scores.topk(k).values)
@@ -54,7 +53,7 @@ def test_the_public_steps(lasc, device, proximity, k):
 
 @pytest.mark.parametrize("proximity", ["likelihood", "residual"])
 def test_a_shortlist_scores_the_nearest_centres_only(lasc, device, proximity):
-    y, encoder = blobs(300, 11, seed=3).to(device), with_settings(lasc, proximity=proximity, shortlist=4)
+    y, encoder = blobs(300, 11, seed=3).to(device), lasc.with_settings(proximity=proximity, shortlist=4)
     near = torch.cdist(y.double(), lasc.dictionary.centers.double()).topk(4, largest=False).indices
     close(encoder.search(y).scores, reference.lasc_terms(encoder, y)[2].gather(1, near).topk(3).values)
 
@@ -102,7 +101,7 @@ def test_vanishing_weights_stay_small_and_are_never_denormal():
 
 
 def test_ridge_weights_survive_huge_residuals(lasc, device):
-    encoder = with_settings(lasc, proximity="residual", weighting="ridge", pyramid=((1, 1),))
+    encoder = lasc.with_settings(proximity="residual", weighting="ridge", pyramid=((1, 1),))
     assert encoder([blobs(20, 11).to(device) * 1e4]).abs().max() == 0
 
 

@@ -10,9 +10,10 @@ import torch
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.func import functional_call
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import lasc_torch as lt
-from lasc_torch.encoders.base import with_settings
 from tests.helpers import ENCODERS, PYRAMID, TORCHRUN, blobs, close, fitted, python
 
 GRID = blobs(3 * 20, 8, seed=7).view(3, 4, 5, 8).permute(0, 3, 1, 2).contiguous()
@@ -35,7 +36,7 @@ def _gradcheck(encoder):
 @pytest.mark.parametrize("shortlist", [None, 4])
 def test_lasc_gradients(proximity, weighting, shortlist):
     settings = {"proximity": proximity, "weighting": weighting, "shortlist": shortlist}
-    assert _gradcheck(with_settings(fitted("lasc"), trainable=True, pyramid=((1, 1), (2, 1)), **settings))
+    assert _gradcheck(fitted("lasc").with_settings(trainable=True, pyramid=((1, 1), (2, 1)), **settings))
 
 
 @pytest.mark.parametrize("name", ["vlad", "netvlad", "llc", "super_vector", "sparse_coding", "fisher"])
@@ -73,11 +74,16 @@ def test_the_backward_pass_keeps_nothing_larger_than_its_inputs():
 
 
 @pytest.mark.parametrize(
-    ("name", "compiler"), [("lasc", "inductor"), *((name, "aot_eager") for name in COMPILABLE)]
+    ("name", "compiler", "power"),
+    [
+        ("lasc", "inductor", 0.5),
+        ("lasc", "aot_eager", 1.0),
+        *((name, "aot_eager", 0.5) for name in COMPILABLE),
+    ],
 )
-def test_compiles_whole_and_once_for_all_batch_sizes(name, compiler, device):
+def test_compiles_whole_and_once_for_all_batch_sizes(name, compiler, power, device):
     torch.compiler.reset()
-    encoder = fitted(name, trainable=True, pyramid=((1, 1), (2, 2)), power=1.0).to(device)
+    encoder = fitted(name, trainable=True, pyramid=((1, 1), (2, 2)), power=power).to(device)
     compiled = torch.compile(encoder, fullgraph=True, backend=compiler)
     for i, batch in enumerate((3, 6, 11)):
         x = (
@@ -134,9 +140,16 @@ def test_state_dict_keys():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["lasc", "likelihood", "residual", "fisher", "netvlad", "vlad"])
-def test_export_and_onnx_with_a_dynamic_batch(name, tmp_path):
-    encoder, other = fitted(name, pyramid=PYRAMID, power=1.0).eval(), torch.cat([GRID, GRID[:2] * 0.9])
+@pytest.mark.parametrize(
+    ("name", "power"),
+    [
+        ("lasc", 1.0),
+        *((name, 0.5) for name in ("lasc", "likelihood", "residual", "fisher", "netvlad", "vlad")),
+    ],
+)
+def test_export_and_onnx_with_a_dynamic_batch(name, power, tmp_path):
+    encoder = fitted(name, pyramid=PYRAMID, power=power).eval()
+    other = torch.cat([GRID, GRID[:2] * 0.9])
     program = torch.export.export(encoder, (GRID,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     close(program.module()(other), encoder(other))
     torch.onnx.export(program, f=tmp_path / "layer.onnx", verbose=False)
@@ -152,6 +165,42 @@ def test_on_cuda_nothing_stays_on_the_host_or_waits_for_it(name):
         encoder._known_fitted = True
         codes = encoder(x, mask=x.select(1, 0) > 0)
     assert (codes.device.type, codes.shape) == ("cuda", (3, encoder.out_features))
+
+
+class _Ops(TorchDispatchMode):
+    """Lists the ops that compute or copy, and refuses any that touches a tensor on the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        assert all(tensor.is_meta for tensor in tensors), f"{op} reads from the host"
+        if not op.is_view:
+            self.names.append(str(op))
+        return op(*args, **kwargs or {})
+
+
+def _ops_of_a_training_step(encoder, x, **more):
+    """Meta tensors have no numbers, so anything that would wait for them raises."""
+    encoder = encoder.to("meta")
+    x = x.to("meta").requires_grad_()
+    with _Ops() as ops:
+        encoder(x, **more).sum().backward()
+    assert all(tensor.grad is not None for tensor in (x, *encoder.parameters()))
+    return ops.names
+
+
+@pytest.mark.parametrize("name", COMPILABLE)
+def test_a_training_step_has_nothing_that_would_break_a_cuda_graph(name):
+    per_pixel = torch.ones(3, 4, 5, device="meta")
+    encoder = fitted(name, trainable=True, pyramid=PYRAMID, power=0.5)
+    _ops_of_a_training_step(encoder, GRID, mask=per_pixel > 0, weights=per_pixel)
+
+
+def test_a_training_step_of_lasc_is_few_ops():
+    assert len(_ops_of_a_training_step(fitted("lasc", trainable=True), GRID)) <= 115
 
 
 DDP = """
