@@ -1,5 +1,6 @@
 """Deep features: the activations of a frozen network."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -109,6 +110,24 @@ class Backbone(Features):
         names = ("layer", "sizes", "keep_aspect", "mean", "std")
         names += ("window", "unit_length", "facet", "half_precision")
         return {"model": self.name} | {name: getattr(self, name) for name in names}
+
+    def with_settings(self, **changes: Any) -> Self:
+        """A backbone like this one but for some arguments of the constructor.
+
+        Args:
+            **changes: The new values. Unless `model` is among them, the network is copied, and nothing is
+                downloaded. Another model brings its own default layer, mean and deviation.
+
+        Returns:
+            The new backbone.
+        """
+        settings = self.settings()
+        if "model" in changes and changes["model"] != self.name:
+            return type(self)(**settings | {"layer": None, "mean": None, "std": None} | changes)
+        network = copy.deepcopy(self.model)
+        backbone = type(self)(**settings | changes | {"model": network})
+        backbone.name = self.name
+        return backbone
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, whatever `mode` is: the network is frozen."""

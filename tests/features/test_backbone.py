@@ -177,6 +177,14 @@ def test_half_precision_is_close_and_gives_float32(device):
     close(values, lt.Backbone(network, sizes=(32,))(image).values, 1e-2)
 
 
+def test_other_settings_keep_the_network():
+    backbone = lt.Backbone("resnet18", "layer1", (32,), pretrained=False)
+    changed = backbone.with_settings(layer="layer2")
+    assert (changed.name, changed.out_features, backbone.out_features) == ("resnet18", 128, 64)
+    assert torch.equal(changed.model.conv1.weight, backbone.model.conv1.weight)
+    assert backbone.with_settings(model=_network()).layer == "1"
+
+
 def test_threads_can_share_a_backbone():
     backbone = lt.Backbone(_network(), ("0", "1"), (64,))
     images = torch.rand(40, 1, 3, 64, 64)
