@@ -56,7 +56,7 @@ def write_report(path: Path, evaluation: Evaluation, model: Any, model_name: Pat
         matrix=counts.tolist() if counts is not None and has_matrix else None,
         pairs=_confused_pairs(evaluation),
         mistakes=[evaluation.outcome(row) for row in mistakes],
-        pictures=_pictures(evaluation, model, pictured),
+        pictures=[_pictures(evaluation, model, row) for row in pictured],
         reliability=html.plot_uri(partial(_draw_reliability, evaluation), 5, 3.6)
         if has_calibration
         else None,
@@ -79,25 +79,20 @@ def _confused_pairs(evaluation: Evaluation) -> list[dict[str, Any]]:
     return sorted(pairs, key=lambda pair: -pair["count"])[:_MOST_CONFUSED_PAIRS]
 
 
-def _pictures(evaluation: Evaluation, model: Any, rows: list[int]) -> list[list[str]]:
-    """For each mistake, its image and, if the model can explain itself, the map of what misled it."""
-    can_explain = model.reducer_ is None or hasattr(model.reducer_, "to_module")
-    thumbnails = ImageSettings(html.THUMBNAIL_SIZE, model.value_range, model.bands)
-    pictures = []
-    with warnings.catch_warnings():
-        # These images have had their warnings, when they were classified.
-        warnings.simplefilter("ignore")
-        for row in rows:
-            image = evaluation.samples.inputs[row]
-            pixels = thumbnails.load(image)
-            pair = [html.picture_uri(pixels)]
-            if can_explain:
-                # 1 for a label that was wrongly given, and -1 for one that was wrongly withheld.
-                errors = evaluation.predictions.chosen[row].astype(np.float32) - evaluation.truth[row]
-                toward_the_mistake = np.tensordot(errors, model.attributions(image), axes=1)
-                pair.append(html.picture_uri(overlay(pixels, torch.from_numpy(toward_the_mistake))))
-            pictures.append(pair)
-    return pictures
+def _pictures(evaluation: Evaluation, model: Any, row: int) -> list[str]:
+    """A mistake's image and, if a gradient passes through the model, the map of what misled it."""
+    image = evaluation.samples.inputs[row]
+    # 1 for a label that was wrongly given, and -1 for one that was wrongly withheld.
+    errors = evaluation.predictions.chosen[row].astype(np.float32) - evaluation.truth[row]
+    wrong = np.flatnonzero(errors)
+    # The image has had its warnings, when it was classified.
+    with warnings.catch_warnings(action="ignore"):
+        pixels = ImageSettings(html.THUMBNAIL_SIZE, model.value_range, model.bands).load(image)
+        if model.reducer_ is not None and not hasattr(model.reducer_, "to_module"):
+            return [html.picture_uri(pixels)]
+        maps = model.attributions(image, classes=model.classes_[wrong].tolist())
+    toward_the_mistake = torch.from_numpy(np.tensordot(errors[wrong], maps, axes=1))
+    return [html.picture_uri(pixels), html.picture_uri(overlay(pixels, toward_the_mistake))]
 
 
 def overlay(pixels: Tensor, attribution: Tensor) -> Tensor:
