@@ -71,7 +71,7 @@ class Recipe:
         earlier = load_classifier(path, self.device, {})
         require_the_kind_of(earlier, samples)
         if samples.are_bags:
-            return {"encoder": earlier.encoder_, "standardize": earlier.standardizer_}
+            return {"encoder": earlier.encoder_, "standardize": earlier.standardizer_ or False}
         if earlier.reducer_ is not None:
             reducer = type(earlier.reducer_).__name__
             warnings.warn(f"the {reducer} of {path} is left out; the SVM gets whole codes", stacklevel=2)

@@ -97,8 +97,9 @@ class Samples:
 
     def fit(self, model: Any) -> Any:
         """Fit `model` on these samples, and return it."""
-        grouping = {} if self.groups is None else {"groups": self.groups}
-        return model.fit(self.inputs, self.labels, **grouping)
+        # With one group, as in a fold of two sites, choosing C can only hold out single samples.
+        has_several_groups = len(set(self.groups or ())) > 1
+        return model.fit(self.inputs, self.labels, groups=self.groups if has_several_groups else None)
 
     def subset(self, rows: Sequence[int]) -> Self:
         """The samples at `rows`, with their labels and groups."""

@@ -8,8 +8,9 @@ SMALL = ("--size", 4, "--subspace-dim", 8, "--bin-sizes", 4, "--pyramid", "1x1,2
 
 
 def lasc(*arguments, code=0):
+    """Run a command, which must end with `code`. None allows any, but still no traceback."""
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
+    assert code in (None, result.exit_code), result.output
     return result
 
 

@@ -28,15 +28,15 @@ def _row(parameter):
     meaning = parameter.help or ""
     if parameter.param_type_name == "argument":
         return f"| `{_placeholder(parameter)}` | {meaning} |"
-    value = f" {parameter.metavar}" if parameter.metavar else ""
-    flags = ", ".join(f"`{flag}{value}`" for flag in parameter.opts + parameter.secondary_opts)
+    value = "" if parameter.is_flag else f" {parameter.metavar or 'VALUE'}"
+    flags = ", ".join(parameter.opts + parameter.secondary_opts)
     if parameter.required:
         meaning += " Required."
     elif isinstance(parameter.show_default, str):
         meaning += f" Default: {parameter.show_default}."
     elif parameter.default is not None and parameter.default is not False:
         meaning += f" Default: {parameter.default}."
-    return f"| {flags} | {meaning.strip()} |"
+    return f"| `{flags}{value}` | {meaning.strip()} |"
 
 
 def _section(name, command):
