@@ -1,1 +1,1 @@
-"""Users' files: images, folders, feature tables, and the benchmarks' layouts."""
+"""Users' files: images, feature files, tables, folders, and the benchmarks' layouts."""

@@ -14,19 +14,32 @@ PATHS_SUFFIX = ".paths.txt"
 
 
 def paths_file(codes: Path) -> Path:
+    """The list of paths that goes with a file of codes."""
     return codes.with_suffix(PATHS_SUFFIX)
 
 
 def write_codes(out: Path, batches: Iterable[Tensor], paths: Sequence[Path], half: bool) -> tuple[int, int]:
-    """Returns the matrix's shape."""
-    if broken := [path for path in paths if {"\n", "\r"} & set(str(path))]:
-        raise ValueError(f"the name {str(broken[0])!r} holds a line break; rename it")
-    dtype, shape = np.dtype("<f2" if half else "<f4"), (len(paths), 0)
+    """Write codes and their paths. Neither file changes unless all codes arrive.
+
+    Args:
+        out: The `.npy` file.
+        batches: The codes in order, each `(B, code size)`.
+        paths: Each row's image.
+        half: Whether to store float16.
+
+    Returns:
+        The matrix's shape.
+    """
+    for path in map(str, paths):
+        if "\n" in path or "\r" in path:
+            raise ValueError(f"the name {path!r} holds a line break; rename it")
+    dtype = np.dtype("<f2" if half else "<f4")
+    shape = (len(paths), 0)
     with replacing(paths_file(out)) as listing, replacing(out) as partial, partial.open("wb") as file:
         listing.write_text("".join(f"{path}\n" for path in paths), "utf-8", "surrogateescape")
-        for batch in batches:
-            if not shape[1]:
-                shape = len(paths), batch.shape[1]
+        for number, batch in enumerate(batches):
+            if number == 0:
+                shape = (len(paths), batch.shape[1])
                 size = math.prod(shape) * dtype.itemsize
                 require_disk("the codes", size, partial.parent, "use --float16 or another disk")
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}

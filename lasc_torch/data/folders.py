@@ -85,14 +85,15 @@ def class_folders(root: str | os.PathLike[str]) -> tuple[list[Path], list[str]]:
 
 def labelled_files(root: Path, kind: FileKind) -> tuple[list[Path], list[str]]:
     """As `class_folders`, for files of any kind."""
+    _refuse_splits(root, kind)
     entries = _entries(root)
-    contents = {entry: list(_walk(entry, kind, {root.resolve()})) for entry in entries if entry.is_dir()}
-    classes = {folder: files for folder, files in contents.items() if files}
+    for report in filter(_is_a_report, entries):
+        warnings.warn(f"{report} holds a report of `lasc`, not a class, and is left out", stacklevel=3)
+    classes = {folder: list(_walk(folder, kind, {root.resolve()})) for folder in _folders_with(root, kind)}
     if not classes:
         raise ValueError(
             f"{root} has no class folders with {kind.plural}; put each class in a folder of its own"
         )
-    _refuse_splits(root, classes)
     _warn_of_doubtful_classes(root, classes)
     loose = [entry for entry in entries if kind.includes(entry)]
     if loose:
@@ -111,14 +112,28 @@ def split_named(name: str) -> str | None:
     return next((split for split, spellings in _SPLIT_WORDS.items() if words & spellings), None)
 
 
-def holds_images_directly(folder: Path) -> bool:
-    """Whether `folder` exists and has an image that lies in none of its subfolders."""
-    return folder.is_dir() and any(IMAGES.includes(entry) for entry in _entries(folder))
+def split_folders(root: Path, kind: FileKind) -> list[Path]:
+    """The folders of `root` that are parts of a data set, if it is arranged in such parts; else none.
+
+    `train` beside `bus` is a class, and so is `valid` beside `invalid`; `train` beside `test` is none.
+    """
+    folders = _folders_with(root, kind)
+    splits = [folder for folder in folders if split_named(folder.name)]
+    nested = [folder for folder in splits if has_class_folders(folder, kind)]
+    n_different = len({split_named(folder.name) for folder in splits})
+    if len(splits) == len(folders):
+        are_splits = n_different > 1 or len(nested) == len(folders) == 1
+    elif 2 * len(splits) >= len(folders):
+        are_splits = n_different > 1 and len(nested) > 0
+    else:
+        # Among many classes, `train_station` and `test_tube` are two more.
+        are_splits = sum(folder.name.isalpha() for folder in nested) > 1
+    return splits if are_splits else []
 
 
-def subfolders(folder: Path) -> list[Path]:
-    """The folders directly in `folder`, less the hidden ones."""
-    return [entry for entry in _entries(folder) if entry.is_dir()]
+def has_class_folders(folder: Path, kind: FileKind) -> bool:
+    """Whether any file of this kind lies in a folder inside `folder`."""
+    return bool(_folders_with(folder, kind))
 
 
 def as_text(name: str) -> str:
@@ -136,15 +151,14 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _is_a_report(folder: Path) -> bool:
-    return (folder / "report.md").is_file() and (folder / "results.json").is_file()
+    """Whether `lasc run` or `lasc reduce` wrote this folder, whose plots are no data."""
+    return all(os.path.isfile(folder / name) for name in ("report.md", "results.json"))
 
 
 def _walk(folder: Path, kind: FileKind, seen: set[Path]) -> Iterator[Path]:
     real = folder.resolve()
-    if real in seen:
-        return
-    if seen and _is_a_report(folder):
-        warnings.warn(f"{folder} holds a report of `lasc`, not data, and is left out", stacklevel=2)
+    is_below_the_root = bool(seen)
+    if real in seen or (is_below_the_root and _is_a_report(folder)):
         return
     seen.add(real)
     for entry in _entries(folder):
@@ -154,22 +168,20 @@ def _walk(folder: Path, kind: FileKind, seen: set[Path]) -> Iterator[Path]:
             yield entry
 
 
+def _folders_with(root: Path, kind: FileKind) -> list[Path]:
+    """The folders directly in `root` that have a file of this kind at any depth."""
+    return [entry for entry in _entries(root) if entry.is_dir() and any(_walk(entry, kind, {root.resolve()}))]
+
+
 def _inner_names(folder: Path, files: list[Path]) -> set[str]:
     """The names of the folders directly in `folder` below which `files` lie."""
     depth = len(folder.parts)
     return {file.parts[depth] for file in files if len(file.parts) > depth + 1}
 
 
-def _refuse_splits(root: Path, classes: Mapping[Path, list[Path]]) -> None:
-    """`train` beside `bus` is a class, and so is `valid` beside `invalid`; `train` beside `test` is none."""
-    splits = [folder for folder in classes if split_named(folder.name)]
-    nested = [folder for folder in splits if _inner_names(folder, classes[folder])]
-    n_kinds = len({split_named(folder.name) for folder in splits})
-    if len(splits) == len(classes):
-        are_splits = n_kinds > 1 or len(nested) == len(classes) == 1
-    else:
-        are_splits = n_kinds > 1 and len(nested) > 0 and 2 * len(splits) >= len(classes)
-    if are_splits:
+def _refuse_splits(root: Path, kind: FileKind) -> None:
+    splits = split_folders(root, kind)
+    if splits:
         example = next((folder for folder in splits if split_named(folder.name) == "train"), splits[0])
         raise ValueError(
             f"the folders of {root} ({', '.join(folder.name for folder in splits)}) are parts of a data set, "
