@@ -149,3 +149,22 @@ def choose_array(arrays: Arrays, name: str, ndim: int) -> StoredArray:
         held = f"the arrays {', '.join(arrays)}" if arrays else "no array that could be used"
         raise ValueError(f"it holds {held}; name the {name} '{name}'")
     return fitting[0]
+
+
+def require_matrix(matrix: NDArray[Any]) -> None:
+    """Refuse an array that is not a matrix of real numbers."""
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise ValueError(f"it must hold a matrix of numbers, not {matrix.dtype} {matrix.shape}")
+
+
+def finite_matrix(matrix: NDArray[Any]) -> NDArray[np.float32]:
+    """A matrix of numbers in float32, or an error that names its first row with NaN or infinity."""
+    require_matrix(matrix)
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix = np.ascontiguousarray(matrix, np.float32)
+    finite = np.isfinite(matrix).all(1)
+    if not finite.all():
+        raise ValueError(
+            f"row {finite.argmin() + 1} holds NaN, infinity or a number beyond 3e38; mend or drop it"
+        )
+    return matrix

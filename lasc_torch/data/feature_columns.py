@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lasc_torch.data.feature_files import finite_matrix
+from lasc_torch.data.array_files import finite_matrix
 from lasc_torch.data.number_tables import LABEL_NAMES, as_matrix
 from lasc_torch.data.text_tables import Column, TextTable
 
@@ -25,6 +25,20 @@ _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|level_\d+|\.\.\.1|(?i:index|idx
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](Id|ID)")
 # With fewer rows than this, a real feature may look like an id or a label by chance.
 _FEWEST_ROWS_TO_JUDGE = 20
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class FeatureColumns:
+    """The columns of a file that are taken for features.
+
+    Attributes:
+        matrix: `(N, D)`, in the precision that it was read in.
+        titles: What the user would type to name each column.
+    """
+
+    matrix: NDArray[Any]
+    titles: list[str]
 
 
 @dataclass(frozen=True)
@@ -34,9 +48,9 @@ class _Suspect:
     is_certain: bool
 
 
-def named_places(id_columns: Sequence[Column], table: TextTable) -> list[int]:
-    """The places of the columns that `--id-columns` names."""
-    return [table.place(column, "--id-columns") for column in id_columns if column != KEEP_THE_REST]
+def named_columns(*columns: Column | None) -> list[Column]:
+    """Those of the flags' values that name a column."""
+    return [column for column in columns if column is not None and column != KEEP_THE_REST]
 
 
 def is_id(table: TextTable, place: int) -> bool:
@@ -52,11 +66,11 @@ def is_id(table: TextTable, place: int) -> bool:
     return cells.is_unique or not is_index_name
 
 
-def text_features(
+def feature_columns(
     file: Path, table: TextTable, taken: Sequence[int], id_columns: Sequence[Column]
-) -> tuple[NDArray[np.float64], list[str]]:
-    """The columns of a table that are neither `taken` nor ids, and the title of each."""
-    excluded = {*taken, *named_places(id_columns, table)}
+) -> FeatureColumns:
+    """The columns of a table that are neither `taken` nor ids."""
+    excluded = {*taken, *(table.place(column, "--id-columns") for column in named_columns(*id_columns))}
     places = [place for place in table.places if place not in excluded]
     ids = [] if KEEP_THE_REST in id_columns else [place for place in places if is_id(table, place)]
     for place in ids:
@@ -66,65 +80,70 @@ def text_features(
             stacklevel=2,
         )
     places = [place for place in places if place not in ids]
-    return as_matrix(table, places), [table.title(place) for place in places]
+    return FeatureColumns(as_matrix(table, places), [table.title(place) for place in places])
 
 
 def checked_features(
     file: Path,
-    matrix: NDArray[Any],
-    titles: Sequence[str] | None,
+    columns: FeatureColumns,
     labels: Sequence[str] | None,
     id_columns: Sequence[Column],
+    *,
+    may_refuse: bool = True,
 ) -> NDArray[np.float32]:
-    """The matrix in float32, after a refusal or warning for each column that seems to be no feature.
+    """The features in float32, after a refusal or a warning for columns that seem to be none.
 
     Args:
-        file: The matrix's file, for messages.
-        matrix: `(N, D)`.
-        titles: What the user would type for each column. A stored array has none, and is only warned about.
+        file: Their file, for messages.
+        columns: The features.
         labels: The label of each row, if known.
         id_columns: The user's `--id-columns`.
+        may_refuse: With False, even a column beyond doubt is only warned about.
     """
-    features = finite_matrix(matrix)
+    features = finite_matrix(columns.matrix)
     if KEEP_THE_REST in id_columns:
         return features
-    suspects = sorted(_suspects(matrix, titles, labels), key=lambda suspect: not suspect.is_certain)
-    for suspect in suspects[:3]:
-        title = titles[suspect.column] if titles else suspect.column + 1
+    suspects = sorted(_suspects(columns, labels), key=lambda suspect: not suspect.is_certain)
+    for suspect in suspects[:_MOST_NAMED]:
+        title = columns.titles[suspect.column]
         message = (
             f"column {title} {suspect.reason}; leave it out with --id-columns {title} or, "
             f"if it is a feature, keep it with --id-columns {KEEP_THE_REST}"
         )
-        if suspect.is_certain and titles:
+        if suspect.is_certain and may_refuse:
             raise ValueError(message)
         warnings.warn(f"{file}: {message}", stacklevel=2)
     return features
 
 
-def _suspects(
-    matrix: NDArray[Any], titles: Sequence[str] | None, labels: Sequence[str] | None
-) -> Iterator[_Suspect]:
-    classes = None if labels is None else np.unique(labels, return_inverse=True)[1]
-    # Spread over the file, a few rows rule out nearly every column of measurements.
-    sample = matrix[:: max(1, len(matrix) // 200)].astype(np.float64)
-    may_be_whole = (sample % 1 == 0).all(0) & (sample != sample[:1]).any(0)
-    for column in np.flatnonzero(may_be_whole).tolist():
+def _suspects(columns: FeatureColumns, labels: Sequence[str] | None) -> Iterator[_Suspect]:
+    matrix = columns.matrix
+    # Spread over the file, a few rows rule out nearly every column, and only the rest are read in full.
+    rows = np.arange(0, len(matrix), max(1, len(matrix) // 200))
+    sample = matrix[rows].astype(np.float64)
+    varies = (sample != sample[:1]).any(0)
+    may_count = (sample % 1 == 0).all(0) | _is_monotonic(sample)
+    for column in np.flatnonzero(varies & may_count).tolist():
         values = matrix[:, column].astype(np.float64)
         if _numbers_the_rows(values, column):
-            yield _Suspect(column, "numbers the rows", True)
-        elif len(values) >= _FEWEST_ROWS_TO_JUDGE and (np.diff(values) > 0).all():
-            yield _Suspect(column, "rises from row to row, as an id or a time does", False)
-        elif classes is not None and _is_set_by(classes, values):
-            is_one_to_one = len(np.unique(values)) == classes.max() + 1
-            is_certain = is_one_to_one and len(values) >= _FEWEST_ROWS_TO_JUDGE
-            yield _Suspect(column, "has one value for each class, and so gives the label away", is_certain)
-    for column, title in enumerate(titles or ()):
+            yield _Suspect(column, "numbers the rows", is_certain=True)
+        elif len(values) >= _FEWEST_ROWS_TO_JUDGE and _is_monotonic(values):
+            yield _Suspect(column, "follows the order of the rows, as an id or a time does", is_certain=False)
+    if labels is not None:
+        _, first_rows, classes = np.unique(labels, return_index=True, return_inverse=True)
+        first_of_its_class = first_rows[classes]
+        may_tell = (sample == matrix[first_of_its_class[rows]]).all(0)
+        for column in np.flatnonzero(varies & may_tell).tolist():
+            yield from _copies_of_the_label(matrix[:, column], column, first_of_its_class)
+    for column, title in enumerate(columns.titles):
         if title.lower() in LABEL_NAMES:
-            yield _Suspect(column, "has the name of a label", False)
+            yield _Suspect(column, "has the name of a label", is_certain=False)
 
 
 def _numbers_the_rows(values: NDArray[np.float64], column: int) -> bool:
     """Whether the values are a count, though it may be shuffled or have lost a fifth of its rows."""
+    if (values % 1 != 0).any():
+        return False
     if len(values) < _FEWEST_ROWS_TO_JUDGE:
         return column == 0 and len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
     is_dense = len(values) - 1 <= np.ptp(values) < 1.25 * len(values)
@@ -132,8 +151,17 @@ def _numbers_the_rows(values: NDArray[np.float64], column: int) -> bool:
     return bool(mostly_counts or (is_dense and len(np.unique(values)) == len(values)))
 
 
-def _is_set_by(classes: NDArray[np.intp], values: NDArray[np.float64]) -> bool:
-    """Whether all rows of a class have the same value, and there are enough rows for that to be no chance."""
-    value_of_class = np.zeros(classes.max() + 1)
-    value_of_class[classes] = values
-    return len(values) >= len(value_of_class) + 8 and bool((value_of_class[classes] == values).all())
+def _is_monotonic(values: NDArray[np.float64]) -> Any:
+    """Whether the values only rise or only fall; for a matrix, whether each column's do."""
+    steps = np.diff(values, axis=0)
+    return (steps > 0).all(0) | (steps < 0).all(0)
+
+
+def _copies_of_the_label(
+    values: NDArray[Any], column: int, first_of_its_class: NDArray[np.intp]
+) -> Iterator[_Suspect]:
+    """The column, if all rows of a class have the same value in it and are too many for that to be chance."""
+    n_classes = len(np.unique(first_of_its_class))
+    if len(values) >= n_classes + _FEWEST_ROWS_TO_JUDGE // 2 and (values == values[first_of_its_class]).all():
+        is_certain = len(np.unique(values)) == n_classes and len(values) >= _FEWEST_ROWS_TO_JUDGE
+        yield _Suspect(column, "has one value for each class, and so gives the label away", is_certain)

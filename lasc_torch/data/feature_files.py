@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lasc_torch.bags import Bags
-from lasc_torch.data.array_files import Arrays, StoredArray, choose_array, open_arrays
+from lasc_torch.data.array_files import Arrays, StoredArray, choose_array, finite_matrix, open_arrays
 from lasc_torch.data.faults import naming
 from lasc_torch.data.folders import FEATURE_FILES, find_files
 
@@ -50,20 +50,6 @@ def read_bag(path: str | os.PathLike[str]) -> Bags:
         values = torch.from_numpy(finite_matrix(stored.read().reshape(n_rows, dim)))
         xy = _positions(arrays["coords"].read(), n_rows) if "coords" in arrays else None
     return Bags(values, (0, n_rows), xy)
-
-
-def finite_matrix(matrix: NDArray[Any]) -> NDArray[np.float32]:
-    """A matrix of numbers in float32, or an error that names its first row with NaN or infinity."""
-    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
-        raise ValueError(f"it must hold a matrix of numbers, not {matrix.dtype} {matrix.shape}")
-    with np.errstate(over="ignore", invalid="ignore"):
-        matrix = np.ascontiguousarray(matrix, np.float32)
-    finite = np.isfinite(matrix).all(1)
-    if not finite.all():
-        raise ValueError(
-            f"row {finite.argmin() + 1} holds NaN, infinity or a number beyond 3e38; mend or drop it"
-        )
-    return matrix
 
 
 def _features(arrays: Arrays) -> StoredArray:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lasc_torch.data.faults import naming
-from lasc_torch.data.feature_columns import KEEP_THE_REST, checked_features, text_features
+from lasc_torch.data.feature_columns import checked_features, feature_columns, named_columns
 from lasc_torch.data.label_files import filled_column, warn_of_spellings
 from lasc_torch.data.number_tables import LABEL_NAMES, read_number_table
 from lasc_torch.data.path_tables import names_a_file
@@ -67,8 +67,7 @@ def read_instance_table(
         group_column: The column that repeats the bag's group. By default any that is called `group`.
         id_columns: Further columns that are no features.
     """
-    given = (bag_column, label_column, group_column, *id_columns)
-    named = [column for column in given if column is not None and column != KEEP_THE_REST]
+    named = named_columns(bag_column, label_column, group_column, *id_columns)
     with naming(file):
         table = read_number_table(file, named, (*LABEL_NAMES, *_BAG_NAMES, "group"))
         bag_place = _place(table, bag_column, "--bag-column", _BAG_NAMES)
@@ -84,9 +83,9 @@ def read_instance_table(
         labels = _one_for_each_bag(table, label_place, "label", rows_of_bag)
         groups = _one_for_each_bag(table, group_place, "group", rows_of_bag)
         taken = [place for place in (bag_place, label_place, group_place) if place is not None]
-        matrix, titles = text_features(file, table, taken, id_columns)
+        columns = feature_columns(file, table, taken, id_columns)
         row_labels = None if label_place is None else table.text(label_place)
-        features = checked_features(file, matrix, titles, row_labels, id_columns)
+        features = checked_features(file, columns, row_labels, id_columns)
     warn_of_spellings(file, labels or ())
     return InstanceTable([features[rows] for rows in rows_of_bag.values()], labels, list(rows_of_bag), groups)
 

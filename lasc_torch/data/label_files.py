@@ -6,15 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lasc_torch.data.array_files import ARRAY_SUFFIXES, choose_array, open_arrays
 from lasc_torch.data.code_files import PATHS_SUFFIX
 from lasc_torch.data.feature_columns import is_id
 from lasc_torch.data.folders import as_text, split_named
-from lasc_torch.data.number_tables import LABEL_NAMES
-from lasc_torch.data.text_tables import Column, TextTable, is_number, read_rows, rows_split_by
+from lasc_torch.data.number_tables import LABEL_NAMES, SUMMARY_WORD
+from lasc_torch.data.text_tables import Column, TextTable, as_label, is_number, read_rows, rows_split_by
 
 _MOST_TITLES = 3
 _SPELLINGS_OF_NOTHING = {"nan", "#n/a", "<na>", "null"}
@@ -37,20 +39,23 @@ def read_label_file(file: Path, column: Column | None) -> LabelFile:
     """Read the labels in `file`. `column` picks a table's column or, in a list of paths, a level."""
     suffix = file.suffix.lower()
     if suffix in ARRAY_SUFFIXES:
-        return LabelFile(_stored_labels(file))
+        with open_arrays(file) as arrays:
+            return LabelFile(as_labels(choose_array(arrays, "labels", 1).read().squeeze()))
     if file.name.endswith(PATHS_SUFFIX):
         paths = file.read_text("utf-8-sig", "surrogateescape").split("\n")
         return LabelFile(_folder_labels(file, [path.strip() for path in paths if path.strip()], column))
     if suffix in (".csv", ".tsv") or column is not None:
         return _table_labels(file, column)
     lines = file.read_text("utf-8-sig").splitlines()
-    return LabelFile([line.strip() if line.strip(" \t,;") else "" for line in lines])
+    return LabelFile([as_label(line) if line.strip(" \t,;") else "" for line in lines])
 
 
 def without_titles(file: Path, lines: Sequence[str], n_rows: int) -> list[str]:
-    """The labels among `lines`, less the blank lines and the titles that keep them from being `n_rows`."""
+    """The labels among `lines`, less blank lines, and any titles and totals that make them too many."""
     labels = [line for line in lines if line]
     counts = Counter(labels)
+    while len(labels) > n_rows and counts[labels[-1]] == 1 and SUMMARY_WORD.fullmatch(labels[-1]):
+        labels.pop()
     n_titles = 0
     while n_titles < min(_MOST_TITLES, len(labels)) and counts[labels[n_titles]] == 1:
         n_titles += 1
@@ -63,7 +68,7 @@ def without_titles(file: Path, lines: Sequence[str], n_rows: int) -> list[str]:
         )
         return labels[1:]
     if n_extra < n_titles:
-        _refuse_gaps(file, lines, n_missing=n_titles - n_extra)
+        _refuse_gaps(lines, n_missing=n_titles - n_extra)
     return labels[n_extra:] if 0 < n_extra <= n_titles else labels
 
 
@@ -88,7 +93,7 @@ def warn_of_spellings(file: Path, labels: Iterable[str]) -> None:
 
 def filled_column(table: TextTable, place: int, what: str) -> list[str]:
     """A column as text, in which no cell may be blank. `what` is a cell's meaning, such as "label"."""
-    cells = table.text(place)
+    cells = [as_label(cell) for cell in table.text(place)]
     if "" in cells:
         raise ValueError(
             f"row {cells.index('') + 1} has no {what} in column {table.title(place)}; "
@@ -97,28 +102,25 @@ def filled_column(table: TextTable, place: int, what: str) -> list[str]:
     return cells
 
 
-def _refuse_gaps(file: Path, lines: Sequence[str], n_missing: int) -> None:
-    """If no more lines are blank than labels are missing, those lines are the missing labels."""
-    last_filled = max((place for place, line in enumerate(lines) if line), default=0)
-    gaps = [place for place in range(last_filled) if not lines[place]] or list(
-        range(last_filled + 1, len(lines))
-    )
-    if 0 < len(gaps) <= n_missing:
-        raise ValueError(
-            f"{file}: line {gaps[0] + 1} is blank, so a row has no label; fill it in or drop that row"
-        )
-
-
-def _stored_labels(file: Path) -> list[str]:
-    with open_arrays(file) as arrays:
-        labels = choose_array(arrays, "labels", 1).read().squeeze()
+def as_labels(labels: NDArray[Any]) -> list[str]:
+    """A stored array of labels as text."""
     if labels.ndim != 1:
         raise ValueError(f"the labels have shape {labels.shape}; give one for each row")
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ValueError(f"the label of row {np.isfinite(labels).argmin() + 1} is NaN or infinite")
     # MATLAB's cell arrays wrap each label in an array of its own.
     items = [np.asarray(label).item() for label in labels]
-    return [(item.decode() if isinstance(item, bytes) else str(item)).strip() for item in items]
+    return [as_label(item.decode() if isinstance(item, bytes) else str(item)) for item in items]
+
+
+def _refuse_gaps(lines: Sequence[str], n_missing: int) -> None:
+    """If no more lines are blank than labels are missing, those lines are the missing labels."""
+    last_filled = max((place for place, line in enumerate(lines) if line), default=0)
+    gaps = [place for place in range(last_filled) if not lines[place]] or list(
+        range(last_filled + 1, len(lines))
+    )
+    if 0 < len(gaps) <= n_missing:
+        raise ValueError(f"line {gaps[0] + 1} is blank, so a row has no label; fill it in or drop that row")
 
 
 def _table_labels(file: Path, column: Column | None) -> LabelFile:
@@ -129,7 +131,7 @@ def _table_labels(file: Path, column: Column | None) -> LabelFile:
         raise ValueError("it is empty")
     cells = TextTable(frame, [])
     if len(cells.places) == 1:
-        return LabelFile(_with_gaps(cells, cells.places[0]))
+        return LabelFile(_with_gaps(cells, len(file.read_bytes().splitlines())))
     first_row = frame.iloc[0].fillna("").str.strip()
     table = TextTable(frame.iloc[1:], [first_row.get(place, "") for place in range(max(cells.places) + 1)])
     ids = [place for place in table.places if is_id(table, place)]
@@ -146,10 +148,10 @@ def _table_labels(file: Path, column: Column | None) -> LabelFile:
     return LabelFile(labels, {table.name(place): table.text(place) for place in ids})
 
 
-def _with_gaps(table: TextTable, place: int) -> list[str]:
+def _with_gaps(table: TextTable, n_lines: int) -> list[str]:
     """The cells of a table's one column, with an empty string again for each blank line."""
-    by_line = dict(zip(table.frame.index, table.text(place), strict=True))
-    return [by_line.get(line, "") for line in range(max(by_line) + 1)]
+    by_line = dict(zip(table.frame.index, table.text(table.places[0]), strict=True))
+    return [as_label(by_line.get(line, "")) for line in range(n_lines)]
 
 
 def _separator(file: Path) -> str:

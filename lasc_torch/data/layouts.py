@@ -194,7 +194,9 @@ def _sun397(root: Path) -> Dataset:
 
     n_partitions = max(1, len(list(lists.glob("Training_[0-9][0-9].txt"))))
     numbers = range(1, n_partitions + 1)
-    return Dataset("sun397", classes, [(part("Training", number), part("Testing", number)) for number in numbers])
+    return Dataset(
+        "sun397", classes, [(part("Training", number), part("Testing", number)) for number in numbers]
+    )
 
 
 def _folders(root: Path) -> Dataset:
@@ -233,5 +235,7 @@ _LAYOUTS = {
     "voc2007": _Layout(_voc2007, ("VOCdevkit", "VOC2007", "ImageSets"), hints=("JPEGImages",)),
     "caltech256": _Layout(_caltech256, ("256_ObjectCategories", "257.clutter", "003.backpack")),
     "mit67": _Layout(_mit67, ("TrainImages.txt", "TestImages.txt"), hints=("Images",)),
-    "sun397": _Layout(_sun397, ("SUN397", "Partitions/ClassName.txt", "ClassName.txt"), hints=("Partitions",)),
+    "sun397": _Layout(
+        _sun397, ("SUN397", "Partitions/ClassName.txt", "ClassName.txt"), hints=("Partitions",)
+    ),
 }

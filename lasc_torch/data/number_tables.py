@@ -23,11 +23,11 @@ from lasc_torch.data.text_tables import (
 )
 
 LABEL_NAMES = ("label", "labels", "class", "classes", "target", "category")
-
-_GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
-_SUMMARY_WORD = re.compile(
+SUMMARY_WORD = re.compile(
     r"(grand |sub)?(totals?|sum|mean|average|median|std|min|max|count):?", re.IGNORECASE
 )
+
+_GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FEWEST_ROWS_TO_SUM = 5
 
 
@@ -53,6 +53,9 @@ def read_number_table(
     numbers = [cell for row in rows[start:] for place, cell in enumerate(row) if place not in text_places]
     decimal = _decimal_mark(numbers)
     frame = read_rows(file, separator, start, decimal=decimal, dtype=dict.fromkeys(text_places - {None}, str))
+    for place, name in enumerate(header):
+        if name and place not in frame:
+            warnings.warn(f"{file}: column {name} is empty, and is left out", stacklevel=2)
     while _ends_in_totals(frame):
         warnings.warn(f"{file}: row {len(frame)} sums up the rows above it, and is left out", stacklevel=2)
         frame = frame.iloc[:-1].dropna(how="all", axis=1)
@@ -114,7 +117,7 @@ def _ends_in_totals(frame: Any) -> bool:
     for _, cells in frame.select_dtypes(exclude=["number", "bool"]).items():
         last = cells.iloc[-1]
         # A class called "average" has more rows than one.
-        if _SUMMARY_WORD.fullmatch(str(last).strip()) and (cells == last).sum() == 1:
+        if SUMMARY_WORD.fullmatch(str(last).strip()) and (cells == last).sum() == 1:
             return True
     numbers = frame.select_dtypes("number").to_numpy(np.float64)
     if len(numbers) <= _FEWEST_ROWS_TO_SUM:

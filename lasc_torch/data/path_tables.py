@@ -1,19 +1,21 @@
 """A table that lists files, with their labels and groups."""
 
+import ast
 import os
 import re
+import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lasc_torch.data.faults import naming
 from lasc_torch.data.feature_columns import is_id
-from lasc_torch.data.folders import FEATURE_FILES, IMAGES
+from lasc_torch.data.folders import FEATURE_FILES, IMAGES, split_named
 from lasc_torch.data.label_files import filled_column, warn_of_spellings
 from lasc_torch.data.number_tables import LABEL_NAMES
-from lasc_torch.data.text_tables import Column, Row, TextTable, first_rows, header_above, read_rows
+from lasc_torch.data.text_tables import Column, Row, TextTable, as_label, first_rows, header_above, read_rows
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _PATH_NAMES = ("path", "file", "filename", "filepath", "file_name", "file_path", "image", "image_path")
@@ -74,6 +76,8 @@ def read_path_table(
             group_places = []
         groups = filled_column(table, group_places[0], "group") if group_places else None
         label_sets = _label_sets(file, table, label_places) if label_places else None
+        if with_labels:
+            _warn_of_splits(file, table)
         rows_of_path = _rows_by_path(file, paths, groups)
         unused = [table.title(place) for place in others if place not in label_places]
         return PathTable(
@@ -90,11 +94,11 @@ def names_a_file(file: Path, cell: str) -> bool:
 
 
 def _resolved(file: Path, cell: str) -> Path:
-    path = file.parent / os.path.expanduser(cell)
-    # A table that was written on Windows.
-    if "\\" in cell and not os.path.exists(path):
-        return file.parent / cell.replace("\\", "/")
-    return path
+    """The file that a cell names, though the table may have been written on Windows or macOS."""
+    forward = cell.replace("\\", "/")
+    spellings = (cell, forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
+    paths = (file.parent / os.path.expanduser(spelling) for spelling in spellings)
+    return next(filter(os.path.exists, paths), file.parent / forward)
 
 
 def _exists(file: Path, cell: str) -> bool:
@@ -110,15 +114,20 @@ def _read(file: Path) -> TextTable:
         names = [cell for row in first_rows(file, len)[1] for cell in row if names_a_file(file, cell)]
         example = f", such as {_resolved(file, names[0])}" if names else ""
         raise ValueError(
-            f"none of the files in its first rows exists{example}; give paths with their extensions, "
+            f"its first rows name no file that exists{example}; give paths with their extensions, "
             "absolute or relative to the table's folder"
         )
     start = next(place for place, row in enumerate(rows) if any(names_a_file(file, cell) for cell in row))
     # A row may be longer than the first, if only by separators at its end.
     width = max(map(len, rows[start:]))
-    return TextTable(
+    table = TextTable(
         read_rows(file, separator, start, dtype=str, names=range(width)), header_above(rows, start)
     )
+    if table.header and table.places[-1] >= len(table.header):
+        raise ValueError(
+            "some rows have more cells than the header; put several labels in one cell, in quotes"
+        )
+    return table
 
 
 def _path_place(file: Path, table: TextTable, column: Column | None) -> int:
@@ -152,24 +161,49 @@ def _label_sets(file: Path, table: TextTable, places: Sequence[int]) -> list[lis
         names = [table.name(place) for place in places]
         rows = zip(*map(table.text, places), strict=True)
         return [[name for name, tick in zip(names, row, strict=True) if float(tick)] for row in rows]
-    cells = table.text(places[0])
-    # "cat,dog" is two labels if "cat" is also found elsewhere, while "Paris, Texas" alone is one.
-    parts = Counter(part.strip() for cell in set(cells) for part in cell.split(","))
-    lists_with_commas = any(
-        "," in cell and all(parts[part.strip()] > 1 for part in cell.split(",")) for cell in set(cells)
-    )
-    marks = "[;|,]" if lists_with_commas else "[;|]"
-    label_sets = [[label.strip() for label in re.split(marks, cell) if label.strip()] for cell in cells]
+    cells = [as_label(cell) for cell in table.text(places[0])]
+    spellings = dict.fromkeys(cells)
+    # "cat,dog" is two labels if "cat" also stands alone, while "Paris, Texas" is otherwise one.
+    lists = [
+        cell
+        for cell in spellings
+        if "," in cell and any(part.strip() in spellings for part in cell.split(","))
+    ]
+    if lists:
+        warnings.warn(f"{file}: {lists[0]!r} is taken for several labels; put ; between labels", stacklevel=3)
+    label_sets = [_labels_in(cell, "[;|,]" if lists else "[;|]") for cell in cells]
     classes = dict.fromkeys(label for labels in label_sets for label in labels)
     warn_of_spellings(file, classes)
     for label in classes:
-        words = re.split("[ ,]+", label)
-        if len(words) > 1 and ("," in label or all(word in classes for word in words)):
-            warnings.warn(
-                f"{file}: {label!r} is taken for one label; put ; between several labels", stacklevel=3
-            )
+        words = label.split()
+        if "," in label or (len(words) > 1 and all(word in classes for word in words)):
+            warnings.warn(f"{file}: {label!r} is taken for one label; put ; between labels", stacklevel=3)
             break
     return label_sets
+
+
+def _labels_in(cell: str, marks: str) -> list[str]:
+    # pandas saves a column of lists as ['cat', 'dog'].
+    if cell.startswith("[") and cell.endswith("]"):
+        with suppress(ValueError, SyntaxError):
+            return [str(label) for label in ast.literal_eval(cell)]
+    return [label.strip() for label in re.split(marks, cell) if label.strip()]
+
+
+def _warn_of_splits(file: Path, table: TextTable) -> None:
+    for place in table.places:
+        cells = set(table.text(place))
+        splits = {split_named(cell) for cell in cells}
+        if (
+            len(cells) == len(splits) > 1
+            and None not in splits
+            and not any(names_a_file(file, cell) for cell in cells)
+        ):
+            warnings.warn(
+                f"{file}: column {table.title(place)} divides the rows into {' and '.join(sorted(cells))}, "
+                "but all of them are used; give a table for each part",
+                stacklevel=3,
+            )
 
 
 def _rows_by_path(file: Path, paths: Sequence[Path], groups: Sequence[str] | None) -> dict[Path, list[int]]:

@@ -8,6 +8,7 @@ pandas reads the table. What it must be told is found here, from the first rows:
 """
 
 import csv
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -69,7 +70,11 @@ class TextTable:
 
     def text(self, place: int) -> list[str]:
         """A column's cells as text, without the spaces around them."""
-        return self.frame[place].fillna("").astype(str).str.strip().tolist()
+        cells = self.frame[place]
+        # One blank row is enough for pandas to read whole numbers as floats.
+        if cells.dtype.kind == "f" and (cells % 1 == 0).all():
+            return [str(int(cell)) for cell in cells]
+        return cells.fillna("").astype(str).str.strip().tolist()
 
 
 def find_column(header: Row, column: Column) -> int | None:
@@ -84,6 +89,11 @@ def find_column(header: Row, column: Column) -> int | None:
         if places:
             return places[0]
     return None
+
+
+def as_label(cell: str) -> str:
+    """A label less the differences that no one sees: in accents' encoding, spaces and padding."""
+    return unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ").rstrip("\0").strip()
 
 
 def is_number(cell: str) -> bool:
