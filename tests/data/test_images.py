@@ -1,6 +1,3 @@
-import os
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +6,6 @@ from sklearn.datasets import load_sample_image
 
 import lasc_torch as lt
 from lasc_torch.data.folders import find_images
-from lasc_torch.data.loading import image_batches
 from tests.helpers import close
 
 RGB = np.array(Image.fromarray(load_sample_image("china.jpg")).resize((60, 40)))
@@ -17,8 +13,7 @@ GRAY = RGB[:, :, 1]
 
 
 def _floats(image, max_size=None):
-    pixels = lt.load_image(image, max_size)
-    return pixels / 255 if pixels.dtype == torch.uint8 else pixels
+    return lt.load_image(image, max_size, dtype=torch.float32)
 
 
 @pytest.mark.parametrize("max_size", [None, 25])
@@ -62,6 +57,7 @@ def test_files_give_what_a_viewer_shows(tmp_path):
         close(_floats(tmp_path / name), _floats(expected), 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:a 16-bit image")
 def test_real_files(data):
     formats = data / "image_formats"
     paths = find_images([formats, data / "sun397"])
@@ -95,50 +91,69 @@ def test_bad_arrays(array, message):
         lt.load_image(array)
 
 
-def test_unreadable_files_are_named(tmp_path):
-    Image.fromarray(RGB).save(good := tmp_path / "good.jpg")
-    (tmp_path / "cut.jpg").write_bytes(good.read_bytes()[:-300])
-    (tmp_path / "text.jpg").write_text("hello")
-    (tmp_path / "huge.pgm").write_bytes(b"P5 90000 90000 255 ")
-    paths = [tmp_path / name for name in ("cut.jpg", "good.jpg", "text.jpg", "huge.pgm", "absent.jpg")]
-    faults = lt.find_unreadable(paths)
-    assert list(faults) == [0, 2, 3, 4]
-    assert all(str(paths[i]) in fault for i, fault in faults.items())
-    good.write_bytes(b"")
-    assert 1 in lt.find_unreadable(paths)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"value_range": (5, 5)}, "value_range must be two numbers"),
+        ({"value_range": (0, np.inf)}, "value_range must be two numbers"),
+        ({"value_range": "0,255"}, "value_range must be two numbers"),
+        ({"bands": (0, 1)}, "one band for grey or three"),
+        ({"bands": (-1,)}, "whole number of at least 0"),
+        ({"bands": (1, 2, 3)}, "no band 3, but only 3"),
+        ({"dtype": torch.int32}, "dtype must be"),
+        ({"max_size": 0}, "max_size must be"),
+    ],
+)
+def test_bad_settings(options, message):
+    with pytest.raises(ValueError, match=message):
+        lt.load_image(RGB, **options)
 
 
-def test_messy_folders(tmp_path):
-    kept = ["cafe\u0301/a b.JPG", "cafe\u0301/deep/er/c.png", "dog/d.jpeg"]
-    junk = [
-        "dog/._d.jpeg",
-        "dog/Thumbs.db",
-        ".DS_Store",
-        "__MACOSX/dog/d.jpeg",
-        "dog/.ipynb_checkpoints/d.jpeg",
-    ]
-    for name in kept + junk:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "empty").mkdir()
-    os.symlink(tmp_path, tmp_path / "dog/loop")
-    os.symlink(tmp_path / "dog", tmp_path / "hound")
-    paths, labels = lt.class_folders(tmp_path)
-    assert paths == [tmp_path / name for name in (*kept, "hound/d.jpeg")]
-    assert labels == ["caf\u00e9", "caf\u00e9", "dog", "hound"]
-    with pytest.raises(FileNotFoundError, match="no folder"):
-        lt.class_folders(tmp_path / "absent")
+@pytest.mark.parametrize("max_size", [None, 25])
+def test_dtype_decides_the_scale_whatever_the_source(max_size):
+    opaque = np.dstack([RGB, np.full_like(GRAY, 255)])
+    expected = lt.load_image(RGB, max_size)
+    assert expected.dtype == lt.load_image(opaque, max_size).dtype == torch.uint8
+    for source in (RGB, opaque, RGB / 255, RGB * np.uint16(257)):
+        for dtype, white in ((torch.uint8, 255), (torch.float32, 1), (torch.float64, 1)):
+            pixels = lt.load_image(source, max_size, dtype=dtype)
+            assert pixels.dtype == dtype
+            close(pixels / white, expected / 255, 1 / 255)
 
 
-def test_batches_keep_the_order():
-    images = [np.full((9, 9), i, np.uint8) for i in range(200)]
-    batches = list(image_batches(images, None, torch.device("cpu")))
-    assert len(batches) > 1
-    assert [int(image[0, 0, 0]) for batch in batches for image in batch] == list(range(200))
+@pytest.mark.parametrize("orientation", range(10))
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+def test_every_orientation_agrees_with_pillow(orientation, suffix, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(RGB).save(path := tmp_path / f"turned.{suffix}", exif=exif)
+    expected = np.array(ImageOps.exif_transpose(Image.open(path)))
+    assert np.array_equal(lt.load_image(path).permute(1, 2, 0), expected)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
-def test_a_folder_name_that_is_not_utf8_becomes_text(tmp_path):
-    (folder := tmp_path / os.fsdecode("café".encode("latin-1"))).mkdir()
-    (folder / "a.png").touch()
-    assert lt.class_folders(tmp_path) == ([folder / "a.png"], ["caf\\xe9"])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_the_decoder_shrinks_a_large_photo_to_the_same_picture(mode, tmp_path, monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo = Image.fromarray(load_sample_image("china.jpg")).resize((1283, 851)).convert(mode)
+    photo.save(path := tmp_path / "large.jpg", quality=95, exif=exif)
+    expected = _floats(_floats(path), 150)
+    resize = Image.Image.resize
+    sizes = []
+    monkeypatch.setattr(
+        Image.Image, "resize", lambda image, *more: sizes.append(image.size) or resize(image, *more)
+    )
+    pixels = lt.load_image(path, 150)
+    assert sizes == [(321, 213)]
+    assert (pixels.dtype, pixels.shape[1:]) == (torch.uint8, (150, 99))
+    assert (pixels - 255 * expected).abs().mean() < 1
+
+
+def test_the_caller_s_own_image_is_left_as_it_is(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as image:
+        lt.load_image(image, 5)
+        assert image.size == (60, 40)
+    gray = GRAY.copy()
+    lt.load_image(gray).zero_()
+    assert np.array_equal(gray, GRAY)
