@@ -1,5 +1,6 @@
 """The device, its memory and the disk: what there is, and saying up front when it is too little."""
 
+import math
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,9 @@ import torch
 
 Device = str | torch.device | None
 
-_CGROUP = Path("/sys/fs/cgroup")
+_TOO_LITTLE_TO_ASK = 2**26
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def resolve_device(device: Device) -> torch.device:
@@ -37,11 +40,49 @@ def free_memory(device: torch.device) -> int:
         process = psutil.Process()
         used = process.memory_info()
         for limit, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            if (cap := process.rlimit(limit)[0]) != psutil.RLIM_INFINITY:
+            cap, _ = process.rlimit(limit)
+            if cap != psutil.RLIM_INFINITY:
                 free.append(cap - taken)
-        with suppress(OSError, ValueError):
-            free.append(int((_CGROUP / "memory.max").read_text()) - used.rss)
+        free += [cap - used.rss for cap in _memory_caps()]
     return int(max(0, min(free)))
+
+
+def cpu_quota() -> float:
+    """The cores' worth of time that a container or a job scheduler allows, or infinity."""
+    quotas = [math.inf]
+    for folder in _cgroup_folders("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                # Version 1 writes -1 for no limit, and version 2 "max".
+                if int(quota) > 0:
+                    quotas.append(int(quota) / int(period))
+    return min(quotas)
+
+
+def _memory_caps() -> list[int]:
+    caps = []
+    for folder in _cgroup_folders("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                caps.append(int((folder / name).read_text()))
+    return caps
+
+
+def _cgroup_folders(controller: str) -> list[Path]:
+    """The folders of this process's control groups and of all above them, whose limits bind it too.
+
+    A line of /proc/self/cgroup reads `0::/a/b` in version 2, and `4:cpu,cpuacct:/a/b` in version 1,
+    where each controller has a tree of its own. In a container only the tree's root may exist.
+    """
+    folders = [_CGROUPS, _CGROUPS / controller]
+    with suppress(OSError, ValueError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers == "" or controller in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                folders += [_CGROUPS / controllers / each for each in (group, *group.parents)]
+    return folders
 
 
 def _gigabytes(size: float) -> str:
@@ -49,7 +90,11 @@ def _gigabytes(size: float) -> str:
 
 
 def require_memory(what: str, size: int, device: torch.device, remedy: str) -> None:
-    if size > 2**26 and size > (free := free_memory(device)):
+    """Raise `MemoryError` unless `size` bytes are free on `device`."""
+    if size <= _TOO_LITTLE_TO_ASK:
+        return
+    free = free_memory(device)
+    if size > free:
         raise MemoryError(
             f"{what} needs {_gigabytes(size)} of {device.type} memory "
             f"and {_gigabytes(free)} is free; {remedy}"
@@ -57,5 +102,7 @@ def require_memory(what: str, size: int, device: torch.device, remedy: str) -> N
 
 
 def require_disk(what: str, size: int, folder: Path, remedy: str) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
+    """Raise `OSError` unless `size` bytes are free in `folder`."""
+    free = shutil.disk_usage(folder).free
+    if size > free:
         raise OSError(f"{what} need {_gigabytes(size)} in {folder} and {_gigabytes(free)} is free; {remedy}")
