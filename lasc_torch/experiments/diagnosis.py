@@ -1,69 +1,111 @@
-"""`lasc info`: what will run where, and whether the kernels are right on this card."""
+"""`lasc info`: what will run where, and whether the kernels are right on this machine."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from lasc_torch._support.environment import environment
-from lasc_torch._support.seeds import seeded
-from lasc_torch.backends import triton
-from lasc_torch.backends.registry import Job
-from lasc_torch.bags import Bags
+from lasc_torch.backends import cpu
+from lasc_torch.backends.registry import BACKENDS, Backend, Job, backend_for
+from lasc_torch.backends.triton import self_check
+from lasc_torch.backends.triton.agreement import compare
+from lasc_torch.backends.triton.cases import Sizes
 from lasc_torch.dictionary.kmeans import faiss_obstacle
-from lasc_torch.encoders.base import with_settings
-from lasc_torch.encoders.lasc import LASC, PROXIMITIES
-from lasc_torch.features.sift import DenseSIFT
 
-TOLERANCE = 1e-3
+# The op behind each line that `--check` prints.
+_CHECKS = {
+    "dense SIFT": "dense_sift",
+    "search by center": "search_centers",
+    "search by likelihood": "search_subspaces",
+    "search by residual": "search_subspaces",
+    "projection": "project",
+    "energies": "energies",
+    "pooling": "pool_moments",
+    "pooling of residuals": "pool_residuals",
+    "pooling of posteriors": "pool_posteriors",
+    "gradient of the distances": "search_centers_backward",
+    "gradient of the input": "project_backward",
+    "gradient of the bases": "pool_moments_backward",
+}
 
 
 def describe(device: torch.device, asked: bool) -> dict[str, Any]:
+    """The device and why, the backend that `"auto"` takes, the state of each other one, and the versions."""
     if asked or device.type == "cuda":
         why = "as asked" if asked else "CUDA is present"
     else:
         why = "torch finds no GPU" if torch.version.cuda else "this build of torch has no CUDA"
-    no_triton = (
-        triton.BACKEND.obstacle(Job("search_centers", device))
-        if device.type == "cuda"
-        else "the Triton kernels need CUDA"
-    )
-    no_faiss, found = faiss_obstacle(device), environment(device)
+    no_faiss = faiss_obstacle(device)
+    found = environment(device)
     return {
         "device": f"{device} ({why})",
         "hardware": found["hardware"],
-        "backend": f"torch ({no_triton})" if no_triton else "triton (installed, and the card supports it)",
+        "backend": backend_for(_job("search_centers", device)).name,
+        **{f"{backend.name} backend": _state(backend, device) for backend in _kernel_backends()},
         "k-means": f"torch ({no_faiss})" if no_faiss else "faiss (installed, and it can use this device)",
         **found["versions"],
     }
 
 
-def _results(
-    backend: str, device: torch.device, fitted: LASC, bags: Bags, images: Tensor
-) -> Iterator[tuple[str, Tensor]]:
-    yield ("dense SIFT", DenseSIFT((4, 6), transform="plain", backend=backend)(images.to(device)).values)
-    for proximity in PROXIMITIES:
-        encoder = with_settings(fitted, backend=backend, proximity=proximity).to(device)
-        yield f"search by {proximity}", encoder.search(bags.values.to(device)).scores
-    encoder = with_settings(fitted, backend=backend, trainable=True).to(device)
-    values = bags.values.to(device, copy=True).requires_grad_()
-    yield "projection", encoder.project(values)
-    codes = encoder(Bags(values, bags.offsets, bags.to(device).xy))
-    yield "pooling", codes
-    codes.cos().mul(torch.arange(codes.shape[1], device=device)).sum().backward()
-    for name, tensor in (("input", values), ("bases", encoder.dictionary.bases)):
-        assert tensor.grad is not None
-        yield f"gradient of the {name}", tensor.grad
+def check(device: torch.device) -> tuple[dict[str, str], list[str]]:
+    """Run each backend's kernels against the torch path, whatever was remembered of them.
+
+    Returns:
+        A line for each check, and the names of those that failed.
+    """
+    obstacles = {backend.name: _obstacle(backend, device) for backend in _kernel_backends()}
+    usable = [BACKENDS[name] for name, obstacle in obstacles.items() if obstacle is None]
+    if not usable:
+        return {"check": f"no kernel was run: {'; '.join(map(str, obstacles.values()))}"}, []
+    if BACKENDS["triton"] in usable:
+        self_check.forget(device)
+
+    verdicts = {
+        op: [_verdict(backend, _job(op, device)) for backend in usable if op in backend.entries]
+        for op in dict.fromkeys(_CHECKS.values())
+    }
+    lines = {name: "; ".join(verdicts[op]) for name, op in _CHECKS.items() if verdicts[op]}
+    failed = [name for name, op in _CHECKS.items() if not all(each.startswith("ok") for each in verdicts[op])]
+    return {"check": f"ran the kernels of {' and '.join(backend.name for backend in usable)}"} | lines, failed
+
+
+def _kernel_backends() -> list[Backend]:
+    return [backend for backend in BACKENDS.values() if backend.name != "torch"]
+
+
+def _job(op: str, device: torch.device) -> Job:
+    usual = Sizes()
+    return Job(op, device, k=usual.k, subspace_dim=usual.subspace_dim)
+
+
+def _obstacle(backend: Backend, device: torch.device) -> str | None:
+    obstacle = backend.obstacle(_job("search_centers", device))
+    if obstacle is None and backend.name == "triton":
+        return self_check.toolchain_fault(device)
+    return obstacle
+
+
+def _state(backend: Backend, device: torch.device) -> str:
+    obstacle = _obstacle(backend, device)
+    if obstacle:
+        return f"cannot run: {obstacle}"
+    if backend.name == "cpu" and backend.entries:
+        return cpu.describe()
+    return "can run; each kernel is checked on its first use"
+
+
+def _verdict(backend: Backend, job: Job) -> str:
+    try:
+        outcome = (
+            self_check.compare_every_tile(job) if backend.name == "triton" else compare(backend.name, job)
+        )
+    except Exception as failure:
+        return f"FAILED, {self_check.summary(failure)} ({backend.name})"
+    return f"{'ok' if outcome.agrees else 'WRONG'}, off by {outcome.error:.0e} ({backend.name})"
+
+
+TOLERANCE = 1e-4
 
 
 def check_kernels(device: torch.device) -> dict[str, float]:
-    """Each kernel's largest difference from the torch path, over the largest value."""
-    generator = seeded(0)
-    values, xy = torch.randn(300, 45, generator=generator), torch.rand(300, 2, generator=generator)
-    bags, images = Bags(values, (0, 1, 1, 300), xy), torch.rand(2, 1, 37, 45, generator=generator)
-    fitted = LASC(45, 7, 10, pyramid=((1, 1), (2, 1))).fit(bags, kmeans="torch")
-    ours, theirs = (dict(_results(backend, device, fitted, bags, images)) for backend in ("triton", "torch"))
-    return {
-        name: float(((ours[name] - t).abs().max() / t.abs().max()).detach()) for name, t in theirs.items()
-    }
+    return {name: compare("triton", _job(op, device)).error for name, op in _CHECKS.items()}

@@ -1,7 +1,7 @@
 """Triton kernels for NVIDIA cards.
 
-Tile shapes follow from the problem's shape and the chip alone. Nothing is timed at run time and
-nothing is added atomically, so the same input gives the same bits.
+A file an op holds its kernels. `self_check` tries them on the user's card, and `launch` tunes them there.
+Nothing is added atomically, so with the same tiles the same input gives the same bits.
 """
 
 import importlib.util
@@ -42,7 +42,15 @@ def _small_subspaces(job: Job) -> str | None:
     return None
 
 
-BACKEND = add_backend(Backend("triton", "cuda", conditions=(_on_a_supported_card, in_float32)))
+def _is_trusted(job: Job) -> bool:
+    from lasc_torch.backends.triton.self_check import is_trusted
+
+    return is_trusted(job)
+
+
+BACKEND = add_backend(
+    Backend("triton", "cuda", conditions=(_on_a_supported_card, in_float32), is_trusted=_is_trusted)
+)
 BACKEND.register("dense_sift", f"{__name__}.dense_sift:dense_sift")
 BACKEND.register("search_centers", f"{__name__}.search_centers:search_centers", _few_winners)
 BACKEND.register(
@@ -52,3 +60,7 @@ BACKEND.register("project", f"{__name__}.project:project", _small_subspaces)
 BACKEND.register("project_backward", f"{__name__}.project:project_backward", _small_subspaces)
 BACKEND.register("pool_moments", f"{__name__}.pool_moments:pool_moments", _small_subspaces)
 BACKEND.register("pool_moments_backward", f"{__name__}.pool_moments:pool_moments_backward", _small_subspaces)
+BACKEND.register("search_centers_backward", f"{__name__}.search_centers:search_centers_backward")
+BACKEND.register("energies", f"{__name__}.energies:energies", _small_subspaces)
+BACKEND.register("pool_residuals", f"{__name__}.pool_residuals:pool_residuals")
+BACKEND.register("pool_posteriors", f"{__name__}.pool_posteriors:pool_posteriors")

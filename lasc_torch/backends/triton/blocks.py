@@ -1,30 +1,43 @@
-"""Pieces that several kernels share. Matrices are row-major and contiguous, and offsets 64-bit."""
+"""Loads, stores and products that kernels share. Matrices are row-major and contiguous, and offsets 64-bit.
+
+`live` marks the rows of a tile that exist. The others load as zeros and are never stored.
+"""
 
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
+def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
+    """`total + left @ right`. The interpreter has no tensor cores, so its modes round the inputs by hand."""
     if MODE == "bfloat16":
-        total = tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), total)
-    elif MODE == "rounded":
-        # The interpreter cannot multiply bfloat16, so it rounds the inputs and multiplies float32.
-        total = tl.dot(_round_to_bfloat16(a), _round_to_bfloat16(b), total, input_precision="ieee")
+        total = tl.dot(left.to(tl.bfloat16), right.to(tl.bfloat16), total)
+    elif MODE == "emulated bfloat16":
+        total = tl.dot(_rounded(left, 16), _rounded(right, 16), total, input_precision="ieee")
+    elif MODE == "emulated tf32":
+        total = tl.dot(_rounded(left, 13), _rounded(right, 13), total, input_precision="ieee")
     else:
-        total = tl.dot(a, b, total, input_precision=MODE)
+        total = tl.dot(left, right, total, input_precision=MODE)
     return total
 
 
 @triton.jit
-def _round_to_bfloat16(x: tl.tensor) -> tl.tensor:
-    return ((x.to(tl.int32, bitcast=True) + 0x8000) >> 16 << 16).to(tl.float32, bitcast=True)
+def _rounded(x: tl.tensor, LOST_BITS: tl.constexpr) -> tl.tensor:
+    bits = x.to(tl.int32, bitcast=True) + (1 << (LOST_BITS - 1))
+    return (bits >> LOST_BITS << LOST_BITS).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def load_row(matrix: tl.tensor, row: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    """`matrix[row, columns]`, shaped to broadcast over a tile."""
+    return tl.load(matrix + row * WIDTH + columns, columns < WIDTH, 0.0)[None, :]
 
 
 @triton.jit
 def load_rows(
     matrix: tl.tensor, rows: tl.tensor, live: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
+    """`matrix[rows][:, columns]`."""
     inside = live[:, None] & (columns < WIDTH)[None, :]
     return tl.load(matrix + rows.to(tl.int64)[:, None] * WIDTH + columns[None, :], inside, 0.0)
 
@@ -38,6 +51,7 @@ def store_rows(
     tile: tl.tensor,
     WIDTH: tl.constexpr,
 ) -> None:
+    """`matrix[rows][:, columns] = tile`."""
     inside = live[:, None] & (columns < WIDTH)[None, :]
     tl.store(matrix + rows.to(tl.int64)[:, None] * WIDTH + columns[None, :], tile, inside)
 
@@ -46,8 +60,8 @@ def store_rows(
 def load_centered(
     values: tl.tensor, rows: tl.tensor, live: tl.tensor, center: tl.tensor, dims: tl.tensor, D: tl.constexpr
 ) -> tl.tensor:
-    """`values[rows, dims] - center[dims]`. Rows that are not `live` hold finite numbers."""
-    return load_rows(values, rows, live, dims, D) - tl.load(center + dims, dims < D, 0.0)[None, :]
+    """`values[rows][:, dims] - center[dims]`. Rows that are not `live` hold finite numbers."""
+    return load_rows(values, rows, live, dims, D) - load_row(center, 0, dims, D)
 
 
 @triton.jit
@@ -55,47 +69,21 @@ def coordinates(
     values: tl.tensor,
     rows: tl.tensor,
     live: tl.tensor,
-    center: tl.tensor,
+    centers: tl.tensor,
     directions: tl.tensor,
+    subspace: tl.tensor,
     D: tl.constexpr,
     P: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_P: tl.constexpr,
+    TILE_DEPTH: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> tl.tensor:
-    """`(values[rows] - center) @ directions^T`, for directions `(P, D)`."""
-    axes = tl.arange(0, BLOCK_P)
-    z = tl.zeros((rows.shape[0], BLOCK_P), tl.float32)
-    for start in range(0, D, BLOCK_D):
-        dims = start + tl.arange(0, BLOCK_D)
-        basis = load_rows(directions, axes, axes < P, dims, D)
-        z = dot(load_centered(values, rows, live, center, dims, D), tl.trans(basis), z, MODE)
+    """`z = U^T (y - mu)` of `values[rows]` in one subspace. `directions` holds each `U^T`, `(M, P, D)`."""
+    axes = tl.arange(0, TILE_COLUMNS)
+    z = tl.zeros((rows.shape[0], TILE_COLUMNS), tl.float32)
+    for first_dim in range(0, D, TILE_DEPTH):
+        dims = first_dim + tl.arange(0, TILE_DEPTH)
+        centered = load_centered(values, rows, live, centers + subspace * D, dims, D)
+        basis = load_rows(directions + subspace * P * D, axes, axes < P, dims, D)
+        z = dot(centered, tl.trans(basis), z, MODE)
     return z
-
-
-@triton.jit
-def no_winners(ROWS: tl.constexpr, K: tl.constexpr, BLOCK_K: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """A running top K, in no order. A NaN row never changes it, and so keeps valid indices."""
-    slots = tl.zeros((ROWS, BLOCK_K), tl.int32) + tl.arange(0, BLOCK_K)[None, :]
-    return tl.where(slots < K, float("-inf"), float("inf")), slots
-
-
-@triton.jit
-def offer(
-    best: tl.tensor, winners: tl.tensor, score: tl.tensor, index: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    """Let each row's `score` take the place of the worst of its running top K, if it is better."""
-    worst, slot = tl.min(best, 1, return_indices=True)
-    taken = (tl.arange(0, best.shape[1])[None, :] == slot[:, None]) & (score > worst)[:, None]
-    return tl.where(taken, score[:, None], best), tl.where(taken, index[:, None], winners)
-
-
-@triton.jit
-def ranks(best: tl.tensor, K: tl.constexpr) -> tl.tensor:
-    """Each slot's place, best first. Spare slots get K or more."""
-    slots = tl.arange(0, best.shape[1])[None, :]
-    place = tl.zeros(best.shape, tl.int32)
-    for other in range(K):
-        rival = tl.max(tl.where(slots == other, best, float("-inf")), 1)[:, None]
-        place += ((rival > best) | ((rival == best) & (other < slots))).to(tl.int32)
-    return tl.where(slots < K, place, K)

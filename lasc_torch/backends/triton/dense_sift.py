@@ -1,12 +1,29 @@
-"""Dense SIFT: separable filters, orientation votes, and descriptors."""
+"""Dense SIFT of a batch of images, in six launches for each scale whatever their sizes.
+
+Every map of the batch lies in one buffer, image after image, and a table tells each program where
+its image is. For a colour image with 10 and 3 descriptors at two scales, and then a grey one with 1 and 0:
+
+    channels  height  width  first value  first pixel  first rows
+    3         20      30     0            0            0, 10
+    1         16      16     1800         600          13, 14
+
+The first value is its place among the packed pixels, the first pixel its place in the buffers, and the
+first rows those of its descriptors at each scale. Each image gets as many programs as the largest needs,
+and the spare ones end at once.
+"""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.torch import dense_sift as in_torch
+from lasc_torch.backends import sift_geometry
+from lasc_torch.backends.sift_geometry import DESCRIPTOR_SIZE, N_ANGLES, Shape
 from lasc_torch.backends.triton.launch import launch
 
 # atan(x) / 45 degrees = x * polynomial(x^2) on [0, 1], to 1e-7: a least-squares fit, highest power first.
@@ -22,138 +39,346 @@ _ARCTANGENT = tl.constexpr(
         1.27323883,
     )
 )
+_GRAY_WEIGHTS = tl.constexpr(sift_geometry.GRAY_WEIGHTS)
+_CLIP = tl.constexpr(sift_geometry.CLIP)
+_CHANNELS, _HEIGHT, _WIDTH, _FIRST_VALUE, _FIRST_PIXEL, _FIRST_ROWS = map(tl.constexpr, range(6))
+
+_PIXELS_AT_ONCE = 256
+_DESCRIPTORS_AT_ONCE = 16
+# The buffers take 72 bytes a pixel.
+_MOST_PIXELS_IN_A_RUN = 2**25
+# Places within an image are 32-bit, since a GPU divides 64-bit integers slowly.
+_MOST_PIXELS_IN_AN_IMAGE = 2**31 - _PIXELS_AT_ONCE
 
 
-@triton.jit(do_not_specialize=["n_out", "length", "out_length"])
-def filter_kernel(
-    maps: tl.tensor,
-    taps: tl.tensor,
+@triton.jit
+def _find_image(
+    table: tl.tensor, n_fields: tl.tensor, programs_per_image: tl.tensor, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """This program's row of the table, that image's height and width, and the first of its `BLOCK` places."""
+    image = table + tl.program_id(0) // programs_per_image * n_fields
+    height = tl.load(image + _HEIGHT).to(tl.int32)
+    width = tl.load(image + _WIDTH).to(tl.int32)
+    return image, height, width, tl.program_id(0) % programs_per_image * BLOCK
+
+
+@triton.jit(do_not_specialize=["n_fields", "programs_per_image"])
+def gray_kernel(
+    table: tl.tensor,
+    n_fields: tl.tensor,
+    programs_per_image: tl.tensor,
+    pixels: tl.tensor,
     out: tl.tensor,
-    n_out: tl.tensor,
-    length: tl.tensor,
-    out_length: tl.tensor,
-    inner: tl.tensor,
-    STEP: tl.constexpr,
-    N_TAPS: tl.constexpr,
+    white: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Filter the middle axis of `(outer, length, inner)`."""
-    targets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    lines = targets // inner
-    base = maps + lines // out_length * length * inner + targets % inner
-    first = lines % out_length * STEP - N_TAPS // 2
-    total = tl.zeros((BLOCK,), tl.float32)
-    for tap in range(N_TAPS):
-        source = tl.minimum(tl.maximum(first + tap, 0), length - 1)
-        total += tl.load(taps + tap) * tl.load(base + source * inner, targets < n_out, 0.0)
-    tl.store(out + targets, total, targets < n_out)
+    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    area = height * width
+    places = first_place + tl.arange(0, BLOCK)
+    live = places < area
+    first_channel = pixels + tl.load(image + _FIRST_VALUE) + places
+    gray = tl.load(first_channel, live, 0).to(tl.float32)
+    if tl.load(image + _CHANNELS) == 3:
+        green = tl.load(first_channel + area, live, 0).to(tl.float32)
+        blue = tl.load(first_channel + area + area, live, 0).to(tl.float32)
+        gray = gray * _GRAY_WEIGHTS[0] + green * _GRAY_WEIGHTS[1] + blue * _GRAY_WEIGHTS[2]
+    tl.store(out + tl.load(image + _FIRST_PIXEL) + places, gray / white, live)
+
+
+@triton.jit(
+    do_not_specialize=["n_fields", "programs_per_image", "n_taps", "step"],
+    do_not_specialize_on_alignment=["taps"],
+)
+def filter_kernel(
+    table: tl.tensor,
+    n_fields: tl.tensor,
+    programs_per_image: tl.tensor,
+    maps: tl.tensor,
+    out: tl.tensor,
+    taps: tl.tensor,
+    n_taps: tl.tensor,
+    step: tl.tensor,
+    DOWN: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Filter maps of `LANES` numbers a pixel along one axis, at every `step`-th pixel, borders replicated.
+
+    The pass down comes first, so the pass across finds only every `step`-th row.
+    """
+    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    out_width = width if DOWN else tl.cdiv(width, step)
+    n_places = tl.cdiv(height, step) * out_width
+    if first_place < n_places:
+        places = first_place + tl.arange(0, BLOCK)
+        live = (places < n_places)[:, None]
+        y = places // out_width
+        x = places % out_width
+        first_pixel = tl.load(image + _FIRST_PIXEL)
+        lanes = tl.arange(0, LANES)[None, :]
+        total = tl.zeros((BLOCK, LANES), tl.float32)
+        tap = 0
+        while tap < n_taps:
+            reach = tap - n_taps // 2
+            if DOWN:
+                sources = tl.minimum(tl.maximum(y * step + reach, 0), height - 1) * width + x
+            else:
+                sources = y * width + tl.minimum(tl.maximum(x * step + reach, 0), width - 1)
+            total += tl.load(taps + tap) * tl.load(
+                maps + (first_pixel + sources)[:, None] * LANES + lanes, live, 0.0
+            )
+            tap += 1
+        tl.store(out + (first_pixel + places)[:, None] * LANES + lanes, total, live)
 
 
 @triton.jit
 def _slope(
-    pixels: tl.tensor, live: tl.tensor, place: tl.tensor, length: tl.tensor, stride: tl.tensor
+    pixels: tl.tensor, live: tl.tensor, position: tl.tensor, length: tl.tensor, stride: tl.tensor
 ) -> tl.tensor:
-    back, ahead = (place > 0).to(tl.int32), (place < length - 1).to(tl.int32)
-    rise = tl.load(pixels + ahead * stride, live, 0.0) - tl.load(pixels - back * stride, live, 0.0)
-    return rise * tl.where(back + ahead == 2, 0.5, 1.0)
+    """The central difference along an axis, and the one-sided difference at its ends."""
+    has_before = position > 0
+    has_after = position < length - 1
+    before = tl.load(pixels - tl.where(has_before, stride, 0), live, 0.0)
+    after = tl.load(pixels + tl.where(has_after, stride, 0), live, 0.0)
+    return (after - before) * tl.where(has_before & has_after, 0.5, 1.0)
 
 
-@triton.jit(do_not_specialize=["n_pixels", "height", "width"])
+@triton.jit
+def _angle(across: tl.tensor, down: tl.tensor) -> tl.tensor:
+    """`atan2(down, across)` in eighths of a turn, from 0 to 8."""
+    run = tl.abs(across)
+    rise = tl.abs(down)
+    ratio = tl.minimum(run, rise) / tl.maximum(tl.maximum(run, rise), 1e-30)
+    polynomial = tl.zeros_like(ratio)
+    for power in tl.static_range(8):
+        polynomial = polynomial * ratio * ratio + _ARCTANGENT[power]
+    angle = tl.where(rise > run, 2 - polynomial * ratio, polynomial * ratio)
+    angle = tl.where(across < 0, 4 - angle, angle)
+    return tl.where(down < 0, 8 - angle, angle)
+
+
+@triton.jit(do_not_specialize=["n_fields", "programs_per_image"])
 def vote_kernel(
-    images: tl.tensor,
+    table: tl.tensor,
+    n_fields: tl.tensor,
+    programs_per_image: tl.tensor,
+    smooth: tl.tensor,
     out: tl.tensor,
-    n_pixels: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    pixels = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    live = pixels < n_pixels
-    across = _slope(images + pixels, live, pixels % width, width, 1)
-    down = _slope(images + pixels, live, pixels // width % height, height, width)
-    run, rise = tl.abs(across), tl.abs(down)
-    ratio = tl.minimum(run, rise) / tl.maximum(tl.maximum(run, rise), 1e-30)
-    angle = tl.zeros((BLOCK,), tl.float32)
-    for i in tl.static_range(8):
-        angle = angle * ratio * ratio + _ARCTANGENT[i]
-    angle = tl.where(rise > run, 2 - angle * ratio, angle * ratio)
-    angle = tl.where(across < 0, 4 - angle, angle)
-    angle = tl.where(down < 0, 8 - angle, angle)
-    bins = tl.arange(0, 8)[None, :]
-    apart = tl.abs(angle[:, None] - bins)
-    share = tl.maximum(1 - tl.minimum(apart, 8 - apart), 0.0)
-    length = tl.sqrt(across * across + down * down)
-    tl.store(out + pixels[:, None] * 8 + bins, share * length[:, None], live[:, None])
+    """Share each gradient's length between its two nearest of 8 angles."""
+    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    if first_place < height * width:
+        places = first_place + tl.arange(0, BLOCK)
+        live = places < height * width
+        pixels = tl.load(image + _FIRST_PIXEL) + places
+        across = _slope(smooth + pixels, live, places % width, width, 1)
+        down = _slope(smooth + pixels, live, places // width, height, width)
+        bins = tl.arange(0, 8)[None, :]
+        apart = tl.abs(_angle(across, down)[:, None] - bins)
+        share = tl.maximum(1 - tl.minimum(apart, 8 - apart), 0.0)
+        length = tl.sqrt(across * across + down * down)
+        tl.store(out + pixels[:, None] * 8 + bins, share * length[:, None], live[:, None])
 
 
-@triton.jit(do_not_specialize=["n", "rows", "columns", "height", "width"])
+@triton.jit
+def _count_along(length: tl.tensor, bin_size: tl.tensor, stride: tl.tensor) -> tl.tensor:
+    return tl.cdiv(tl.maximum(length - 3 * bin_size, 0), stride)
+
+
+@triton.jit
+def _normalized(histograms: tl.tensor, least_mass: tl.tensor, ROOT: tl.constexpr) -> tl.tensor:
+    mass = tl.sum(histograms, 1)[:, None]
+    clipped = tl.minimum(histograms, tl.sqrt(tl.sum(histograms * histograms, 1))[:, None] * _CLIP)
+    if ROOT:
+        clipped = tl.sqrt(clipped)
+    length = tl.sqrt(tl.sum(clipped * clipped, 1))[:, None]
+    # The minimum above drops a NaN pixel's trace, and the mass brings it back.
+    return tl.where(mass < least_mass, 0.0, clipped / tl.maximum(length, 1e-30) + 0 * mass)
+
+
+@triton.jit(
+    do_not_specialize=["n_fields", "programs_per_image", "scale", "bin_size", "stride", "step"],
+    do_not_specialize_on_alignment=["window"],
+)
 def describe_kernel(
+    table: tl.tensor,
+    n_fields: tl.tensor,
+    programs_per_image: tl.tensor,
     cells: tl.tensor,
     window: tl.tensor,
-    out: tl.tensor,
+    destinations: tl.tensor,
+    out_values: tl.tensor,
+    out_xy: tl.tensor,
     least_mass: tl.tensor,
-    out_stride: tl.tensor,
-    n: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
-    HOP: tl.constexpr,
-    GAP: tl.constexpr,
+    scale: tl.tensor,
+    bin_size: tl.tensor,
+    stride: tl.tensor,
+    step: tl.tensor,
     ROOT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    items = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    image, place = items // (rows * columns), items % (rows * columns)
-    channels = tl.arange(0, 128)[None, :]
-    cell_row, cell_column = channels // 32, channels // 8 % 4
-    y, x = place // columns * HOP + cell_row * GAP, place % columns * HOP + cell_column * GAP
-    histogram = tl.load(cells + ((image * height + y) * width + x) * 8 + channels % 8, items < n, 0.0)
-    histogram *= tl.load(window + cell_row) * tl.load(window + cell_column)
-    mass = tl.sum(histogram, 1)[:, None]
-    histogram = tl.minimum(histogram, 0.2 * tl.sqrt(tl.sum(histogram * histogram, 1))[:, None])
-    if ROOT:
-        histogram = tl.sqrt(histogram)
-    length = tl.sqrt(tl.sum(histogram * histogram, 1))[:, None]
-    # The minimum above drops a NaN pixel's trace, and the mass brings it back.
-    descriptor = tl.where(mass < least_mass, 0.0, histogram / tl.maximum(length, 1e-30) + 0 * mass)
-    tl.store(out + image * out_stride + place * 128 + channels, descriptor, items < n)
+    """Gather 4 x 4 cells of 8 angles, which were pooled at every `step`-th pixel, into each descriptor."""
+    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    n_columns = _count_along(width, bin_size, stride)
+    count = _count_along(height, bin_size, stride) * n_columns
+    if first_place < count:
+        places = first_place + tl.arange(0, BLOCK)[:, None]
+        live = places < count
+        rows = tl.load(image + _FIRST_ROWS + scale) + places
+        if destinations is not None:
+            rows = tl.load(destinations + rows, live, -1)
+            live = rows >= 0
+        top = places // n_columns * stride
+        left = places % n_columns * stride
+
+        channels = tl.arange(0, 128)[None, :]
+        cell_row = channels // 32
+        cell_column = channels // 8 % 4
+        y = top // step + cell_row * (bin_size // step)
+        x = left // step + cell_column * (bin_size // step)
+        sources = tl.load(image + _FIRST_PIXEL) + y * tl.cdiv(width, step) + x
+        histograms = tl.load(cells + sources * 8 + channels % 8, live, 0.0)
+        histograms *= tl.load(window + cell_row) * tl.load(window + cell_column)
+        tl.store(out_values + rows * 128 + channels, _normalized(histograms, least_mass, ROOT), live)
+
+        # Plain division is approximate, and would move positions across a pyramid's lines.
+        to_center = 1.5 * bin_size + 0.5
+        tl.store(out_xy + rows * 2, tl.div_rn(left + to_center, width.to(tl.float32)), live)
+        tl.store(out_xy + rows * 2 + 1, tl.div_rn(top + to_center, height.to(tl.float32)), live)
 
 
-def _filter_axis(maps: Tensor, taps: Tensor, step: int, axis: int) -> Tensor:
-    shape = list(maps.shape)
-    shape[axis] = triton.cdiv(shape[axis], step)
-    out = maps.new_empty(shape)
-    launch(
-        filter_kernel, (triton.cdiv(out.numel(), 512),), maps.contiguous(), taps, out,
-        out.numel(), maps.shape[axis], shape[axis], math.prod(shape[axis + 1 :]),
-        STEP=step, N_TAPS=len(taps), BLOCK=512,
-    )  # fmt: skip
-    return out
+class _Run:
+    """Images that are described together: their table, and their buffers."""
+
+    def __init__(self, table: Tensor, shapes: Sequence[Shape], pixels: Tensor) -> None:
+        self.table = table
+        self.shapes = shapes
+        n_pixels = sum(height * width for _, height, width in shapes)
+        self.gray = pixels.new_empty(n_pixels, 1, dtype=torch.float32)
+        self.smooth = torch.empty_like(self.gray)
+        self.votes = self.gray.new_empty(n_pixels, N_ANGLES)
+        self.filtered_down = torch.empty_like(self.votes)
+        white = 255.0 if pixels.dtype == torch.uint8 else 1.0
+        self.launch(gray_kernel, self._most_pixels(), pixels, self.gray, white)
+
+    def launch(
+        self, kernel: Any, most_places: int, *arguments: Any, block: int = _PIXELS_AT_ONCE, **constants: Any
+    ) -> None:
+        """Run `kernel` with enough programs for `most_places` in each image."""
+        programs_per_image = triton.cdiv(most_places, block)
+        grid = (len(self.shapes) * programs_per_image,)
+        launch(
+            kernel,
+            grid,
+            self.table,
+            self.table.shape[1],
+            programs_per_image,
+            *arguments,
+            BLOCK=block,
+            **constants,
+        )
+
+    def pooled_votes(self, gaussian: Tensor, triangle: Tensor, step: int) -> Tensor:
+        """One scale's cells, at every `step`-th pixel. The next call overwrites them."""
+        self._filter(self.gray, self.smooth, gaussian, 1)
+        self.launch(vote_kernel, self._most_pixels(), self.smooth, self.votes)
+        self._filter(self.votes, self.votes, triangle, step)
+        return self.votes
+
+    def _filter(self, maps: Tensor, out: Tensor, taps: Tensor, step: int) -> None:
+        down = (maps, self.filtered_down, taps, len(taps), step)
+        across = (self.filtered_down, out, taps, len(taps), step)
+        self.launch(filter_kernel, self._most_pixels(step, 1), *down, DOWN=True, LANES=maps.shape[1])
+        self.launch(filter_kernel, self._most_pixels(step, step), *across, DOWN=False, LANES=maps.shape[1])
+
+    def _most_pixels(self, step_down: int = 1, step_across: int = 1) -> int:
+        return max(
+            math.ceil(height / step_down) * math.ceil(width / step_across) for _, height, width in self.shapes
+        )
 
 
-def filter_maps(maps: Tensor, taps: Tensor, step: int) -> Tensor:
-    return _filter_axis(_filter_axis(maps, taps, step, 1), taps, step, 2)
+def _in_runs(shapes: Sequence[Shape]) -> list[list[Shape]]:
+    runs: list[list[Shape]] = []
+    room = 0
+    for shape in shapes:
+        _, height, width = shape
+        if height * width > _MOST_PIXELS_IN_AN_IMAGE:
+            raise ValueError(f"an image of {height} x {width} is too large for a GPU; cut it into parts")
+        if not runs or height * width > room:
+            runs.append([])
+            room = _MOST_PIXELS_IN_A_RUN
+        runs[-1].append(shape)
+        room -= height * width
+    return runs
 
 
-def vote(images: Tensor) -> Tensor:
-    out, n = images.new_empty(*images.shape, 8), images.numel()
-    launch(vote_kernel, (triton.cdiv(n, 256),), images.contiguous(), out, n, *images.shape[1:], BLOCK=256)
-    return out
+def _table(runs: Sequence[Sequence[Shape]], bin_sizes: Sequence[int], stride: int) -> tuple[Tensor, int]:
+    """The table of all images, `(images, 5 + scales)` on the host, and the number of descriptors."""
+    lines = []
+    first_value = 0
+    first_row = 0
+    for run in runs:
+        first_pixel = 0
+        for shape in run:
+            line = [*shape, first_value, first_pixel]
+            for bin_size in bin_sizes:
+                line.append(first_row)
+                first_row += sift_geometry.count_descriptors(shape, [bin_size], stride)
+            lines.append(line)
+            first_value += math.prod(shape)
+            first_pixel += math.prod(shape[1:])
+    return torch.tensor(lines, dtype=torch.int64, device="cpu"), first_row
 
 
-def describe(
-    cells: Tensor, window: Tensor, hop: int, gap: int, least_mass: float, root: bool, out: Tensor
-) -> None:
-    n = math.prod(out.shape[:3])
-    launch(
-        describe_kernel, (triton.cdiv(n, 16),), cells.contiguous(), window, out, least_mass,
-        out.stride(0), n, *out.shape[1:3], *cells.shape[1:3], HOP=hop, GAP=gap, ROOT=root, BLOCK=16,
-    )  # fmt: skip
+def _taps(bin_sizes: Sequence[int], device: torch.device) -> list[Sequence[Tensor]]:
+    """Each scale's Gaussian, triangle and window, from one upload."""
+    arrays = [taps for bin_size in bin_sizes for taps in sift_geometry.filters(bin_size)[:3]]
+    joined = torch.from_numpy(np.concatenate(arrays, dtype=np.float32)).to(device, non_blocking=True)
+    parts = joined.split([len(taps) for taps in arrays])
+    return [parts[first : first + 3] for first in range(0, len(parts), 3)]
+
+
+def _destinations(chosen: Tensor, n_rows: int) -> Tensor:
+    """Each descriptor's place among the chosen, or -1."""
+    places = torch.arange(len(chosen), device=chosen.device)
+    return places.new_full((n_rows,), -1).index_copy_(0, chosen, places)
 
 
 def dense_sift(
     pixels: Tensor, sizes: list[int], bin_sizes: list[int], stride: int, root: bool, chosen: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    steps = in_torch.Steps(filter_maps, vote, describe)
-    return in_torch.dense_sift(pixels, sizes, bin_sizes, stride, root, chosen, steps)
+    runs = _in_runs(sift_geometry.as_shapes(sizes))
+    table, n_rows = _table(runs, bin_sizes, stride)
+    values = pixels.new_empty(n_rows if chosen is None else len(chosen), DESCRIPTOR_SIZE, dtype=torch.float32)
+    xy = values.new_empty(len(values), 2)
+    if len(values) == 0:
+        return values, xy
+    destinations = None if chosen is None else _destinations(chosen, n_rows)
+    tables = table.to(pixels.device, non_blocking=True).split([len(shapes) for shapes in runs])
+    taps = _taps(bin_sizes, pixels.device)
+    for shapes, its_table in zip(runs, tables, strict=True):
+        run = _Run(its_table, shapes, pixels.contiguous())
+        for scale, bin_size in enumerate(bin_sizes):
+            gaussian, triangle, window = taps[scale]
+            # Pool only where some descriptor has a cell.
+            step = math.gcd(stride, bin_size)
+            run.launch(
+                describe_kernel,
+                max(sift_geometry.count_descriptors(shape, [bin_size], stride) for shape in shapes),
+                run.pooled_votes(gaussian, triangle, step),
+                window,
+                destinations,
+                values,
+                xy,
+                sift_geometry.filters(bin_size).least_mass,
+                scale,
+                bin_size,
+                stride,
+                step,
+                block=_DESCRIPTORS_AT_ONCE,
+                ROOT=root,
+            )
+        # Free its buffers before the next run takes its own.
+        del run
+    return values, xy

@@ -1,75 +1,161 @@
-"""Launching kernels, or recording the launches so that they can be compiled with no GPU."""
+"""Launching kernels: with fixed blocks, or with the tile that Triton's autotuner finds fastest."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 import triton
 from torch import Tensor
 
+from lasc_torch.backends.triton.tiles import INTERPRETER, Tile, tiles_for
 
-@dataclass
-class Recording:
-    capability: int
-    launches: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = field(default_factory=list)
+Grid = tuple[int, ...]
+
+# A smaller call cannot fill a card, so its times would choose badly for all later ones.
+LEAST_ROWS_TO_TUNE = 2**16
 
 
-_recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+class Launch(NamedTuple):
+    """A launch as a stand-in for the card sees it. `tiles` is empty unless the kernel is tuned."""
+
+    kernel: Any
+    arguments: tuple[Any, ...]
+    constants: dict[str, Any]
+    tiles: tuple[Tile, ...] = ()
+
+
+class _StandIn(NamedTuple):
+    chip: int
+    receive: Callable[[Launch], None]
+
+
+_stand_in: ContextVar[_StandIn | None] = ContextVar("stand_in", default=None)
+_forced_place: ContextVar[int | None] = ContextVar("forced_place", default=None)
 
 
 @contextmanager
-def recording(capability: int) -> Iterator[Recording]:
-    """Note the launches that a chip such as sm_86 would get, and run none."""
-    token = _recording.set(record := Recording(capability))
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
-        yield record
+        yield
     finally:
-        _recording.reset(token)
+        variable.reset(token)
 
 
-def _capability(like: Tensor) -> int | None:
-    """Such as 86, or None in the interpreter."""
-    if record := _recording.get():
-        return record.capability
-    if triton.knobs.runtime.interpret:
-        return None
-    major, minor = torch.cuda.get_device_capability(like.device)
-    return 10 * major + minor
+def diverted(chip: int, receive: Callable[[Launch], None]) -> AbstractContextManager[None]:
+    """Hand the launches that `chip` would get to `receive`, and run none. This needs no GPU."""
+    return _setting(_stand_in, _StandIn(chip, receive))
 
 
-def dot_mode(precision: str, like: Tensor) -> str:
-    """The `MODE` of `dot` that gives at least `precision` on this chip."""
-    if (capability := _capability(like)) is None:
-        return "rounded" if precision == "bfloat16" else "ieee"
-    if capability < 80:
-        return "ieee"
-    return "tf32x3" if precision == "float32" else precision
+def forcing_tile(place: int) -> AbstractContextManager[None]:
+    """Give each kernel the candidate at `place`, or its last one if it has fewer."""
+    return _setting(_forced_place, place)
 
 
-def padded(size: int, least: int = 16) -> int:
-    return max(least, 1 << (size - 1).bit_length())
+def options_for(tile: Tile) -> dict[str, Any]:
+    """What a launch with `tile` passes besides the kernel's own arguments and constants."""
+    return _config(tile).all_kwargs()
 
 
-def dim_block(dim: int, mode: str, other_side: int) -> int:
-    """How much of D to multiply at once by a tile with `other_side` columns."""
-    if mode in ("ieee", "rounded"):
-        return 16
-    return min(padded(dim), (2**11 if mode == "tf32x3" else 2**13) // max(64, other_side))
+def _config(tile: Tile) -> triton.Config:
+    # With no cap on registers the assembler aims lower than the most there are, and spills to get there.
+    return triton.Config(tile.as_constants(), num_warps=tile.warps, num_stages=2, maxnreg=255)
 
 
-def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+def launch(kernel: Any, grid: Grid, *arguments: Any, **constants: Any) -> None:
     """Run `kernel` on the device of its first argument."""
     if 0 in grid:
         return
-    first = arguments[0]
-    # Before Hopper a product's operands lie in registers, and four warps have too few.
-    crowded = "MODE" in constants and _capability(first) != 90
-    constants = {"num_warps": 8 if crowded else 4, "num_stages": 2} | constants
-    if record := _recording.get():
-        record.launches.append((kernel, arguments, constants))
+    stand_in = _stand_in.get()
+    if stand_in:
+        stand_in.receive(Launch(kernel, arguments, constants))
         return
-    with torch.cuda.device(first.device) if first.is_cuda else nullcontext():
+    with _on_the_device_of(arguments[0]):
         kernel[grid](*arguments, **constants)
+
+
+def launch_tuned(
+    kernel: Any,
+    grid: Grid | Callable[[int], Grid],
+    *arguments: Any,
+    precision: str,
+    adds_to: str | None = None,
+    **constants: Any,
+) -> None:
+    """Run a kernel that multiplies matrices, which takes the constants of a `Tile` and `TILE_COLUMNS`.
+
+    Args:
+        kernel: Its first argument has a row for each descriptor.
+        grid: The programs, or a function that gives them from the tile's rows.
+        arguments: The kernel's.
+        precision: What the products may round their inputs to.
+        adds_to: The name of an output that the kernel adds to, which timing must put back.
+        constants: The kernel's. They alone key the choice, so none may go with the number of rows.
+    """
+    leading = arguments[0]
+    tiles = tiles_for(_chip(leading.device), precision, constants["TILE_COLUMNS"])
+
+    def programs(chosen: dict[str, Any]) -> Grid:
+        return grid(chosen["TILE_ROWS"]) if callable(grid) else grid
+
+    if 0 in programs(tiles[0].as_constants()):
+        return
+    stand_in = _stand_in.get()
+    if stand_in:
+        stand_in.receive(Launch(kernel, arguments, constants, tiles))
+        return
+    with _on_the_device_of(leading):
+        if _may_tune(len(leading)):
+            tuner = _tuner(kernel, leading.device, tiles, tuple(constants.items()), adds_to)
+            # Timing waits for the card, which a capture forbids.
+            if tuner.cache or not is_capturing(leading.device):
+                tuner[programs](*arguments, **constants)
+                return
+        place = min(_forced_place.get() or 0, len(tiles) - 1)
+        kernel[programs](*arguments, **constants, **options_for(tiles[place]))
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether work on `device` is going into a CUDA graph."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _may_tune(n_rows: int) -> bool:
+    switched_off = os.environ.get("LASC_AUTOTUNE") == "0" or torch.are_deterministic_algorithms_enabled()
+    return n_rows >= LEAST_ROWS_TO_TUNE and not switched_off and _forced_place.get() is None
+
+
+@cache
+def _tuner(
+    kernel: Any,
+    device: torch.device,
+    tiles: tuple[Tile, ...],
+    constants: tuple[tuple[str, Any], ...],
+    adds_to: str | None,
+) -> Any:
+    """A tuner for each device, as two cards of one machine may differ."""
+    tune = triton.autotune(
+        [_config(tile) for tile in tiles],
+        key=[name for name, _ in constants],
+        restore_value=[adds_to] if adds_to else None,
+        cache_results=True,
+    )
+    return tune(kernel)
+
+
+def _chip(device: torch.device) -> int:
+    stand_in = _stand_in.get()
+    if stand_in:
+        return stand_in.chip
+    if triton.knobs.runtime.interpret:
+        return INTERPRETER
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+def _on_the_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
+    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()

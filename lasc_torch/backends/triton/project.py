@@ -1,126 +1,165 @@
-"""Coordinates in the chosen subspaces, and their backward pass, over pairs grouped by subspace."""
+"""Coordinates in the chosen subspaces, and their backward pass.
+
+An item is a pair of a descriptor and one of its K subspaces: pair `i` is of descriptor `i // K`.
+Pairs are grouped by subspace, so that all rows of a tile meet the same basis.
+"""
+
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.grouping import group_by
 from lasc_torch.backends.triton.blocks import coordinates, dot, load_centered, load_rows, store_rows
-from lasc_torch.backends.triton.launch import dim_block, dot_mode, launch, padded
+from lasc_torch.backends.triton.chunks import Chunks, find_chunk, load_items
+from lasc_torch.backends.triton.launch import launch_tuned
+from lasc_torch.backends.triton.tiles import padded
 
-_ROWS = 64
+_DIMS_AT_ONCE = 64
+# Each chunk of the bases' gradient stores a whole basis, so they are long.
+_PAIRS_PER_BASIS = 1024
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_groups"])
 def project_kernel(
     values: tl.tensor,
     centers: tl.tensor,
     directions: tl.tensor,
+    keys: tl.tensor,
     order: tl.tensor,
     bounds: tl.tensor,
+    n_groups: tl.tensor,
     out: tl.tensor,
     D: tl.constexpr,
     P: tl.constexpr,
     K: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_P: tl.constexpr,
+    CHUNK: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_DEPTH: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> None:
-    m = tl.program_id(0).to(tl.int64)
-    start, stop = tl.load(bounds + m) + tl.program_id(1) * BLOCK_N, tl.load(bounds + m + 1)
+    subspace, start, stop = find_chunk(tl.program_id(0).to(tl.int64), keys, order, bounds, n_groups, CHUNK)
     while start < stop:
-        places = start + tl.arange(0, BLOCK_N)
-        live = places < stop
-        pairs = tl.load(order + places, live, 0)
-        center, basis = centers + m * D, directions + m * P * D
-        z = coordinates(values, pairs // K, live, center, basis, D, P, BLOCK_D, BLOCK_P, MODE)
-        store_rows(out, pairs, live, tl.arange(0, BLOCK_P), z, P)
-        start += tl.num_programs(1) * BLOCK_N
+        pairs, live = load_items(order, start, stop, TILE_ROWS)
+        z = coordinates(
+            values, pairs // K, live, centers, directions, subspace, D, P, TILE_DEPTH, TILE_COLUMNS, MODE
+        )
+        store_rows(out, pairs, live, tl.arange(0, TILE_COLUMNS), z, P)
+        start += TILE_ROWS
 
 
-@triton.jit(do_not_specialize=["first_group"])
+@triton.jit(do_not_specialize=["n_groups", "place"])
 def values_grad_kernel(
-    grad: tl.tensor,
+    grad_z: tl.tensor,
     bases: tl.tensor,
+    keys: tl.tensor,
     order: tl.tensor,
     bounds: tl.tensor,
+    n_groups: tl.tensor,
+    place: tl.tensor,
     out: tl.tensor,
-    first_group: tl.tensor,
     D: tl.constexpr,
     P: tl.constexpr,
     K: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_P: tl.constexpr,
+    CHUNK: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_DEPTH: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> None:
-    m, axes = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK_P)
-    dims = tl.program_id(2) * BLOCK_D + tl.arange(0, BLOCK_D)
-    basis = load_rows(bases + m * D * P, dims, dims < D, axes, P)
-    start = tl.load(bounds + first_group + m) + tl.program_id(1) * BLOCK_N
-    stop = tl.load(bounds + first_group + m + 1)
+    """Add `U grad_z` to each descriptor, for its subspace at `place`. A group is `m * K + place`."""
+    group, start, stop = find_chunk(tl.program_id(0).to(tl.int64), keys, order, bounds, n_groups, CHUNK)
+    stop = tl.where(group % K == place, stop, start)
+    basis = bases + group // K * D * P
+    dims = tl.program_id(1) * TILE_COLUMNS + tl.arange(0, TILE_COLUMNS)
     while start < stop:
-        places = start + tl.arange(0, BLOCK_N)
-        live = places < stop
-        pairs = tl.load(order + places, live, 0)
-        so_far = load_rows(out, pairs // K, live, dims, D)
-        pulled = dot(load_rows(grad, pairs, live, axes, P), tl.trans(basis), so_far, MODE)
-        store_rows(out, pairs // K, live, dims, pulled, D)
-        start += tl.num_programs(1) * BLOCK_N
+        pairs, live = load_items(order, start, stop, TILE_ROWS)
+        total = tl.zeros((TILE_ROWS, TILE_COLUMNS), tl.float32)
+        for first_axis in range(0, P, TILE_DEPTH):
+            axes = first_axis + tl.arange(0, TILE_DEPTH)
+            directions = tl.trans(load_rows(basis, dims, dims < D, axes, P))
+            total = dot(load_rows(grad_z, pairs, live, axes, P), directions, total, MODE)
+        total += load_rows(out, pairs // K, live, dims, D)
+        store_rows(out, pairs // K, live, dims, total, D)
+        start += TILE_ROWS
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_groups"])
 def bases_grad_kernel(
-    grad: tl.tensor,
     values: tl.tensor,
     centers: tl.tensor,
+    grad_z: tl.tensor,
+    keys: tl.tensor,
     order: tl.tensor,
     bounds: tl.tensor,
-    out_bases: tl.tensor,
+    n_groups: tl.tensor,
+    out_grad_bases: tl.tensor,
     out_sums: tl.tensor,
     D: tl.constexpr,
     P: tl.constexpr,
     K: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_P: tl.constexpr,
+    CHUNK: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_DEPTH: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> None:
-    m, axes = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK_P)
-    dims = tl.program_id(1) * BLOCK_D + tl.arange(0, BLOCK_D)
-    total, sums = tl.zeros((BLOCK_D, BLOCK_P), tl.float32), tl.zeros((BLOCK_P,), tl.float32)
-    start, stop = tl.load(bounds + m), tl.load(bounds + m + 1)
+    """Sum `(y - mu) grad_z^T`, and `grad_z`. The tile's rows are dimensions, and its depth is pairs."""
+    program = tl.program_id(0).to(tl.int64)
+    subspace, start, stop = find_chunk(program, keys, order, bounds, n_groups, CHUNK)
+    dims = tl.program_id(1) * TILE_ROWS + tl.arange(0, TILE_ROWS)
+    axes = tl.arange(0, TILE_COLUMNS)
+    total = tl.zeros((TILE_ROWS, TILE_COLUMNS), tl.float32)
+    sums = tl.zeros((TILE_COLUMNS,), tl.float32)
     while start < stop:
-        places = start + tl.arange(0, BLOCK_N)
-        live = places < stop
-        pairs = tl.load(order + places, live, 0)
-        pull = load_rows(grad, pairs, live, axes, P)
-        centered = load_centered(values, pairs // K, live, centers + m * D, dims, D)
-        total = dot(tl.trans(centered), pull, total, MODE)
-        sums += tl.sum(pull, 0)
-        start += BLOCK_N
-    store_rows(out_bases + m * D * P, dims, dims < D, axes, total, P)
+        pairs, live = load_items(order, start, stop, TILE_DEPTH)
+        gradients = load_rows(grad_z, pairs, live, axes, P)
+        centered = load_centered(values, pairs // K, live, centers + subspace * D, dims, D)
+        total = dot(tl.trans(centered), gradients, total, MODE)
+        sums += tl.sum(gradients, 0)
+        start += TILE_DEPTH
+    store_rows(out_grad_bases + program * D * P, dims, dims < D, axes, total, P)
     if tl.program_id(1) == 0:
-        tl.store(out_sums + m * P + axes, sums, axes < P)
+        tl.store(out_sums + program * P + axes, sums, axes < P)
 
 
-def _programs_per_subspace(n_pairs: int, n_subspaces: int) -> int:
-    return min(64, triton.cdiv(n_pairs, n_subspaces * _ROWS))
+def launch_on_pairs(
+    kernel: Any,
+    chunks: Chunks,
+    values: Tensor,
+    centers: Tensor,
+    bases: Tensor,
+    precision: str,
+    *others: Any,
+    **constants: Any,
+) -> None:
+    """Run a kernel that projects each chunk of pairs. It takes `others` after the chunks' arguments."""
+    _, dim, p = bases.shape
+    launch_tuned(
+        kernel,
+        (chunks.n_programs,),
+        values.contiguous(),
+        centers.contiguous(),
+        bases.mT.contiguous(),
+        *chunks.arguments,
+        *others,
+        precision=precision,
+        D=dim,
+        P=p,
+        K=chunks.keys.shape[1],
+        CHUNK=chunks.length,
+        TILE_COLUMNS=padded(p),
+        **constants,
+    )
 
 
 def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, precision: str) -> Tensor:
-    (n_subspaces, dim, p), (n, k), mode = bases.shape, indices.shape, dot_mode(precision, values)
-    out = values.new_empty(n, k, p)
-    launch(
-        project_kernel, (n_subspaces, _programs_per_subspace(n * k, n_subspaces)),
-        values.contiguous(), centers.contiguous(), bases.mT.contiguous(),
-        *group_by(indices, n_subspaces), out,
-        D=dim, P=p, K=k, MODE=mode,
-        BLOCK_N=_ROWS, BLOCK_D=dim_block(dim, mode, padded(p)), BLOCK_P=padded(p),
-    )  # fmt: skip
-    return out
+    n_subspaces, _, p = bases.shape
+    z = values.new_empty(*indices.shape, p)
+    launch_on_pairs(project_kernel, Chunks(indices, n_subspaces), values, centers, bases, precision, z)
+    return z
 
 
 def project_backward(
@@ -133,25 +172,64 @@ def project_backward(
     to_dictionary: bool,
     precision: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    (n_subspaces, dim, p), (n, k), mode = bases.shape, indices.shape, dot_mode(precision, values)
-    grad, block_d = grad.contiguous(), 32 if mode == "ieee" or p > 64 else 64
-    shape = {"D": dim, "P": p, "K": k, "MODE": mode, "BLOCK_D": block_d, "BLOCK_P": padded(p)}
-    grad_values = values.new_zeros(values.shape if to_values else (0,))
-    grad_bases, sums = bases.new_zeros(bases.shape), bases.new_zeros(n_subspaces, p)
-    if to_values:
-        # A launch for each of the k places meets a row once, so it adds without atomics.
-        first_groups = torch.arange(k, device=values.device) * n_subspaces
-        groups = group_by(indices + first_groups, k * n_subspaces)
-        grid = n_subspaces, _programs_per_subspace(n, n_subspaces), triton.cdiv(dim, block_d)
-        for place in range(k):
-            launch(
-                values_grad_kernel, grid, grad, bases.contiguous(), *groups, grad_values,
-                place * n_subspaces, BLOCK_N=16 if mode == "ieee" else _ROWS, **shape,
-            )  # fmt: skip
-    if to_dictionary:
-        launch(
-            bases_grad_kernel, (n_subspaces, triton.cdiv(dim, block_d)),
-            grad, values.contiguous(), centers.contiguous(), *group_by(indices, n_subspaces),
-            grad_bases, sums, BLOCK_N=32, **shape,
-        )  # fmt: skip
-    return grad_values, -(bases @ sums[:, :, None]).squeeze(2), grad_bases
+    grad_z = grad.contiguous()
+    grad_values = _values_gradient(grad_z, indices, bases, precision) if to_values else values.new_empty(0)
+    if not to_dictionary:
+        return grad_values, centers.new_zeros(centers.shape), bases.new_zeros(bases.shape)
+    return grad_values, *_dictionary_gradients(grad_z, values, indices, centers, bases, precision)
+
+
+def _values_gradient(grad_z: Tensor, indices: Tensor, bases: Tensor, precision: str) -> Tensor:
+    n_subspaces, dim, p = bases.shape
+    n_rows, k = indices.shape
+    bases = bases.contiguous()
+    chunks = Chunks(indices * k + torch.arange(k, device=indices.device), n_subspaces * k)
+    grad_values = grad_z.new_zeros(n_rows, dim)
+    # A launch for each of the k places meets a descriptor once, so it adds without atomics.
+    for place in range(k):
+        launch_tuned(
+            values_grad_kernel,
+            (chunks.n_programs, triton.cdiv(dim, _DIMS_AT_ONCE)),
+            grad_z,
+            bases,
+            *chunks.arguments,
+            place,
+            grad_values,
+            precision=precision,
+            adds_to="out",
+            D=dim,
+            P=p,
+            K=k,
+            CHUNK=chunks.length,
+            TILE_COLUMNS=_DIMS_AT_ONCE,
+        )
+    return grad_values
+
+
+def _dictionary_gradients(
+    grad_z: Tensor, values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, precision: str
+) -> tuple[Tensor, Tensor]:
+    n_subspaces, dim, p = bases.shape
+    chunks = Chunks(indices, n_subspaces, _PAIRS_PER_BASIS)
+    grad_bases = bases.new_empty(chunks.n_programs, dim, p)
+    grad_z_sums = bases.new_empty(chunks.n_programs, 1, p)
+    launch_tuned(
+        bases_grad_kernel,
+        lambda tile_rows: (chunks.n_programs, triton.cdiv(dim, tile_rows)),
+        values.contiguous(),
+        centers.contiguous(),
+        grad_z,
+        *chunks.arguments,
+        grad_bases,
+        grad_z_sums,
+        precision=precision,
+        D=dim,
+        P=p,
+        K=indices.shape[1],
+        CHUNK=chunks.length,
+        TILE_COLUMNS=padded(p),
+    )
+    # As a matrix product this would follow the user's TF32 setting.
+    grad_centers = -(bases * chunks.add_tails(grad_z_sums)).sum(2)
+    # A view would keep the tails' memory for as long as the parameter keeps its gradient.
+    return grad_centers.contiguous(), chunks.add_tails(grad_bases).clone()

@@ -1,84 +1,161 @@
-"""Score a tile of descriptors against all centres, and keep the top k in registers."""
+"""Score a tile of descriptors against all centres and keep the best K in registers; and the backward pass."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.triton.blocks import dot, load_centered, load_rows, no_winners, offer, ranks
-from lasc_torch.backends.triton.launch import dim_block, dot_mode, launch, padded
+from lasc_torch.backends.triton.blocks import dot, load_centered, load_rows, store_rows
+from lasc_torch.backends.triton.launch import launch, launch_tuned
+from lasc_torch.backends.triton.pool_residuals import pool_residuals
+from lasc_torch.backends.triton.tiles import padded
+from lasc_torch.backends.triton.winners import add_exponentials, no_winners, offer, ranks
 
-_ROWS = 64
+_MOST_CENTERS_AT_ONCE = 64
+_GRADIENT_ROWS = 16
+_GRADIENT_DIMS = 128
 
 
-@triton.jit(do_not_specialize=["n"])
+@triton.jit(do_not_specialize=["n_rows"])
 def center_search_kernel(
     values: tl.tensor,
     origin: tl.tensor,
     centers: tl.tensor,
-    lengths: tl.tensor,
+    center_energies: tl.tensor,
     scale: tl.tensor,
     out_scores: tl.tensor,
     out_indices: tl.tensor,
-    out_totals: tl.tensor,
-    n: tl.tensor,
+    out_log_totals: tl.tensor,
+    n_rows: tl.tensor,
     D: tl.constexpr,
     M: tl.constexpr,
     K: tl.constexpr,
-    WITH_TOTAL: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_M: tl.constexpr,
-    BLOCK_K: tl.constexpr,
+    SLOTS: tl.constexpr,
+    WITH_LOG_TOTAL: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_DEPTH: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> None:
-    rows = tl.program_id(0).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)
-    live, factor, columns = rows < n, tl.load(scale), tl.arange(0, BLOCK_M)
-    best, winners = no_winners(BLOCK_N, K, BLOCK_K)
-    peak, mass = tl.full((BLOCK_N,), float("-inf"), tl.float32), tl.zeros((BLOCK_N,), tl.float32)
-    norms = tl.zeros((BLOCK_N,), tl.float32)
-    for first in range(0, M, BLOCK_M):
-        choices = first + columns
-        products = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
-        for start in range(0, D, BLOCK_D):
-            dims = start + tl.arange(0, BLOCK_D)
+    """Rank by `2 y.mu - |mu|^2`. The rest of the score, `-|y|^2`, is the same for all centres."""
+    rows = tl.program_id(0).to(tl.int64) * TILE_ROWS + tl.arange(0, TILE_ROWS)
+    live = rows < n_rows
+    columns = tl.arange(0, TILE_COLUMNS)
+    factor = tl.load(scale)
+    best, winners = no_winners(TILE_ROWS, K, SLOTS)
+    peak = tl.full((TILE_ROWS,), float("-inf"), tl.float32)
+    mass = tl.zeros((TILE_ROWS,), tl.float32)
+    for first_center in range(0, M, TILE_COLUMNS):
+        choices = first_center + columns
+        products = tl.zeros((TILE_ROWS, TILE_COLUMNS), tl.float32)
+        for first_dim in range(0, D, TILE_DEPTH):
+            dims = first_dim + tl.arange(0, TILE_DEPTH)
             y = load_centered(values, rows, live, origin, dims, D)
             products = dot(y, tl.trans(load_rows(centers, choices, choices < M, dims, D)), products, MODE)
-            if first == 0:
-                norms += tl.sum(y * y, 1)
-        scores = (2 * products - tl.load(lengths + choices, choices < M, float("inf"))[None, :]) * factor
-        if WITH_TOTAL:
-            higher = tl.maximum(peak, tl.max(scores, 1))
-            mass = mass * tl.exp(peak - higher) + tl.sum(tl.exp(scores - higher[:, None]), 1)
-            peak = higher
+        energies = tl.load(center_energies + choices, choices < M, float("inf"))
+        scores = (2 * products - energies[None, :]) * factor
+        if WITH_LOG_TOTAL:
+            peak, mass = add_exponentials(peak, mass, scores)
         # A NaN would leave the arg-max undefined.
         scores = tl.where(scores == scores, scores, float("-inf"))
         for _ in range(K):
             top, column = tl.max(scores, 1, return_indices=True)
-            best, winners = offer(best, winners, top, first + column)
+            best, winners = offer(best, winners, top, first_center + column)
             scores = tl.where(columns[None, :] == column[:, None], float("-inf"), scores)
-    norms *= factor
+
+    own_term = tl.zeros((TILE_ROWS,), tl.float32)
+    for first_dim in range(0, D, TILE_DEPTH):
+        y = load_centered(values, rows, live, origin, first_dim + tl.arange(0, TILE_DEPTH), D)
+        own_term += factor * tl.sum(y * y, 1)
+
     places = ranks(best, K)
-    offsets, wanted = rows[:, None] * K + places, live[:, None] & (places < K)
-    tl.store(out_scores + offsets, best - norms[:, None], wanted)
-    tl.store(out_indices + offsets, winners, wanted)
-    if WITH_TOTAL:
-        mass = peak + tl.log(mass) - norms
-    tl.store(out_totals + rows, mass, live)
+    wanted = live[:, None] & (places < K)
+    tl.store(out_scores + rows[:, None] * K + places, best - own_term[:, None], wanted)
+    tl.store(out_indices + rows[:, None] * K + places, winners, wanted)
+    log_total = peak + tl.log(mass) - own_term if WITH_LOG_TOTAL else mass
+    tl.store(out_log_totals + rows, log_total, live)
+
+
+@triton.jit(do_not_specialize=["n_rows"])
+def distances_grad_kernel(
+    values: tl.tensor,
+    centers: tl.tensor,
+    indices: tl.tensor,
+    amounts: tl.tensor,
+    out: tl.tensor,
+    n_rows: tl.tensor,
+    D: tl.constexpr,
+    K: tl.constexpr,
+    ROWS: tl.constexpr,
+    DIMS: tl.constexpr,
+) -> None:
+    """Sum `amount (y - mu)` over each descriptor's K centres."""
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    live = rows < n_rows
+    dims = tl.program_id(1) * DIMS + tl.arange(0, DIMS)
+    y = load_rows(values, rows, live, dims, D)
+    total = tl.zeros((ROWS, DIMS), tl.float32)
+    for place in range(K):
+        winners = tl.load(indices + rows * K + place, live, 0)
+        amount = tl.load(amounts + rows * K + place, live, 0.0)
+        total += amount[:, None] * (y - load_rows(centers, winners, live, dims, D))
+    store_rows(out, rows, live, dims, total, D)
 
 
 def search_centers(
     values: Tensor, centers: Tensor, scale: Tensor, k: int, with_log_total: bool, precision: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    (n, dim), mode = values.shape, dot_mode(precision, values)
+    n_rows, dim = values.shape
+    # Expanding |y - mu|^2 cancels badly far from the origin, so move the origin into the data.
     origin = centers.mean(0)
     centers = (centers - origin).contiguous()
-    found = values.new_empty(n, k), values.new_empty(n, k, dtype=torch.int64), values.new_empty(n)
-    block_m = min(padded(len(centers)), 64)
+    scores = values.new_empty(n_rows, k)
+    indices = values.new_empty(n_rows, k, dtype=torch.int64)
+    log_totals = values.new_empty(n_rows)
+    launch_tuned(
+        center_search_kernel,
+        lambda tile_rows: (triton.cdiv(n_rows, tile_rows),),
+        values.contiguous(),
+        origin,
+        centers,
+        centers.square().sum(1),
+        scale,
+        scores,
+        indices,
+        log_totals,
+        n_rows,
+        precision=precision,
+        D=dim,
+        M=len(centers),
+        K=k,
+        SLOTS=padded(k, least=2),
+        WITH_LOG_TOTAL=with_log_total,
+        TILE_COLUMNS=min(padded(len(centers)), _MOST_CENTERS_AT_ONCE),
+    )
+    return scores, indices, log_totals
+
+
+def search_centers_backward(
+    grad_distances: Tensor, values: Tensor, indices: Tensor, centers: Tensor
+) -> tuple[Tensor, Tensor]:
+    n_rows, dim = values.shape
+    values = values.contiguous()
+    amounts = (2 * grad_distances).contiguous()
+    grad_values = values.new_empty(n_rows, dim)
     launch(
-        center_search_kernel, (triton.cdiv(n, _ROWS),),
-        values.contiguous(), origin, centers, centers.square().sum(1), scale, *found, n,
-        D=dim, M=len(centers), K=k, WITH_TOTAL=with_log_total, MODE=mode,
-        BLOCK_N=_ROWS, BLOCK_D=dim_block(dim, mode, block_m), BLOCK_M=block_m, BLOCK_K=padded(k, 2),
-    )  # fmt: skip
-    return found
+        distances_grad_kernel,
+        (triton.cdiv(n_rows, _GRADIENT_ROWS), triton.cdiv(dim, _GRADIENT_DIMS)),
+        values,
+        centers.contiguous(),
+        indices.contiguous(),
+        amounts,
+        grad_values,
+        n_rows,
+        D=dim,
+        K=indices.shape[1],
+        ROWS=_GRADIENT_ROWS,
+        DIMS=_GRADIENT_DIMS,
+    )
+    one_segment = indices.new_zeros(n_rows)
+    residuals, _ = pool_residuals(values, indices, centers, amounts, one_segment, 1)
+    return grad_values, -residuals[0]

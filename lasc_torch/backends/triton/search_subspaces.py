@@ -1,65 +1,66 @@
-"""Stream every basis past a tile of descriptors, with a running top k and log-sum-exp."""
+"""Stream every basis past a tile of descriptors, and keep the best K in registers."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.triton.blocks import dot, load_centered, load_rows, no_winners, offer, ranks
-from lasc_torch.backends.triton.launch import dim_block, dot_mode, launch, padded
+from lasc_torch.backends.triton.blocks import dot, load_centered, load_row, load_rows
+from lasc_torch.backends.triton.launch import launch_tuned
+from lasc_torch.backends.triton.tiles import padded
+from lasc_torch.backends.triton.winners import add_exponentials, no_winners, offer, ranks
 
-_ROWS = 64
 
-
-@triton.jit(do_not_specialize=["n"])
+@triton.jit(do_not_specialize=["n_rows"])
 def subspace_search_kernel(
     values: tl.tensor,
     origin: tl.tensor,
     centers: tl.tensor,
     directions: tl.tensor,
     shifts: tl.tensor,
-    bias: tl.tensor,
+    intercepts: tl.tensor,
     out_indices: tl.tensor,
-    out_totals: tl.tensor,
-    n: tl.tensor,
+    out_log_totals: tl.tensor,
+    n_rows: tl.tensor,
     D: tl.constexpr,
     M: tl.constexpr,
     P: tl.constexpr,
     K: tl.constexpr,
+    SLOTS: tl.constexpr,
     RESIDUAL: tl.constexpr,
-    WITH_TOTAL: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_K: tl.constexpr,
+    WITH_LOG_TOTAL: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_DEPTH: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> None:
-    rows = tl.program_id(0).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)
-    live, axes = rows < n, tl.arange(0, BLOCK_P)
-    best, winners = no_winners(BLOCK_N, K, BLOCK_K)
-    peak, mass = tl.full((BLOCK_N,), float("-inf"), tl.float32), tl.zeros((BLOCK_N,), tl.float32)
-    # If one block spans D, the descriptors are loaded once and stay on the chip.
-    resident = load_centered(values, rows, live, origin, tl.arange(0, BLOCK_D), D)
-    for m in range(M):
-        z = tl.zeros((BLOCK_N, BLOCK_P), tl.float32) - tl.load(shifts + m * P + axes, axes < P, 0.0)[None, :]
-        score = tl.zeros((BLOCK_N,), tl.float32) + tl.load(bias + m)
-        for start in range(0, D, BLOCK_D):
-            dims = start + tl.arange(0, BLOCK_D)
-            y = resident if D <= BLOCK_D else load_centered(values, rows, live, origin, dims, D)
-            z = dot(y, tl.trans(load_rows(directions, m * P + axes, axes < P, dims, D)), z, MODE)
+    """Rank by `intercept - |z|^2` or, for the residual, by `intercept + 2 y.mu + |z|^2`."""
+    rows = tl.program_id(0).to(tl.int64) * TILE_ROWS + tl.arange(0, TILE_ROWS)
+    live = rows < n_rows
+    axes = tl.arange(0, TILE_COLUMNS)
+    best, winners = no_winners(TILE_ROWS, K, SLOTS)
+    peak = tl.full((TILE_ROWS,), float("-inf"), tl.float32)
+    mass = tl.zeros((TILE_ROWS,), tl.float32)
+    for subspace in range(M):
+        z = tl.zeros((TILE_ROWS, TILE_COLUMNS), tl.float32)
+        score = tl.zeros((TILE_ROWS,), tl.float32) + tl.load(intercepts + subspace)
+        for first_dim in range(0, D, TILE_DEPTH):
+            dims = first_dim + tl.arange(0, TILE_DEPTH)
+            y = load_centered(values, rows, live, origin, dims, D)
+            z = dot(y, tl.trans(load_rows(directions, subspace * P + axes, axes < P, dims, D)), z, MODE)
             if RESIDUAL:
-                score += 2 * tl.sum(y * tl.load(centers + m * D + dims, dims < D, 0.0)[None, :], 1)
-        score += tl.sum(z * z, 1) * (1 if RESIDUAL else -1)
-        best, winners = offer(best, winners, score, tl.zeros((BLOCK_N,), tl.int32) + m)
-        if WITH_TOTAL:
-            higher = tl.maximum(peak, score)
-            mass = mass * tl.exp(peak - higher) + tl.exp(score - higher)
-            peak = higher
+                score += 2 * tl.sum(y * load_row(centers, subspace, dims, D), 1)
+        z -= load_row(shifts, subspace, axes, P)
+        energy = tl.sum(z * z, 1)
+        score += energy if RESIDUAL else -energy
+        best, winners = offer(best, winners, score, tl.zeros((TILE_ROWS,), tl.int32) + subspace)
+        if WITH_LOG_TOTAL:
+            peak, mass = add_exponentials(peak, mass, score[:, None])
+
     places = ranks(best, K)
     tl.store(out_indices + rows[:, None] * K + places, winners, live[:, None] & (places < K))
-    if WITH_TOTAL:
-        mass = peak + tl.log(mass)
-    tl.store(out_totals + rows, mass, live)
+    log_total = peak + tl.log(mass) if WITH_LOG_TOTAL else mass
+    tl.store(out_log_totals + rows, log_total, live)
 
 
 def search_subspaces(
@@ -71,16 +72,35 @@ def search_subspaces(
     with_log_total: bool,
     precision: str,
 ) -> tuple[Tensor, Tensor]:
-    (n_subspaces, dim, p), n, mode = bases.shape, len(values), dot_mode(precision, values)
+    n_subspaces, dim, p = bases.shape
+    n_rows = len(values)
     origin = centers.mean(0)
     centers = (centers - origin).contiguous()
-    shifts = (centers[:, None] @ bases).contiguous()
-    constant = -centers.square().sum(1) if bias is None else bias.contiguous()
-    found = values.new_empty(n, k, dtype=torch.int64), values.new_empty(n)
-    launch(
-        subspace_search_kernel, (triton.cdiv(n, _ROWS),),
-        values.contiguous(), origin, centers, bases.mT.contiguous(), shifts, constant, *found, n,
-        D=dim, M=n_subspaces, P=p, K=k, RESIDUAL=bias is None, WITH_TOTAL=with_log_total, MODE=mode,
-        BLOCK_N=_ROWS, BLOCK_D=dim_block(dim, mode, padded(p)), BLOCK_P=padded(p), BLOCK_K=padded(k, 2),
-    )  # fmt: skip
-    return found
+    # This is U^T mu. As a matrix product it would follow the user's TF32 setting.
+    shifts = (centers[:, :, None] * bases).sum(1).contiguous()
+    intercepts = -centers.square().sum(1) if bias is None else bias.contiguous()
+    indices = values.new_empty(n_rows, k, dtype=torch.int64)
+    log_totals = values.new_empty(n_rows)
+    launch_tuned(
+        subspace_search_kernel,
+        lambda tile_rows: (triton.cdiv(n_rows, tile_rows),),
+        values.contiguous(),
+        origin,
+        centers,
+        bases.mT.contiguous(),
+        shifts,
+        intercepts,
+        indices,
+        log_totals,
+        n_rows,
+        precision=precision,
+        D=dim,
+        M=n_subspaces,
+        P=p,
+        K=k,
+        SLOTS=padded(k, least=2),
+        RESIDUAL=bias is None,
+        WITH_LOG_TOTAL=with_log_total,
+        TILE_COLUMNS=padded(p),
+    )
+    return indices, log_totals

@@ -1,0 +1,58 @@
+"""Squared lengths in the chosen subspaces, or outside them, over pairs grouped by subspace."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from lasc_torch.backends.triton.blocks import coordinates, load_centered
+from lasc_torch.backends.triton.chunks import Chunks, find_chunk, load_items
+from lasc_torch.backends.triton.project import launch_on_pairs
+
+
+@triton.jit(do_not_specialize=["n_groups"])
+def energies_kernel(
+    values: tl.tensor,
+    centers: tl.tensor,
+    directions: tl.tensor,
+    keys: tl.tensor,
+    order: tl.tensor,
+    bounds: tl.tensor,
+    n_groups: tl.tensor,
+    out: tl.tensor,
+    RESIDUAL: tl.constexpr,
+    D: tl.constexpr,
+    P: tl.constexpr,
+    K: tl.constexpr,
+    CHUNK: tl.constexpr,
+    TILE_ROWS: tl.constexpr,
+    TILE_DEPTH: tl.constexpr,
+    TILE_COLUMNS: tl.constexpr,
+    MODE: tl.constexpr,
+) -> None:
+    subspace, start, stop = find_chunk(tl.program_id(0).to(tl.int64), keys, order, bounds, n_groups, CHUNK)
+    while start < stop:
+        pairs, live = load_items(order, start, stop, TILE_ROWS)
+        rows = pairs // K
+        z = coordinates(
+            values, rows, live, centers, directions, subspace, D, P, TILE_DEPTH, TILE_COLUMNS, MODE
+        )
+        energy = tl.sum(z * z, 1)
+        if RESIDUAL:
+            whole = tl.zeros((TILE_ROWS,), tl.float32)
+            for first_dim in range(0, D, TILE_DEPTH):
+                dims = first_dim + tl.arange(0, TILE_DEPTH)
+                centered = load_centered(values, rows, live, centers + subspace * D, dims, D)
+                whole += tl.sum(centered * centered, 1)
+            # `tl.maximum` would turn a NaN into zero.
+            energy = tl.where(whole < energy, 0.0, whole - energy)
+        tl.store(out + pairs, energy, live)
+        start += TILE_ROWS
+
+
+def energies(
+    values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, residual: bool, precision: str
+) -> Tensor:
+    out = values.new_empty(indices.shape)
+    chunks = Chunks(indices, len(centers))
+    launch_on_pairs(energies_kernel, chunks, values, centers, bases, precision, out, RESIDUAL=residual)
+    return out
