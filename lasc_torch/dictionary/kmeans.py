@@ -230,7 +230,3 @@ def _my_spans(points: Tensor) -> Sequence[slice]:
 def _counts(labels: Tensor, n_clusters: int) -> Tensor:
     """`bincount`, which on a GPU would wait for the host."""
     return labels.new_zeros(n_clusters).index_add_(0, labels, torch.ones_like(labels))
-
-
-def assign(points: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
-    return _assign(points, centers, _own_search)

@@ -79,6 +79,18 @@ class Features(nn.Module):
         """
         return images
 
+    def grids(self, height: int, width: int) -> list[tuple[int, int]] | None:
+        """A hook that lets `Bags.as_maps` lay the descriptors out again.
+
+        Args:
+            height: That of the images that `describe` is given.
+            width: That of the same images.
+
+        Returns:
+            The `(rows, columns)` of each map that `describe` lists row by row. By default None, for no maps.
+        """
+        return None
+
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name: `type(features)(**features.settings())` is a copy."""
         parameters = inspect.signature(type(self)).parameters.values()
@@ -132,7 +144,13 @@ class Features(nn.Module):
                 f"got {tuple(values.shape)} and {tuple(xy.shape)}"
             )
         offsets = [place * len(xy) for place in range(len(images) + 1)]
-        return Bags(values.flatten(0, 1), offsets, xy.repeat(len(images), 1))
+        grids = self.grids(*images.shape[2:])
+        return Bags(
+            values.flatten(0, 1),
+            offsets,
+            xy.repeat(len(images), 1),
+            grids=None if grids is None else [grids] * len(images),
+        )
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items())

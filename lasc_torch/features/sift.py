@@ -80,17 +80,21 @@ class DenseSIFT(Features):
             >>> DenseSIFT().count(375, 500)
             52590
         """
+        return sum(rows * columns for rows, columns in self.grids(height, width))
+
+    def grids(self, height: int, width: int) -> list[tuple[int, int]]:
         along = kornia_sift.count_along if self.descriptor == "kornia" else sift_geometry.count_along
-        return sum(
-            along(height, size, self.stride) * along(width, size, self.stride) for size in self.bin_sizes
-        )
+        return [
+            (along(height, size, self.stride), along(width, size, self.stride)) for size in self.bin_sizes
+        ]
 
     def forward(self, images: Images) -> Bags:
         if self._uses_kornia or len(images) == 0:
             return super().forward(images)
         check_images(images)
         values, xy = self._run_op(images)
-        return Bags(values, [0, *accumulate(self._counts(images))], xy)
+        grids = [self.grids(*image.shape[1:]) for image in images]
+        return Bags(values, [0, *accumulate(self._counts(images))], xy, grids=grids)
 
     def sample(self, images: Images, quota: int, generator: torch.Generator) -> Tensor:
         if self._uses_kornia:

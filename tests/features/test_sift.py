@@ -50,6 +50,22 @@ def test_kornia_s_stock_descriptor(bin_size):
     assert not list(ours.parameters())
 
 
+@pytest.mark.parametrize("descriptor", ["vlfeat", "kornia"])
+def test_bags_remember_each_scale_s_grid(descriptor):
+    bags = lt.DenseSIFT((4, 8), descriptor=descriptor)([torch.rand(1, 21, 45), torch.rand(3, 41, 29)])
+    maps = bags.as_maps(bags.xy)
+    assert [[tuple(xy.shape[:2]) for xy in scales] for scales in maps] == [[(3, 9), (0, 6)], [(8, 5), (5, 2)]]
+    close(maps[1][1][:, :, 0].diff(dim=1), torch.full((5, 1), 4 / 29))
+
+
+def test_a_sample_is_some_of_each_image_s_own_descriptors():
+    images = [torch.rand(1, 40, 50), torch.rand(1, 17, 17), torch.rand(1, 5, 5), torch.rand(3, 30, 30)]
+    sift = lt.DenseSIFT((4, 6))
+    found = sift.sample(images, 10, torch.Generator().manual_seed(0))
+    assert len(found) == 10 + 4 + 0 + 10
+    assert torch.equal(found, lt.Features.sample(sift, images, 10, torch.Generator().manual_seed(0)))
+
+
 def test_transforms():
     images = torch.rand(1, 1, 40, 40)
     shares = F.normalize(lt.DenseSIFT(transform="plain")(images).values, p=1)

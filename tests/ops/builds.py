@@ -30,5 +30,5 @@ def _module(build):
 
 @contextmanager
 def running(build):
-    with mock.patch.object(native, "kernels", lambda: _module(build)):
+    with mock.patch.object(native, "kernels", return_value=_module(build)):
         yield

@@ -82,7 +82,7 @@ def project(problem, backend):
 
 
 def _check_backward(run, expected):
-    """`run(to_values, to_dictionary)` gives the gradients of the values, the centres, the bases and any others."""
+    """`run(to_values, to_dictionary)` gives the gradients of the values, centres, bases and any others."""
     _all_same(run(True, True), expected)
     grad_values, *others = run(False, True)
     assert grad_values.numel() == 0
