@@ -1,74 +1,100 @@
-"""One photo's descriptors to its code, beside VLFeat's Fisher vector and the arithmetic floor."""
+"""One photo's descriptors to its code, beside the arithmetic floor and VLFeat's Fisher vector."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import torch
+from torch import Tensor
 
 import lasc_torch as lt
-from benchmarks import vlfeat
-from benchmarks.timing import Row, Setup, large_product, race, timed
+from benchmarks import jobs, vlfeat
+from benchmarks.release import RELEASE, described, released
+from benchmarks.timing import Row, Setup, product_rate, race, timed
+from lasc_torch.pipeline.pixels_to_sums import pool_images
 
 SHORTLIST = 8
+PEER = "VLFeat's Fisher vector"
 
 
-def _fisher(setup: Setup, bags: lt.Bags) -> tuple[lt.FisherVector, torch.Tensor, torch.Tensor]:
-    """A 256 x 64 mixture, and the photo's and the training descriptors after PCA."""
-    pca = lt.PCA(64).fit(training := setup.training_bags.values[::5])
-    training = pca.transform(training)
-    encoder = lt.FisherVector(64, 256, n_iter=5).to(setup.device).fit(training, kmeans="torch")
-    return encoder, pca.transform(bags.values), training
+def _row(
+    setup: Setup,
+    what: str,
+    encoder: lt.Encoder,
+    bags: lt.Bags,
+    rounds: int,
+    floor_products: int = 0,
+    **peers: jobs.Work,
+) -> Row:
+    """`floor_products` counts the multiplications for a descriptor that the method needs."""
+    rates = [product_rate(setup.device)]
+    with released(setup, jobs.encoding, values=bags.values, xy=bags.xy, **described(encoder)) as release:
+        seconds = race(rounds, ours=partial(encoder, bags), **release, **peers)
+    rates.append(product_rate(setup.device))
+    row: Row = {"what": what, "ms": 1e3 * seconds["ours"]}
+    if floor_products:
+        floor = 2 * floor_products * len(bags.values) / max(rates)
+        row |= {"floor ms": 1e3 * floor, "times floor": seconds["ours"] / floor}
+    if RELEASE in seconds:
+        row["times 0.1.0's speed"] = seconds[RELEASE] / seconds["ours"]
+    if PEER in seconds:
+        row["times VLFeat's speed"] = seconds[PEER] / seconds["ours"]
+    return row
 
 
-def _mixture_fitting(fisher: lt.FisherVector, points: torch.Tensor) -> Row:
-    mixture, n_iter = fisher.dictionary, 3
+def _from_pixels(setup: Setup) -> Iterator[Row]:
+    sift = lt.DenseSIFT()
+    lasc = setup.lasc()
+    contenders = {
+        "pixels to code": lambda: lasc.normalize(pool_images(sift, lasc, setup.photo)),
+        "pixels to descriptors to code": lambda: lasc(sift(setup.photo)),
+    }
+    for name, time in race(15, **contenders).items():
+        yield {"what": name, "ms": 1e3 * time}
+
+
+def _subspace_searches(setup: Setup, bags: lt.Bags) -> Iterator[Row]:
+    some = bags.values[bags.values.any(1)][::10]
+    for proximity in ("likelihood", "residual"):
+        exact = setup.lasc(proximity=proximity)
+        short = setup.lasc(proximity=proximity, shortlist=SHORTLIST)
+        yield _row(setup, f"LASC, {proximity}", exact, bags, 3, 128 * 256 * 64)
+        is_found = (exact.search(some).indices[:, :, None] == short.search(some).indices[:, None]).any(2)
+        note = f"recall {is_found.float().mean():.2f}"
+        yield _row(setup, f"LASC, {proximity}, shortlist", short, bags, 5) | {"note": note}
+
+
+def _mixture_fitting(fisher: lt.FisherVector, points: Tensor) -> Row:
+    mixture = fisher.dictionary
+    n_iter = 3
     start = [t.cpu().numpy().copy() for t in (mixture.means, mixture.variances, mixture.priors)]
-    floor = mixture.variances.min()
-    _, ours = timed(lambda: [mixture.em_step(points, floor) for _ in range(n_iter)])
+    least_variance = mixture.variances.min()
+    _, ours = timed(lambda: [mixture.em_step(points, least_variance) for _ in range(n_iter)])
     row: Row = {"what": f"EM step, {len(points):,} rows", "ms": 1e3 * ours / n_iter}
     if vlfeat.is_installed():
-        fitted, theirs = timed(lambda: vlfeat.fit_mixture(points.cpu().numpy(), start, n_iter, float(floor)))
+        fitted, theirs = timed(
+            lambda: vlfeat.fit_mixture(points.cpu().numpy(), start, n_iter, float(least_variance))
+        )
         apart = (mixture.means.cpu() - torch.tensor(fitted[0])).norm() / mixture.means.norm().cpu()
-        row |= {"times VLFeat": theirs / ours, "note": f"means {float(apart):.0e} from VLFeat's"}
+        row |= {"times VLFeat's speed": theirs / ours, "note": f"means {float(apart):.0e} from VLFeat's"}
     return row
 
 
 def run(setup: Setup) -> Iterator[Row]:
     bags = lt.DenseSIFT()(setup.photo)
-    n, blank = len(bags.values), ~bags.values.any(1)
-    others = bags.values[~blank]
-    full = lt.Bags(others.repeat(n // len(others) + 1, 1)[:n], bags.offsets, bags.xy)
-    fisher, reduced, training = _fisher(setup, bags)
-    product, operations = large_product(setup.device)
-    center = f"center, {blank.float().mean():.0%} blank"
-    quick = {center: partial(setup.lasc(), bags), "center, none blank": partial(setup.lasc(), full)}
-    floors = dict.fromkeys(quick, 2 * n * (128 * 256 + 3 * 128 * 64))
-    quick["Fisher vector"] = partial(fisher, [reduced])
+    pca = lt.PCA(64).fit(setup.training_bags.values[::5])
+    training = pca.transform(setup.training_bags.values[::5])
+    reduced = lt.Bags(pca.transform(bags.values), bags.offsets, bags.xy)
+    fisher = lt.FisherVector(64, 256, n_iter=5).to(setup.device).fit(training, kmeans="torch")
+    peer = {}
     if vlfeat.is_installed():
-        mixture = [getattr(fisher.dictionary, t).cpu().numpy() for t in ("means", "variances", "priors")]
-        quick["VLFeat's Fisher vector"] = partial(vlfeat.fisher, reduced.cpu().numpy(), *mixture)
-    slow, notes = {}, {}
-    for proximity in ("likelihood", "residual"):
-        exact, short = setup.lasc(proximity=proximity), setup.lasc(proximity=proximity, shortlist=SHORTLIST)
-        slow |= {proximity: partial(exact, bags), f"{proximity}, shortlist": partial(short, bags)}
-        floors[proximity] = 2 * n * 128 * 256 * 64
-        wanted, found = (encoder.search(others[::10]).indices for encoder in (exact, short))
-        recall = (wanted[:, :, None] == found[:, None]).any(2).float().mean(0)
-        notes[f"{proximity}, shortlist"] = f"recall {recall.mean():.2f}, of the best {recall[0]:.2f}"
-    slow["likelihood, none blank"] = partial(setup.lasc(proximity="likelihood"), full)
-    floors["likelihood, none blank"] = floors["likelihood"]
-    for rounds, contenders in ((9, quick), (3, slow)):
-        seconds = race(rounds, product=product, **contenders)
-        rate, peer = operations / seconds.pop("product"), seconds.get("VLFeat's Fisher vector")
-        for name, time in seconds.items():
-            row: Row = {"what": name, "ms": 1e3 * time}
-            row |= {"times VLFeat": peer / time} if peer else {}
-            row |= (
-                {"floor ms": 1e3 * floors[name] / rate, "times floor": time * rate / floors[name]}
-                if name in floors
-                else {}
-            )
-            if name in notes:
-                row["note"] = f"{seconds[name.split(',')[0]] / time:.1f} times faster; {notes[name]}"
-            yield row
+        mixture = [
+            getattr(fisher.dictionary, name).cpu().numpy() for name in ("means", "variances", "priors")
+        ]
+        peer[PEER] = partial(vlfeat.fisher, reduced.values.cpu().numpy(), *mixture)
+
+    blank = f"{1 - bags.values.any(1).float().mean():.0%} of the descriptors are blank"
+    yield _row(setup, "LASC", setup.lasc(), bags, 15, 128 * 256 + 3 * 128 * 64, **peer) | {"note": blank}
+    yield from _from_pixels(setup)
+    yield from _subspace_searches(setup, bags)
+    yield _row(setup, "Fisher vector", fisher, reduced, 9, 128 * 256, **peer)
     yield _mixture_fitting(fisher, training)

@@ -1,25 +1,33 @@
-"""Dense SIFT on one 500 x 375 photo, five scales, beside VLFeat."""
+"""Dense SIFT on one 500 x 375 photo, five scales, beside VLFeat, which has one thread."""
 
 from collections.abc import Iterator
-from functools import partial
 
-import lasc_torch as lt
-from benchmarks import vlfeat
-from benchmarks.timing import Row, Setup, race
+import torch
+
+from benchmarks import jobs, vlfeat
+from benchmarks.release import released
+from benchmarks.timing import Row, Setup, race, threads
+
+
+def _race(setup: Setup, backends: list[str]) -> Iterator[Row]:
+    ours = {backend: jobs.dense_sift(setup.photo, backend) for backend in backends}
+    pixels = setup.photo[0, 0].cpu().numpy()
+    peer = {"VLFeat": lambda: list(vlfeat.dense_sift_scales(pixels))} if vlfeat.is_installed() else {}
+    with released(setup, jobs.dense_sift, photo=setup.photo) as release:
+        seconds = race(11, **ours, **release, **peer)
+    for name, time in seconds.items():
+        row: Row = {"what": name, "threads": 1 if name in peer else torch.get_num_threads(), "ms": 1e3 * time}
+        if peer:
+            row["times VLFeat's speed"] = seconds["VLFeat"] / time
+        if peer and name in ours:
+            found = ours[name]().values.square().cpu()
+            expected = torch.from_numpy(vlfeat.dense_sift(pixels)[0])
+            cosines = torch.cosine_similarity(found, expected)[expected.any(1)]
+            row["cosine"] = f"{cosines.mean():.5f}"
+        yield row
 
 
 def run(setup: Setup) -> Iterator[Row]:
-    backends = ["triton"] * setup.on_gpu + ["torch", "kornia"]
-    contenders = {name: partial(lt.DenseSIFT(backend=name), setup.photo) for name in backends}
-    pixels = setup.photo[0, 0].cpu().numpy()
-    if vlfeat.is_installed():
-        contenders["VLFeat"] = lambda: list(vlfeat.dense_sift_scales(pixels))
-    seconds = race(15, **contenders)
-    for name, time in seconds.items():
-        row: Row = {"what": name, "ms": 1e3 * time}
-        if "VLFeat" in seconds and name != "VLFeat":
-            ours = lt.DenseSIFT(transform="plain", backend=name)(setup.photo).values.cpu().numpy()
-            theirs = vlfeat.dense_sift(pixels)[0]
-            cosine = float((ours * theirs).sum(1)[theirs.any(1)].mean())
-            row |= {"times VLFeat": seconds["VLFeat"] / time, "cosine": f"{cosine:.5f}"}
-        yield row
+    with threads(1):
+        yield from _race(setup, ["auto", "torch", "kornia"])
+    yield from (row for row in _race(setup, ["auto"]) if row["what"] != "VLFeat")

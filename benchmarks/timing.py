@@ -4,8 +4,9 @@ import multiprocessing
 import resource
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from torch import Tensor
 import lasc_torch as lt
 from lasc_torch.encoders.presets import PAPER_PYRAMID
 from lasc_torch.features.augment import with_altered_copies
+from lasc_torch.ops.search_subspaces import search_subspaces
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -43,8 +45,8 @@ class Setup:
 
     @cached_property
     def photo(self) -> Tensor:
-        """`(1, 1, 375, 500)`."""
-        return _gray(self.photo_file or load_sample_image("china.jpg")).to(self.device)
+        """`(1, 1, 375, 500)`. By default it is a part of scikit-learn's photo that has little sky."""
+        return _gray(self.photo_file or load_sample_image("china.jpg")[157:, :360]).to(self.device)
 
     @cached_property
     def training_bags(self) -> lt.Bags:
@@ -80,11 +82,30 @@ def race(rounds: int, **contenders: Callable[[], Any]) -> dict[str, float]:
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
-def large_product(device: torch.device) -> tuple[Callable[[], Any], float]:
-    """A large `torch.mm` to race, and its operations: the rate that defines a floor."""
-    side = 8192 if device.type == "cuda" else 2048
+def product_rate(device: torch.device, rounds: int = 5) -> float:
+    """The operations a second that define a floor: the best of `torch.mm` and of our own product."""
+    side = 8192 if device.type == "cuda" else 1536
     matrix, out = torch.randn(2, side, side, device=device)
-    return lambda: torch.mm(matrix, matrix, out=out), 2.0 * side**3
+    values = torch.randn(16 * side, 128, device=device)
+    bases = torch.randn(8, 128, 128, device=device)
+    products = [
+        (lambda: torch.mm(matrix, matrix, out=out), 2 * side**3),
+        (
+            lambda: search_subspaces(values, values[:8], bases, values[0, :8], 1),
+            2 * len(values) * bases.numel(),
+        ),
+    ]
+    return max(operations / timed(work)[1] for _ in range(rounds) for work, operations in products)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _with_peak(work: Callable[[], T]) -> tuple[T, int]:
