@@ -1,36 +1,68 @@
-"""The samples in the manual and in docstrings run."""
+"""The samples in the manual and in docstrings run, each by itself, and every public name is documented."""
 
+import ast
 import doctest
 import importlib
+import inspect
 import re
 
 import pytest
+import torch
 
 import lasc_torch as lt
+from lasc_torch._support.public_names import PUBLIC_NAMES
 from tests.helpers import ROOT
 
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()
+SNIPPETS = {
+    f"{page.name}-{number}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL), 1)
+}
+MODULES_WITH_EXAMPLES = [
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for file in sorted(ROOT.glob("lasc_torch/**/*.py"))
+    if ">>>" in file.read_text()
 ]
+DOWNLOADS = re.compile(
+    r"a1_in1k|dinov2|Backbone\(\)|AnomalyDetector\((?!.*features)|ImageIndex\((?!.*features)"
+)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, stripes, tmp_path, monkeypatch, request):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    if "a1_in1k" in code:
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_snippet(name, stripes, tmp_path, monkeypatch, request):
+    if DOWNLOADS.search(SNIPPETS[name]):
         request.getfixturevalue("data")
-        pytest.importorskip("faiss")
     for part in ("train", "test"):
         (tmp_path / part).symlink_to(stripes / part)
     monkeypatch.chdir(tmp_path)
-    exec(compile(code, page.name, "exec"), {})
+    exec(compile(SNIPPETS[name], name, "exec"), {"__name__": "snippet"})
 
 
-@pytest.mark.parametrize("name", ["Bags", "DenseSIFT", "LASC"])
-def test_docstring(name):
-    failed, attempted = doctest.testmod(importlib.import_module(getattr(lt, name).__module__))
-    assert (failed, bool(attempted)) == (0, True)
+@pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
+def test_docstrings(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(name), extraglobs={"torch": torch, "lt": lt})
+    assert attempted
+    assert not failed
 
 
-def test_every_public_name_is_in_the_reference():
+@pytest.mark.parametrize("name", lt.__all__)
+def test_a_public_name_has_an_example_and_describes_its_arguments(name):
+    public = getattr(lt, name)
+    assert ">>>" in public.__doc__
+    if not (isinstance(public, type) and issubclass(public, Exception)):
+        parameters = inspect.signature(public).parameters.values()
+        named = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        text = "".join(each.__doc__ or "" for each in getattr(public, "__mro__", [public]))
+        assert [parameter for parameter in named if f"{parameter}:" not in text] == []
+
+
+def test_the_reference_and_both_lists_of_public_names_agree():
+    imports = [
+        node
+        for node in ast.parse((ROOT / "lasc_torch/api.py").read_text()).body
+        if isinstance(node, ast.ImportFrom)
+    ]
+    assert {alias.name: node.module for node in imports for alias in node.names} == PUBLIC_NAMES
+    assert set(importlib.import_module("lasc_torch.api").__all__) == set(lt.__all__)
     assert set(re.findall(r"::: .*\.(\w+)", (ROOT / "docs/api.md").read_text())) == set(lt.__all__)
