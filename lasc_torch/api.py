@@ -26,19 +26,14 @@ from lasc_torch.reduction.pca import PCA
 from lasc_torch.reduction.tsne import TSNE
 from lasc_torch.reduction.variance import VarianceThreshold
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.tasks.anomaly_detector import AnomalyDetector
 from lasc_torch.tasks.bag_classifier import BagClassifier
 from lasc_torch.tasks.bag_encoder import BagEncoder
 from lasc_torch.tasks.image_classifier import ImageClassifier
 from lasc_torch.tasks.image_index import ImageIndex
 
 __all__ = [
-    "LASC",
-    "LDA",
-    "LLC",
-    "MDS",
-    "PCA",
-    "TSNE",
-    "VLAD",
+    "AnomalyDetector",
     "Backbone",
     "BackendError",
     "BagClassifier",
@@ -52,10 +47,17 @@ __all__ = [
     "GeneticSelector",
     "ImageClassifier",
     "ImageIndex",
+    "LASC",
+    "LDA",
+    "LLC",
     "LinearSVM",
+    "MDS",
+    "PCA",
     "SparseCoding",
     "SuperVector",
+    "TSNE",
     "UnreadableImageError",
+    "VLAD",
     "VarianceThreshold",
     "class_folders",
     "find_unreadable",

@@ -1,6 +1,7 @@
 """The module of each public name, so that one can be loaded without the others. `api.py` mirrors it."""
 
 PUBLIC_NAMES = {
+    "AnomalyDetector": "lasc_torch.tasks.anomaly_detector",
     "Backbone": "lasc_torch.features.backbone",
     "BackendError": "lasc_torch.backends.registry",
     "BagClassifier": "lasc_torch.tasks.bag_classifier",
