@@ -2,16 +2,31 @@ site_name: lasc_torch
 theme: material
 nav:
   - Getting started: index.md
-  - The method: method.md
-  - Choosing an encoder: choosing.md
-  - As a layer, on deep features: deep.md
-  - Dimensionality reduction: reduction.md
-  - Coming from VLFeat or NetVLAD: migrating.md
-  - Reproducing the paper: reproducing.md
-  - Performance: performance.md
-  - Files and limits: files.md
-  - API: api.md
-  - Architecture: architecture.md
+  - Tasks:
+      - Classify images: classify.md
+      - Classify bags of features: bags.md
+      - Find defects: defects.md
+      - Search images: search.md
+      - Use an encoder as a layer: deep.md
+      - Export a model: export.md
+      - Reduce dimensions: reduction.md
+      - Reproduce the paper: reproducing.md
+  - Choices:
+      - Choose an encoder: choosing.md
+      - Use a network's features: backbones.md
+      - Come from another library: migrating.md
+      - Add an encoder or features: extending.md
+  - Speed:
+      - On a CPU: performance.md
+      - On a GPU: gpu.md
+  - Reference:
+      - Commands: commands.md
+      - API: api.md
+      - Input files and limits: files.md
+      - Saved models: saving.md
+      - The method: method.md
+      - Glossary: glossary.md
+      - Architecture: architecture.md
 markdown_extensions: [tables, pymdownx.superfences]
 plugins:
   - search
@@ -24,4 +39,3 @@ plugins:
             show_source: false
             show_bases: false
             heading_level: 3
-            docstring_options: { warnings: false }
