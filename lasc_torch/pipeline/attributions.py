@@ -12,6 +12,8 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.svm.linear import LinearSVM
 
 _MOST_CELLS_ALONG = 64
+# The slope of a square root from 0 to x is its gradient at x / 4.
+_STEP_IN_TERMS = 0.25
 
 
 def attributions(
@@ -45,7 +47,8 @@ def attributions(
         xy = None if bag.xy is None else bag.xy.clone()
         factors = torch.ones(len(values), dtype=encoder.dtype, device=values.device, requires_grad=True)
         weights = factors if bag.weights is None else factors * bag.weights.detach().clone()
-        scores = head(encoder(Bags(values, (0, len(values)), xy, weights)).float())[0]
+        sums = encoder.pool(Bags(values, (0, len(values)), xy, weights))
+        scores = head(encoder.normalize(_with_finite_slope(sums, encoder, len(values))).float())[0]
         if len(scores) < len(classifier.classes_):
             scores = torch.cat([-scores, scores])
         if columns is not None:
@@ -53,6 +56,22 @@ def attributions(
         if len(values) == 0:
             return factors.new_zeros(0, len(scores))
         return torch.stack([torch.autograd.grad(score, factors, retain_graph=True)[0] for score in scores], 1)
+
+
+def _with_finite_slope(sums: Tensor, encoder: Encoder, n_descriptors: int) -> Tensor:
+    """The same sums, with a gradient that stays true to a whole descriptor under a signed power.
+
+    A power below 1 is infinitely steep at zero, so one sum that happens to lie near zero would drown
+    all others. But leaving a descriptor out moves a sum by a finite step, over which the slope is
+    bounded.
+    """
+    fixed = sums.detach()
+    # A sum of n terms of either sign is about sqrt(n) times one of them.
+    terms_in_a_sum = max(1.0, n_descriptors / encoder.size)
+    typical_term = fixed.square().mean(-1, keepdim=True).sqrt() / terms_in_a_sum**0.5
+    step = _STEP_IN_TERMS * typical_term
+    damping = (fixed.abs() / step).nan_to_num(1.0).clamp(max=1) ** (1 - encoder.power)
+    return fixed + damping * (sums - fixed)
 
 
 def _head(classifier: LinearSVM, reducer: Any) -> nn.Module:

@@ -30,6 +30,16 @@ def test_they_correlate_with_leaving_each_descriptor_out(name, reducer):
     assert found.norm() / expected.norm() == pytest.approx(1, abs=0.15)
 
 
+def test_a_sum_near_zero_does_not_drown_the_others_under_a_square_root():
+    encoder = lt.VLAD(8, 1, power=0.5).fit(random_bags([100], 8).values)
+    bags = random_bags([100] * 12, 8)
+    svm = lt.LinearSVM().fit(encoder(bags), torch.arange(12) % 3)
+    bag = bags[:1]
+    bag.values[:, 0] -= (bag.values[:, 0] - encoder.dictionary.centers[0, 0]).mean() - 1e-5
+    expected = _leaving_each_out(bag, encoder, svm.decision_function)
+    assert attributions(bag, encoder, svm).norm() / expected.norm() == pytest.approx(1, abs=0.7)
+
+
 def test_two_classes_weights_and_an_empty_bag():
     encoder = fitted("lasc")
     bags = random_bags([50] * 6 + [0], 8)
