@@ -1,5 +1,7 @@
 """Sums for each segment and dictionary entry, as the ops of the same names define them."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -24,14 +26,16 @@ def pool_equal_bags(rows: Rows, amounts: Tensor, features: Tensor) -> Tensor:
 def pool_sparse(rows: Rows, indices: Tensor, amounts: Tensor, features: Tensor, n_entries: int) -> Tensor:
     """The sums of `amounts * features`, `(segments, M, F)`."""
     pooling = _Pooling(rows, indices, amounts, n_entries)
-    return pooling.sums(pooling.tiles.rows(features))
+    return pooling.by_segment([w @ tiled for tiled, _, w in pooling.runs(features)])
 
 
 def pool_residuals(rows: Rows, indices: Tensor, amounts: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
     """The sums of `w (y - mu)` and `w`."""
     pooling = _Pooling(rows, indices, amounts, len(centers))
-    residuals = pooling.tiles.rows(rows.values) - centers.index_select(0, pooling.entries)[:, None]
-    return pooling.sums(residuals), pooling.mass()
+    sums = [
+        w @ (y - centers.index_select(0, entries)[:, None]) for y, entries, w in pooling.runs(rows.values)
+    ]
+    return pooling.by_segment(sums), pooling.mass()
 
 
 def pool_moments(
@@ -39,26 +43,32 @@ def pool_moments(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The sums of `w z`, `w z^2` and `w`."""
     pooling = _Pooling(rows, indices, weights, len(centers))
-    z = project_tiles(pooling.tiles.rows(rows.values), pooling.entries, centers, bases)
-    return pooling.sums(z), pooling.sums(z * z), pooling.mass()
+    sums = []
+    for y, subspaces, w in pooling.runs(rows.values):
+        z = project_tiles(y, subspaces, centers, bases)
+        # Joining the two makes a runtime finish with this run's z before it starts on the next.
+        sums.append(torch.cat([w @ z, w @ (z * z)], 2))
+    first, second = pooling.by_segment(sums).chunk(2, 2)
+    return first, second, pooling.mass()
 
 
 class _Pooling:
     """Tiles that each hold pairs of one segment and one entry, with those pairs' weights."""
 
     def __init__(self, rows: Rows, indices: Tensor, weights: Tensor, n_entries: int) -> None:
-        self.tiles = Tiles(rows.segments[:, None] * n_entries + indices, rows.n_segments * n_entries)
-        self.entries = self.tiles.groups % n_entries
-        self._weights = self.tiles.amounts(rows.weighted(weights))
+        self._tiles = Tiles(rows.segments[:, None] * n_entries + indices, rows.n_segments * n_entries)
+        self._weights = self._tiles.amounts(rows.weighted(weights))
         self._n_entries = n_entries
 
-    def sums(self, terms: Tensor) -> Tensor:
-        """From `(tiles, TILE, F)` to the weighted sums, `(segments, M, F)`."""
-        return self._by_segment(self._weights @ terms)
+    def runs(self, values: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Each run's rows of `values` `(tiles, TILE, F)`, entries `(tiles,)` and weights `(tiles, 1, TILE)`."""
+        entries = [groups % self._n_entries for groups in self._tiles.groups]
+        return zip(self._tiles.rows(values), entries, self._weights, strict=True)
+
+    def by_segment(self, tile_sums: list[Tensor]) -> Tensor:
+        """From `(tiles, 1, F)` for each run to `(segments, M, F)`."""
+        return self._tiles.sum_by_group(tile_sums).unflatten(0, (-1, self._n_entries))
 
     def mass(self) -> Tensor:
         """The sums of the weights, `(segments, M, 1)`."""
-        return self._by_segment(self._weights.sum(2, keepdim=True))
-
-    def _by_segment(self, tile_sums: Tensor) -> Tensor:
-        return self.tiles.sum_by_group(tile_sums).view(-1, self._n_entries, tile_sums.shape[2])
+        return self.by_segment([weights.sum(2, keepdim=True) for weights in self._weights])

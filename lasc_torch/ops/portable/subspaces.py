@@ -35,7 +35,8 @@ def subspace_scores(values: Tensor, centers: Tensor, bases: Tensor, bias: Tensor
 def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor) -> Tensor:
     """`z = U^T (y - mu)` in the subspaces `indices`, `(N, k, p)`."""
     tiles = Tiles(indices, len(centers))
-    return tiles.by_pair(project_tiles(tiles.rows(values), tiles.groups, centers, bases))
+    runs = zip(tiles.rows(values), tiles.groups, strict=True)
+    return tiles.by_pair([project_tiles(tiled, subspaces, centers, bases) for tiled, subspaces in runs])
 
 
 def project_tiles(tiled: Tensor, subspaces: Tensor, centers: Tensor, bases: Tensor) -> Tensor:
