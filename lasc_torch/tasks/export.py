@@ -39,11 +39,7 @@ class ImageModule(nn.Module):
             raise ValueError(
                 f"images must be uint8, of shape (B, 1 or 3, H, W); got {images.dtype} {tuple(images.shape)}"
             )
-        pixels = images.float() / 255
-        longer_side = max(images.shape[2:])
-        if self.max_size is not None and longer_side > self.max_size:
-            size = [max(1, round(side * self.max_size / longer_side)) for side in images.shape[2:]]
-            pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        pixels = _scaled_down(images.float(), self.max_size) / 255
         return self.features.describe(self.features.prepare(pixels))
 
 
@@ -111,6 +107,18 @@ class ScoresModule(CodesModule):
 def frozen_copy(module: nn.Module) -> Any:
     """A copy in evaluation mode that no gradient changes."""
     return copy.deepcopy(module).eval().requires_grad_(False)
+
+
+def _scaled_down(levels: Tensor, max_size: int | None) -> Tensor:
+    """Resize as Pillow does for `load_image`: across and then down, to whole levels each time."""
+    height, width = levels.shape[2:]
+    if max_size is None or max(height, width) <= max_size:
+        return levels
+    shrink = max_size / max(height, width)
+    new_height, new_width = (max(1, round(side * shrink)) for side in (height, width))
+    for size in [(height, new_width), (new_height, new_width)]:
+        levels = (F.interpolate(levels, size, mode="bilinear", antialias=True) + 0.5).floor()
+    return levels
 
 
 def _layer(stage: Any, device: torch.device) -> Any:

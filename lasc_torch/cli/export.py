@@ -1,0 +1,63 @@
+"""`lasc export`: a model as one ONNX file, from pixels to results."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import lasc_torch as lt
+from lasc_torch.cli import options
+from lasc_torch.cli.files import check_outputs
+from lasc_torch.cli.output import print_facts, say
+
+_LARGEST_SIDE = 8192
+
+
+def export(
+    model_path: Annotated[
+        Path, Argument(metavar="MODEL", help="An image classifier, an anomaly detector or an index.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")],
+    image_size: Annotated[str, Option(metavar="H,W", help="The height and width of the file's input.")],
+    check: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Also check the file on these images, or folders of them."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a model as ONNX, and check that onnxruntime gives the model's own results with it."""
+    from lasc_torch.data.folders import find_images
+    from lasc_torch.tasks.base import ImageTask
+    from lasc_torch.tasks.onnx_files import write_onnx
+
+    height, width = _height_and_width(image_size)
+    check_images = find_images(check or [])
+    check_outputs(onnx=output, inputs=[model_path, *check_images])
+    model = lt.load(model_path, "cpu")
+    if not isinstance(model, ImageTask):
+        raise ValueError(
+            f"{model_path} holds a saved {type(model).__name__}, which takes no images; give what "
+            "`lasc fit`, `lasc anomaly fit` or `lasc index build` wrote for images"
+        )
+    if model.value_range is not None or model.bands is not None:
+        say(
+            "The file takes pixels from 0 to 255, so its caller must first apply the model's "
+            f"value_range={model.value_range} and bands={model.bands}."
+        )
+    differences = write_onnx(model, output, (height, width), check_images)
+    facts = {
+        "file": output,
+        "input": f"images, uint8 (batch, 3, {height}, {width})",
+        "outputs": list(differences),
+        "largest_difference": max(differences.values()),
+    }
+    print_facts(facts, as_json)
+
+
+def _height_and_width(text: str) -> tuple[int, int]:
+    sides = options.whole_numbers("--image-size", text) or ()
+    if len(sides) != 2 or not all(1 <= side <= _LARGEST_SIDE for side in sides):
+        raise ValueError(
+            f"--image-size must be a height and a width of 1 to {_LARGEST_SIDE}, as in 480,640; got {text!r}"
+        )
+    return sides[0], sides[1]
