@@ -126,7 +126,7 @@ def search(
     from lasc_torch.data.folders import find_images
 
     queries = find_images(paths)
-    check_outputs(csv, report, inputs=[index_folder, *paths])
+    check_outputs(csv=csv, report=report, inputs=[*paths, *queries])
     index = _open(index_folder, device)
     if not index.names_:
         raise ValueError(f"{index_folder} holds no images; add some with `lasc index add`")
@@ -171,9 +171,9 @@ def evaluate(
     from lasc_torch.reports.spreadsheets import write_csv
     from lasc_torch.tasks.search.evaluation import summarize
 
-    check_outputs(csv, report, inputs=[index_folder, queries_folder, truth])
     index = _open(index_folder, device)
     queries, true_rows = _queries_and_truth(queries_folder, truth, index.names_)
+    check_outputs(csv=csv, report=report, inputs=[queries_folder, truth, *queries])
     kept = readable_rows(queries, skip_unreadable, index)
     by_place = index.rankings([queries[place] for place in kept], [true_rows[place] for place in kept])
     rankings = {queries[kept[place]]: ranking for place, ranking in by_place.items()}
@@ -198,7 +198,7 @@ def _open(folder: Path, device: str | None) -> "ImageIndex":
 def _features(backbone: str | None, layer: str | None, image_sizes: str | None) -> "Features":
     from lasc_torch.tasks.image_index import search_features
 
-    layers = None if layer is None else layer.split(",")
+    layers = options.names_in(layer) or None
     settings = options.given(layer=layers, sizes=options.whole_numbers("--image-sizes", image_sizes))
     if backbone != "sift":
         return search_features(**options.given(model=backbone), **settings)

@@ -19,20 +19,12 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.features.backbone import Backbone
 from lasc_torch.features.base import Features
-from lasc_torch.learning.estimator import Array, Seed, as_kind_of, seed_from
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, seed_from
 from lasc_torch.learning.shards import regrouped, shard_rows
 from lasc_torch.pipeline.codes import encode
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.sampling import fit_dictionary
-from lasc_torch.tasks.base import (
-    Images,
-    ImageTask,
-    all_or_nothing,
-    check_kind,
-    check_same_dimension,
-    image_list,
-)
-from lasc_torch.tasks.export import CodesModule
+from lasc_torch.tasks.base import Images, ImageTask, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.search import evaluation, folder
 from lasc_torch.tasks.search.approximate import require_faiss
 from lasc_torch.tasks.search.catalog import Change
@@ -114,6 +106,7 @@ class ImageIndex(ImageTask):
         self.random_state = random_state
         self.progress = progress
 
+    @fits_afresh
     def fit(self, images: Images, y: None = None) -> Self:
         """Fit the dictionary on these images, and start a new collection with them.
 
@@ -127,21 +120,16 @@ class ImageIndex(ImageTask):
         identities, images = self._distinct(images)
         check_kind("features", self.features, Features)
         check_kind("encoder", self.encoder, Encoder)
-        with all_or_nothing(self):
-            self.features_ = (
-                self._default_part("features") if self.features is None else copy.deepcopy(self.features)
-            )
-            self.encoder_: Encoder = copy.deepcopy(self.encoder) or search_encoder(
-                self.features_.out_features
-            )
-            check_same_dimension(self.features_, self.encoder_)
-            self._require_memory(len(images))
-            source = self._training_source(images)
-            if not self.encoder_.is_fitted:
-                self._fit_dictionary(source)
-            self.store_name_ = folder.new_store_name()
-            self._opened_gallery = Gallery(self.encoder_.out_features)
-            self._add(identities, source)
+        self.features_ = copy.deepcopy(self._part("features"))
+        self.encoder_ = copy.deepcopy(self.encoder) or search_encoder(self.features_.out_features)
+        check_same_dimension(self.features_, self.encoder_)
+        self._require_memory(len(images))
+        source = self._training_source(images)
+        if not self.encoder_.is_fitted:
+            self._fit_dictionary(source)
+        self.store_name_ = folder.new_store_name()
+        self._opened_gallery = Gallery(self.encoder_.out_features)
+        self._add(identities, source)
         return self
 
     def add(self, images: Images) -> Self:
@@ -257,26 +245,26 @@ class ImageIndex(ImageTask):
         images = image_list(images)
         return as_kind_of(torch.cat(list(self._codes(images))), images[0])
 
-    def to_module(self) -> CodesModule:
-        """`transform` as a frozen module, which `torch.export` takes. It holds none of the collection.
-
-        Returns:
-            A module from uint8 images `(B, 3, H, W)` to their codes.
-        """
-        check_is_fitted(self, "encoder_")
-        return CodesModule(self.features_, self.encoder_, self.max_size).to(self._device)
-
     @property
     def names_(self) -> list[str]:
         """The name of each row's image."""
         return self._gallery.names
 
     def save_folder(self, path: Path, write_model: Callable[[Path], None]) -> None:
-        """The hook by which `lt.save` writes an index."""
+        """The hook by which `lt.save` writes an index.
+
+        Args:
+            path: A new or empty folder, or one that holds an index.
+            write_model: Writes all but the codes to a file.
+        """
         folder.save_index(path, self.store_name_, self._gallery, write_model)
 
     def open_folder(self, path: Path) -> None:
-        """The hook by which `lt.load` maps the codes, once it has loaded the rest."""
+        """The hook by which `lt.load` maps the codes, once it has loaded the rest.
+
+        Args:
+            path: The index's folder.
+        """
         self._opened_gallery = Gallery(self.encoder_.out_features)
         self._opened_gallery.open(folder.store_in(path, self.store_name_))
 

@@ -20,7 +20,6 @@ from lasc_torch._support.files import require_writable
 from lasc_torch._support.saving import FILE_IN_A_FOLDER
 from lasc_torch.tasks.search.gallery import Gallery
 
-
 _LOCK = "writers.lock"
 _STORE_NAME = re.compile(r"codes-[0-9a-f]{32}")
 
