@@ -1,7 +1,7 @@
 """Draw docs/search.png, the report of `lasc index search`: `python -m benchmarks.search_picture`.
 
-The images are crops of scikit-learn's two sample photos, by danielbuechele and vultilion on Flickr, CC BY 2.0. The
-queries are other crops, turned and darkened or drained of colour. It needs Chromium.
+The images are crops of scikit-learn's two sample photos, by danielbuechele and vultilion on Flickr,
+CC BY 2.0. The queries are other crops, turned and darkened or drained of colour. It needs Chromium.
 """
 
 import subprocess

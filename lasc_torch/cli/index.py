@@ -127,9 +127,7 @@ def search(
 
     queries = find_images(paths)
     check_outputs(csv=csv, report=report, inputs=[*paths, *queries])
-    index = _open(index_folder, device)
-    if not index.names_:
-        raise ValueError(f"{index_folder} holds no images; add some with `lasc index add`")
+    index = _open_to_search(index_folder, device)
     queries = readable(queries, skip_unreadable, index)
     scores, rows = index.search(queries, min(top, len(index.names_)), approximate=approximate, probes=probes)
     matches = [
@@ -171,7 +169,7 @@ def evaluate(
     from lasc_torch.reports.spreadsheets import write_csv
     from lasc_torch.tasks.search.evaluation import summarize
 
-    index = _open(index_folder, device)
+    index = _open_to_search(index_folder, device)
     queries, true_rows = _queries_and_truth(queries_folder, truth, index.names_)
     check_outputs(csv=csv, report=report, inputs=[queries_folder, truth, *queries])
     kept = readable_rows(queries, skip_unreadable, index)
@@ -193,6 +191,13 @@ def evaluate(
 
 def _open(folder: Path, device: str | None) -> "ImageIndex":
     return load_model(folder, lt.ImageIndex, "lasc index build", device)
+
+
+def _open_to_search(folder: Path, device: str | None) -> "ImageIndex":
+    index = _open(folder, device)
+    if not index.names_:
+        raise ValueError(f"{folder} holds no images; add some with `lasc index add`")
+    return index
 
 
 def _features(backbone: str | None, layer: str | None, image_sizes: str | None) -> "Features":

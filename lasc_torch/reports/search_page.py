@@ -1,8 +1,7 @@
 """The pages of `lasc index`: each query beside its matches."""
 
 import functools
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +9,7 @@ from lasc_torch.data.images import ImageSettings, UnreadableImageError
 from lasc_torch.reports import html
 from lasc_torch.tasks.image_index import ImageIndex
 from lasc_torch.tasks.search.evaluation import Ranking, summarize
+from lasc_torch.tasks.search.truth import below_shared_folder
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,17 +115,15 @@ def _shared_values(index: ImageIndex, queries: Sequence[Path], strips: list[Stri
 
     return {
         "picture": picture,
-        "query_name": _shortener([strip.query for strip in strips]),
-        "match_name": _shortener([match.name for strip in strips for match in strip.matches]),
+        "query_names": _short_names([strip.query for strip in strips]),
+        "match_names": _short_names([match.name for strip in strips for match in strip.matches]),
         "n_queries": len(queries),
         "n_images": len(index.names_),
     }
 
 
-def _shortener(names: list[str]) -> Callable[[str], str]:
-    """A function that drops the folders which all these paths share."""
-    n_shared = len(os.path.commonprefix([Path(name).parent.parts for name in names]))
-    return lambda name: os.path.join(*Path(name).parts[n_shared:])
+def _short_names(names: list[str]) -> dict[str, Path]:
+    return dict(zip(names, below_shared_folder(names), strict=True))
 
 
 def _draw_recall(axes: "Axes", first_ranks: list[int]) -> None:

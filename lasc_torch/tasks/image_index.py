@@ -128,8 +128,9 @@ class ImageIndex(ImageTask):
         if not self.encoder_.is_fitted:
             self._fit_dictionary(source)
         self.store_name_ = folder.new_store_name()
-        self._opened_gallery = Gallery(self.encoder_.out_features)
-        self._add(identities, source)
+        gallery = Gallery(self.encoder_.out_features)
+        self._add(gallery, identities, source)
+        self._opened_gallery = gallery
         return self
 
     def add(self, images: Images) -> Self:
@@ -149,7 +150,8 @@ class ImageIndex(ImageTask):
         new = [place for place, each in enumerate(identities) if not catalog.holds(each.key, each.stamp)]
         if new:
             self._require_memory(len(new))
-            self._add([identities[place] for place in new], self._source([images[place] for place in new]))
+            source = self._source([images[place] for place in new])
+            self._add(self._gallery, [identities[place] for place in new], source)
         return self
 
     def remove(self, images: Images) -> Self:
@@ -325,10 +327,10 @@ class ImageIndex(ImageTask):
             "holding the new codes", n_bytes, _HOST, "add the images in parts, and save after each"
         )
 
-    def _add(self, identities: list[Identity], source: ImageSource) -> None:
+    def _add(self, gallery: Gallery, identities: list[Identity], source: ImageSource) -> None:
         batches = (codes.to(_HOST, torch.float16) for codes in encode(self.encoder_, source, self.progress))
         keys, names, stamps = map(list, zip(*identities, strict=True))
-        self._gallery.change(Change(keys, names, stamps), next(regrouped(batches, len(source))))
+        gallery.change(Change(keys, names, stamps), next(regrouped(batches, len(source))))
 
     def _codes(self, images: list[ImageLike]) -> Iterator[Tensor]:
         """The codes in blocks so large that one pass over the collection serves many queries."""

@@ -80,7 +80,7 @@ def write_onnx(
             if not difference <= TOLERANCE:
                 raise ValueError(
                     f"the file's {name} differ from the model's by {difference:.2g}, and {TOLERANCE:g} is "
-                    "allowed, so nothing was written; export the model's to_module() with torch.export instead"
+                    "allowed, so nothing was written; use torch.export on the model's to_module() instead"
                 )
     return differences
 

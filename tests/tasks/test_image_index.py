@@ -69,6 +69,15 @@ def test_an_unreadable_image_leaves_the_index_as_it_was(photos):
     assert index.names_ == list(map(str, photos[:10]))
 
 
+def test_a_failure_while_encoding_leaves_the_index_as_it_was(photos, monkeypatch):
+    index = small_index().fit(photos[:10])
+    monkeypatch.delattr("lasc_torch.tasks.image_index.encode")
+    for change in (index.add, index.fit):
+        with pytest.raises(NameError):
+            change(photos[10:])
+    assert index.names_ == list(map(str, photos[:10]))
+
+
 def test_save_load_move_and_pickle(photos, tmp_path):
     index = small_index(max_size=50).fit(photos[:10])
     lt.save(index, tmp_path / "first")

@@ -61,7 +61,7 @@ class _Pooling:
         self._n_entries = n_entries
 
     def runs(self, values: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Each run's rows of `values` `(tiles, TILE, F)`, entries `(tiles,)` and weights `(tiles, 1, TILE)`."""
+        """Each run's `values` `(tiles, TILE, F)`, entries `(tiles,)` and weights `(tiles, 1, TILE)`."""
         entries = [groups % self._n_entries for groups in self._tiles.groups]
         return zip(self._tiles.rows(values), entries, self._weights, strict=True)
 

@@ -77,21 +77,27 @@ def truth_from_classes(
         >>> truth_from_classes([Path("/new/cat/4.jpg")], ["cat"], names)
         [{0, 2}]
     """
-    folders = [Path(unicodedata.normalize("NFC", name)).parent.parts for name in names]
-    n_shared = len(os.path.commonprefix(folders))
     rows_of_class: dict[str, set[int]] = {label: set() for label in labels}
-    for row, parts in enumerate(folders):
-        label = next((part for part in parts[n_shared:] if part in rows_of_class), None)
+    for row, path in enumerate(below_shared_folder(names)):
+        folders = [unicodedata.normalize("NFC", part) for part in path.parent.parts]
+        label = next((folder for folder in folders if folder in rows_of_class), None)
         if label is not None:
             rows_of_class[label].add(row)
     if not any(rows_of_class.values()):
         raise ValueError(
-            f"the index's images do not lie in class folders named as the queries' are, such as {labels[0]!r}; "
+            f"the index's images do not lie in class folders like the queries' {labels[0]!r}; "
             "give a table of true matches with --truth"
         )
     row_of_file = {os.path.realpath(name): row for row, name in enumerate(names)}
     own_rows = [row_of_file.get(os.path.realpath(query)) for query in queries]
     return [rows_of_class[label] - {own_row} for label, own_row in zip(labels, own_rows, strict=True)]
+
+
+def below_shared_folder(names: Sequence[str]) -> list[Path]:
+    """The files' paths from the innermost folder that holds them all."""
+    paths = [Path(os.path.abspath(name)) for name in names]
+    shared = os.path.commonpath({path.parent for path in paths})
+    return [path.relative_to(shared) for path in paths]
 
 
 class _Paths:
