@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 import lasc_torch as lt
 from benchmarks.awa2_like import N_TRAINING, generate
 from benchmarks.timing import Row, Setup, timed
-from lasc_torch.reduction.genetic import Fitness
+from lasc_torch.reduction.fitness import Fitness
 
 C = 1e-3
 

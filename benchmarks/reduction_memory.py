@@ -10,7 +10,7 @@ import lasc_torch as lt
 from benchmarks.awa2_like import generate
 from benchmarks.timing import Row, Setup, in_new_process, timed
 from lasc_torch._support.stopwatch import Stopwatch
-from lasc_torch.reduction import mds
+from lasc_torch.reduction import smacof
 
 # The slow ones run five steps. Their entry names the function of those steps, and the default count.
 REDUCERS = {
@@ -19,7 +19,7 @@ REDUCERS = {
     "LDA": (lt.LDA(), None),
     "GeneticSelector, first generation": (lt.GeneticSelector(n_iter=0, C=1e-3), None),
     "TSNE, 3-d": (lt.TSNE(3, max_iter=5), (lt.TSNE, "_descend", 750)),
-    "MDS": (lt.MDS(max_iter=5, eps=0), (mds, "_guttman", 300)),
+    "MDS": (lt.MDS(max_iter=5, eps=0), (smacof, "_guttman", 300)),
 }
 
 

@@ -4,33 +4,34 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from lasc_torch.learning.estimator import (
-    Array,
-    Estimator,
-    as_numpy,
-    as_tensor,
-    class_numbers,
-    like,
-    linear_module,
-)
+from lasc_torch.learning.estimator import Array, Estimator, as_kind_of, as_numpy, class_numbers, linear_module
 from lasc_torch.learning.labels import checked_labels, is_multilabel
-from lasc_torch.ops.scatter import centered_product
+from lasc_torch.learning.precision import full_precision
+from lasc_torch.ops.scatter import Centered
 
 
 class Reducer(TransformerMixin, Estimator):
+    """The base of all reducers.
+
+    Attributes:
+        needs_labels: Whether `fit` needs a label for each row.
+    """
+
     needs_labels = False
 
-    def _classes(self, y: Array, rows: Tensor) -> tuple[Any, Tensor]:
-        y = checked_labels(y, len(rows))
-        if is_multilabel(y):
-            raise ValueError(f"{type(self).__name__} needs one label for each sample, not a matrix")
-        return class_numbers(y, rows.device)
+    def _classes(self, y: Array, rows: Tensor) -> tuple[NDArray[Any], Tensor]:
+        """The sorted classes, and each row's place among them."""
+        labels = checked_labels(y, len(rows))
+        if is_multilabel(labels):
+            raise ValueError(f"{type(self).__name__} needs one label for each sample, not a matrix or sets")
+        return class_numbers(labels, rows.device)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -40,23 +41,39 @@ class Reducer(TransformerMixin, Estimator):
 
 
 class Projection(ClassNamePrefixFeaturesOutMixin, Reducer):
-    """`(X - mean_) @ directions^T`."""
+    """A reducer that computes `(X - mean_) @ directions^T`."""
 
     mean_: Array
     n_components_: int
 
     def _directions(self, rows: Tensor) -> Tensor:
+        """`(n_components_, features)`, on the device and in the dtype of `rows`."""
         raise NotImplementedError
 
+    @full_precision()
     def transform(self, X: Array) -> Array:
+        """Project rows.
+
+        Args:
+            X: `(samples, features)`.
+
+        Returns:
+            `(samples, n_components_)`.
+        """
         rows = self._matrix(X)
-        return like(centered_product(rows, self._learnt("mean_", rows), self._directions(rows).T), X)
+        centered = Centered(rows, self._learnt("mean_", rows, torch.float64), rows.dtype)
+        return as_kind_of(centered.times(self._directions(rows).T), X)
 
     def to_module(self) -> nn.Linear:
-        """A frozen layer that does what `transform` does."""
+        """Make a layer that does what `transform` does.
+
+        Returns:
+            A frozen float32 layer.
+        """
         check_is_fitted(self)
         mean = torch.as_tensor(self.mean_).double()
-        directions = self._directions(mean)
+        # The bias must cancel what the rounded weights, not the exact ones, make of the mean.
+        directions = self._directions(mean).float().double()
         return linear_module(directions, -directions @ mean)
 
     @property
@@ -76,30 +93,51 @@ class _Columns(nn.Module):
 
 
 class Selection(SelectorMixin, Reducer):
-    """Keeps the columns where `support_` is true."""
+    """A reducer that keeps the columns where `support_` is true."""
 
     support_: Array
 
-    def _get_support_mask(self) -> Any:
+    def _get_support_mask(self) -> NDArray[np.bool_]:
         check_is_fitted(self)
         return np.asarray(as_numpy(self.support_))
 
     def transform(self, X: Array) -> Array:
+        """Keep the chosen columns.
+
+        Args:
+            X: `(samples, features)`.
+
+        Returns:
+            `(samples, chosen features)`.
+        """
         rows = self._matrix(X)
-        return like(rows[:, as_tensor(self.support_, rows.device)], X)
+        return as_kind_of(rows[:, self._learnt("support_", rows, torch.bool)], X)
 
     def to_module(self) -> nn.Module:
-        """A layer that does what `transform` does."""
+        """Make a layer that does what `transform` does.
+
+        Returns:
+            A layer with no parameters.
+        """
         check_is_fitted(self)
         return _Columns(torch.as_tensor(self.support_).nonzero()[:, 0])
 
 
 class Embedding(ClassNamePrefixFeaturesOutMixin, Reducer):
-    """Learns `embedding_`, a place for each training row."""
+    """A reducer that learns `embedding_`, a place for each training row."""
 
     embedding_: Array
 
     def fit_transform(self, X: Array, y: Array = None) -> Array:
+        """Fit, and give the places of the training rows.
+
+        Args:
+            X: `(samples, features)`.
+            y: Not used.
+
+        Returns:
+            A copy of `embedding_`, `(samples, n_components)`.
+        """
         embedding = self.fit(X, y).embedding_
         return embedding.clone() if isinstance(embedding, Tensor) else embedding.copy()
 

@@ -7,50 +7,10 @@ from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch._support.resources import Device
-from lasc_torch.dictionary.kmeans import cluster_means
 from lasc_torch.learning import splits
-from lasc_torch.learning.estimator import Array, Seed, generator_from, like
-from lasc_torch.learning.shards import Shards
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, generator_from
 from lasc_torch.reduction.base import Selection
-from lasc_torch.svm.problems import one_against_all, winning_classes
-from lasc_torch.svm.solver import solve
-from lasc_torch.svm.spaces import FeatureSpace
-
-# The gap overstates the error, and accuracy settles long before the objective does.
-_FITNESS_TOL = 0.05
-
-
-class Fitness:
-    """Scores a whole generation at once, by accuracy on the rows that are not `training`.
-
-    A chromosome comes with its SVM's coordinates, `(problems, features + 1)`, to start from.
-    """
-
-    def __init__(self, rows: Tensor, labels: Tensor, training: Tensor, C: float | None) -> None:
-        """With `C=None` the classifier is the nearest class mean, which needs no training."""
-        self.rows, self.labels, self.C = rows[training], labels[training], C
-        self.held_rows, self.held_labels = rows[~training], labels[~training]
-        n_classes = int(labels.max()) + 1
-        self.signs = one_against_all(self.labels, n_classes).to(rows.dtype)
-        self.means = cluster_means(self.rows, self.labels, rows.new_zeros(n_classes, rows.shape[1]))
-
-    def __call__(self, masks: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
-        masks = masks.to(self.rows.dtype)
-        if self.C is None:
-            origin = self.means.mean(0)
-            weights = masks[:, None] * (self.means - origin)
-            intercepts = -(weights * (self.means + origin)).sum(2, keepdim=True) / 2
-        else:
-            space = FeatureSpace(
-                Shards([self.rows], self.rows.device), 1.0, masks.repeat_interleave(len(self.signs), 0)
-            )
-            signs = self.signs.repeat(len(masks), 1)
-            costs = signs.new_full((), self.C).expand_as(signs)
-            solution = solve(space, signs, costs, start.flatten(0, 1), tol=_FITNESS_TOL, max_iter=100)
-            start = solution.coordinates.view_as(start)
-            weights, intercepts = start[:, :, :-1], start[:, :, -1:]
-        predicted = winning_classes(weights @ self.held_rows.T + intercepts)
-        return (predicted == self.held_labels).double().mean(1), start
+from lasc_torch.reduction.fitness import Fitness
 
 
 class GeneticSelector(Selection):
@@ -66,11 +26,21 @@ class GeneticSelector(Selection):
         mutation: The probability that a child has one random gene flipped.
         initial_probability: The probability that a first chromosome holds a given feature.
         fitness: The accuracy of a linear `"svm"`, or of the nearest `"centroid"`, which is far cheaper.
-        C: That SVM's.
+        C: The cost of errors in that SVM.
+        validation_fraction: The share of each class that fitness is measured on.
+        device: Where to compute: by default on a tensor's own device, and on CUDA when present otherwise.
+        random_state: Seeds the split and the evolution.
 
     Attributes:
-        support_: True for the features kept.
+        support_: True for the features kept, `(features,)`.
         history_: `(n_iter + 1, 3)`: each generation's best and mean fitness, and the best's size.
+
+    Example:
+        >>> labels = torch.arange(40) % 2
+        >>> rows = torch.rand(40, 4)
+        >>> rows[:, 2] += 5 * labels
+        >>> bool(GeneticSelector(n_iter=3).fit(rows, labels).support_[2])
+        True
     """
 
     needs_labels = True
@@ -100,49 +70,98 @@ class GeneticSelector(Selection):
         self.device = device
         self.random_state = random_state
 
+    @fits_afresh
     def fit(self, X: Array, y: Array) -> Self:
-        size = checks.integer("population", self.population, 2, 10_000)
+        """Evolve the subset.
+
+        Args:
+            X: `(samples, features)`.
+            y: A label for each sample.
+
+        Returns:
+            This estimator.
+        """
+        self._check_settings()
+        rows = self._matrix(X, fitting=True, least_rows=2)
+        generator = generator_from(self.random_state)
+        fitness = self._fitness(rows, y, generator)
+        dim = rows.shape[1]
+        # Chromosomes stay on the CPU, where they are drawn and remembered.
+        masks = torch.rand(self.population, dim, generator=generator, device="cpu") < self.initial_probability
+        starts = rows.new_zeros(self.population, len(fitness.signs), dim + 1)
+        known_scores: dict[bytes, float] = {}
+        history = []
+        for generation in range(self.n_iter + 1):
+            _give_empty_masks_a_gene(masks, generator)
+            scores = _scores(fitness, masks, starts, known_scores)
+            best = masks[scores.argmax()]
+            history.append([float(scores.max()), float(scores.mean()), int(best.sum())])
+            if generation < self.n_iter:
+                masks, starts = self._breed(masks, starts, scores, generator)
+        self.support_ = as_kind_of(best, X)
+        self.history_ = as_kind_of(scores.new_tensor(history), X)
+        self.n_iter_ = self.n_iter
+        return self
+
+    def _check_settings(self) -> None:
+        checks.integer("population", self.population, 2, 10_000)
+        checks.integer("n_iter", self.n_iter, 0)
         for name in ("crossover", "mutation", "initial_probability", "validation_fraction"):
             checks.between(name, getattr(self, name))
-        by_svm = checks.one_of("fitness", self.fitness, ("svm", "centroid")) == "svm"
-        rows, generator = (self._matrix(X, fitting=True, least_rows=2), generator_from(self.random_state))
-        labels, dim = self._classes(y, rows)[1], rows.shape[1]
+        checks.one_of("fitness", self.fitness, ("svm", "centroid"))
+
+    def _fitness(self, rows: Tensor, y: Array, generator: torch.Generator) -> Fitness:
+        _, labels = self._classes(y, rows)
         training = splits.share_of_each_class(labels, 1 - self.validation_fraction, generator)
         if training.all():
             raise ValueError("every class has one sample, which leaves none to validate on; give more")
-        fitness = Fitness(rows, labels, training, checks.positive("C", self.C) if by_svm else None)
-        masks = torch.rand(size, dim, generator=generator, device="cpu") < self.initial_probability
-        starts = rows.new_zeros(size, len(fitness.signs), dim + 1)
-        known: dict[bytes, float] = {}
-        history, scores = [], torch.zeros(size, device="cpu")
-        for generation in range(checks.integer("n_iter", self.n_iter, 0) + 1):
-            if generation:
-                masks, starts = self._breed(masks, starts, scores, generator)
-            empty = (~masks.any(1)).nonzero()[:, 0]
-            masks[empty, torch.randint(dim, empty.shape, generator=generator, device="cpu")] = True
-            keys = [mask.numpy().tobytes() for mask in masks]
-            if new := list({key: i for i, key in enumerate(keys) if key not in known}.values()):
-                accuracies, starts[new] = fitness(masks[new].to(rows.device), starts[new])
-                known |= zip((keys[i] for i in new), accuracies.tolist(), strict=True)
-            scores = torch.tensor([known[key] for key in keys], dtype=torch.float64, device="cpu")
-            history.append([float(scores.max()), float(scores.mean()), int(masks[scores.argmax()].sum())])
-        self.support_ = like(masks[scores.argmax()], X)
-        self.history_, self.n_iter_ = like(scores.new_tensor(history), X), self.n_iter
-        return self
+        cost = checks.positive("C", self.C) if self.fitness == "svm" else None
+        return Fitness(rows, labels, training, cost)
 
     def _breed(
         self, masks: Tensor, starts: Tensor, scores: Tensor, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        """The next generation. SVM weights cross over with their genes, as a warm start."""
-        (size, dim), n_pairs = masks.shape, (len(masks) + 1) // 2
+        """The next generation. SVM weights cross over with their genes, as a warm start.
+
+        Each pair of parents has two children, one with either parent's head. With a cut at 2:
+
+            parents    a a a a    b b b b
+            children   a a b b    b b a a
+        """
+        size, dim = masks.shape
+        n_pairs = (size + 1) // 2
         with torch.device("cpu"):
-            parents = torch.multinomial(scores + 1e-12, 2 * n_pairs, True, generator=generator)
+            parents = torch.multinomial(scores + 1e-12, 2 * n_pairs, replacement=True, generator=generator)
+            head_parents = parents[:size].clone()
+            tail_parents = parents.roll(n_pairs)[:size]
+            # The first child is the best chromosome itself, and does not mutate.
+            head_parents[0] = tail_parents[0] = scores.argmax()
+
             cuts = torch.randint(1, max(2, dim), (n_pairs,), generator=generator)
-            cuts[torch.rand(n_pairs, generator=generator) >= self.crossover] = dim + 1
-            heads = torch.arange(dim + 1) < cuts.repeat(2)[:size, None]
-            first, second = parents[:size].clone(), parents.roll(n_pairs)[:size]
-            first[0] = second[0] = scores.argmax()
-            children = torch.where(heads[:, :dim], masks[first], masks[second])
-            mutants = (torch.rand(size - 1, generator=generator) < self.mutation).nonzero()[:, 0] + 1
-            children[mutants, torch.randint(dim, mutants.shape, generator=generator)] ^= True
-        return children, torch.where(heads[:, None].to(starts.device), starts[first], starts[second])
+            stays_whole = torch.rand(n_pairs, generator=generator) >= self.crossover
+            cuts[stays_whole] = dim + 1
+            in_head = torch.arange(dim + 1) < cuts.repeat(2)[:size, None]
+            children = torch.where(in_head[:, :dim], masks[head_parents], masks[tail_parents])
+
+            mutates = torch.rand(size - 1, generator=generator) < self.mutation
+            mutants = 1 + mutates.nonzero()[:, 0]
+            genes = torch.randint(dim, mutants.shape, generator=generator)
+            children[mutants, genes] = ~children[mutants, genes]
+        in_head = in_head[:, None].to(starts.device)
+        return children, torch.where(in_head, starts[head_parents], starts[tail_parents])
+
+
+def _give_empty_masks_a_gene(masks: Tensor, generator: torch.Generator) -> None:
+    empty = (~masks.any(1)).nonzero()[:, 0]
+    masks[empty, torch.randint(masks.shape[1], empty.shape, generator=generator, device="cpu")] = True
+
+
+def _scores(fitness: Fitness, masks: Tensor, starts: Tensor, known_scores: dict[bytes, float]) -> Tensor:
+    """Each chromosome's fitness. New ones are added to `known_scores`, and their `starts` are updated."""
+    keys = [mask.numpy().tobytes() for mask in masks]
+    new_places = {key: place for place, key in enumerate(keys) if key not in known_scores}
+    if new_places:
+        places = list(new_places.values())
+        accuracies, starts[places] = fitness(masks[places].to(starts.device), starts[places])
+        known_scores.update(zip(new_places, accuracies.tolist(), strict=True))
+    return torch.tensor([known_scores[key] for key in keys], dtype=torch.float64, device="cpu")

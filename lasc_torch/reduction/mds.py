@@ -1,7 +1,6 @@
 """Multidimensional scaling."""
 
-from collections.abc import Iterator
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -11,92 +10,51 @@ from torch import Tensor
 from lasc_torch._support import checks
 from lasc_torch._support.resources import Device
 from lasc_torch.backends.devices import tile_rows
-from lasc_torch.learning.estimator import Array, Seed, generator_from, like
-from lasc_torch.ops import scatter
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, generator_from
+from lasc_torch.learning.precision import full_precision
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively
+from lasc_torch.ops.scatter import Centered, spans
+from lasc_torch.reduction import smacof
 from lasc_torch.reduction.base import Embedding
-from lasc_torch.reduction.neighbors import as_left, as_right, pin_known_rows
+from lasc_torch.reduction.neighbors import distances, dtype_for_distances, pin_known_rows
 from lasc_torch.reduction.pca import PCA
 
-_CACHE_BYTES = 1_800_000_000
 _MOST_DIRECT = 2000
-_PLACING_STEPS = 30
+_SUBSPACE_ITERATIONS = 12
+_SPARE_DIRECTIONS = 16
 
 
-def _distances(a: Tensor, b: Tensor) -> Tensor:
-    squared = torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True))
-    return squared.clamp_(min=torch.finfo(a.dtype).tiny).sqrt_()
+class _Classical(NamedTuple):
+    """A classical embedding. It places a row, or its squared distances, at `(row - mean) @ projection`."""
 
-
-class _Targets:
-    """The tiles of the distance matrix on and above its diagonal, as many as fit kept in memory."""
-
-    def __init__(self, rows: Tensor, given: bool) -> None:
-        self.rows, self.given, self.mean = rows, given, scatter.column_means(rows).to(rows.dtype)
-        side = 768 if rows.is_cpu else 8192
-        self.spans = [slice(start, start + side) for start in range(0, len(rows), side)]
-        self.kept: dict[tuple[int, int], Tensor] = {}
-        # One block: tiles kept among short-lived ones would fragment the heap by half as much again.
-        triangle = 0 if given else len(rows) * (len(rows) + min(side, len(rows))) // 2
-        self.room = rows.new_empty(min(triangle, _CACHE_BYTES // rows.element_size()))
-
-    def __iter__(self) -> Iterator[tuple[slice, slice, Tensor]]:
-        for i, down in enumerate(self.spans):
-            for j, across in enumerate(self.spans[i:], i):
-                if self.given:
-                    tile = self.rows[down, across]
-                elif (i, j) in self.kept:
-                    tile = self.kept[i, j]
-                else:
-                    tile = _distances(self.rows[down] - self.mean, self.rows[across] - self.mean)
-                    tile = tile.fill_diagonal_(0) if i == j else tile
-                    if (size := tile.numel()) <= len(self.room):
-                        self.kept[i, j] = self.room[:size].view(tile.shape).copy_(tile)
-                        self.room = self.room[size:]
-                yield down, across, tile
-
-
-def _floor(points: Tensor) -> float:
-    """Squared distances below this are lost to rounding."""
-    info = torch.finfo(points.dtype)
-    return max(info.tiny, 4 * info.eps * float(points.square().sum(1).mean()))
-
-
-def _guttman(targets: _Targets, points: Tensor) -> Tensor:
-    """One step of SMACOF from centred `points`."""
-    left, right, floor = as_left(points), as_right(points), _floor(points)
-    charges = F.pad(points, (0, 1), value=1).T.contiguous()
-    sums = torch.zeros_like(charges)
-    for down, across, tile in targets:
-        ratios = (left[down] @ right[across].T).clamp_(min=floor).rsqrt_().mul_(tile)
-        sums[:, across] += charges[:, down] @ ratios
-        if down != across:
-            sums[:, down] += charges[:, across] @ ratios.T
-    return (points * sums[-1:].T - sums[:-1].T) / len(points)
-
-
-def _stress(targets: _Targets, points: Tensor) -> float:
-    total = points.new_zeros((), dtype=torch.float64)
-    for down, across, tile in targets:
-        errors = _distances(points[down], points[across]).sub_(tile).square_()
-        total += errors.fill_diagonal_(0).sum() / 2 if down == across else errors.sum()
-    return float(total)
+    points: Tensor
+    mean: Tensor
+    projection: Tensor
 
 
 class MDS(Embedding):
     """Embed so that distances are kept. No N x N matrix is built beyond 1.8 GB of cached tiles.
 
     Args:
+        n_components: The embedding's dimension.
         method: `"smacof"` minimises stress; `"classical"` takes the leading eigenvectors, which on
             features is PCA.
         metric: `"euclidean"`, or `"precomputed"` if `X` holds distances: among the training rows
             for `fit`, and from new rows to those for `transform`.
         init: SMACOF's start, `"classical"` or `"random"`.
+        max_iter: The most steps of SMACOF.
         eps: Stop once a step lowers stress by less than this share of the squared distances.
+        device: Where to compute: by default on a tensor's own device, and on CUDA when present otherwise.
+        random_state: Seeds the start.
 
     Attributes:
-        embedding_: `(samples, n_components)`.
+        embedding_: The training rows' places, `(samples, n_components)`.
         stress_: After SMACOF, the sum over pairs of the squared error in distance.
+
+    Example:
+        >>> table = [[0.0, 5.0, 7.0], [5.0, 0.0, 2.0], [7.0, 2.0, 0.0]]
+        >>> MDS(1, metric="precomputed").fit_transform(table).round(2).ravel().tolist()
+        [4.0, -1.0, -3.0]
     """
 
     def __init__(
@@ -120,106 +78,147 @@ class MDS(Embedding):
         self.device = device
         self.random_state = random_state
 
+    @fits_afresh
     def fit(self, X: Array, y: Array = None) -> Self:
-        checks.one_of("method", self.method, ("smacof", "classical"))
-        checks.one_of("init", self.init, ("classical", "random"))
-        given = checks.one_of("metric", self.metric, ("euclidean", "precomputed")) == "precomputed"
-        rows = self._matrix(X, fitting=True, least_rows=2)
-        count = checks.integer("n_components", self.n_components, 1, len(rows))
-        generator = generator_from(self.random_state)
-        noise = torch.randn(len(rows), 2 * count + 16, generator=generator, device="cpu").to(rows)
-        self.training_rows_, self.n_iter_ = None, 1
-        points = (
-            self._classical_on_distances(X, rows, noise) if given else self._classical_on_features(X, rows)
-        )
+        """Embed the training rows.
+
+        Args:
+            X: `(samples, features)`, or distances `(samples, samples)`.
+            y: Not used.
+
+        Returns:
+            This estimator.
+        """
+        self._check_settings()
+        given = self._matrix(X, fitting=True, least_rows=2)
+        checks.integer("n_components", self.n_components, 1, len(given))
+        rows = given.to(dtype_for_distances(given))
+        noise_shape = len(rows), 2 * self.n_components + _SPARE_DIRECTIONS
+        noise = torch.randn(noise_shape, generator=generator_from(self.random_state), device="cpu").to(rows)
+        classical = self._of_distances(rows, noise) if self._precomputed else self._of_features(rows)
+
+        points = classical.points
+        self.n_iter_ = 1
+        self.training_rows_ = None
         if self.method == "smacof":
-            targets = _Targets(rows, given)
-            points = self._smacof(
-                targets, points if self.init == "classical" else noise[:, :count] * points.std()
-            )
-            self.stress_ = _stress(targets, points)
-            del targets
-            self.training_rows_ = None if given else like(rows.clone(), X)
-        self.embedding_ = like(points, X)
+            if self.init == "random":
+                points = noise[:, : self.n_components] * points.std()
+            points = self._smacof(rows, points)
+            if not self._precomputed:
+                self.training_rows_ = as_kind_of(given.clone(), X)
+        self.embedding_ = as_kind_of(points.to(given.dtype), X)
+        self.mean_ = as_kind_of(classical.mean, X)
+        self.projection_ = as_kind_of(classical.projection, X)
         return self
 
+    @full_precision()
     def transform(self, X: Array) -> Array:
-        """Place each new row by its distances to the training rows, which do not move."""
-        queries, given = self._matrix(X), self.metric == "precomputed"
-        mean, projection = self._learnt("mean_", queries), self._learnt("projection_", queries)
+        """Place each new row by its distances to the training rows, which do not move.
+
+        Args:
+            X: `(samples, features)`, or distances `(samples, training samples)`.
+
+        Returns:
+            `(samples, n_components)`.
+        """
+        given = self._matrix(X)
+        # The projection is in the dtype that `fit` found these distances to need.
+        queries = given.to(torch.promote_types(given.dtype, torch.as_tensor(self.projection_).dtype))
         if self.method == "classical":
-            return like(scatter.centered_product(queries.square() if given else queries, mean, projection), X)
-        embedding, places = self._learnt("embedding_", queries), []
-        rows = embedding if given else self._learnt("training_rows_", queries)
-        centered, inverse = rows if given else rows - mean, torch.linalg.pinv(embedding, rtol=1e-4)
-        for some in queries.split(max(64, tile_rows(queries, len(embedding)))):
-            targets = some if given else _distances(some - mean, centered)
-            closest, nearest = targets.min(1)
-            points = _place(targets, embedding, inverse)
-            if given:
-                places.append(torch.where(closest[:, None] == 0, embedding[nearest], points))
-            else:
-                places.append(pin_known_rows(points, some, rows, nearest, embedding))
-        return like(torch.cat(places), X)
+            projected = queries.square() if self._precomputed else queries
+            centered = Centered(projected, self._learnt("mean_", queries, torch.float64), queries.dtype)
+            places = centered.times(self._learnt("projection_", queries))
+        else:
+            places = self._place(queries)
+        return as_kind_of(places.to(given.dtype), X)
 
-    def _classical_on_features(self, X: Array, rows: Tensor) -> Tensor:
+    @property
+    def _precomputed(self) -> bool:
+        return self.metric == "precomputed"
+
+    def _check_settings(self) -> None:
+        checks.one_of("method", self.method, ("smacof", "classical"))
+        checks.one_of("metric", self.metric, ("euclidean", "precomputed"))
+        checks.one_of("init", self.init, ("classical", "random"))
+        checks.integer("max_iter", self.max_iter)
+        checks.between("eps", self.eps)
+
+    def _of_features(self, rows: Tensor) -> _Classical:
         pca = PCA(min(self.n_components, rows.shape[1]), random_state=self.random_state).fit(rows)
-        projection = F.pad(pca.components_.T, (0, self.n_components - pca.n_components_))
-        self.mean_, self.projection_ = like(pca.mean_, X), like(projection, X)
-        return scatter.centered_product(rows, pca.mean_, projection)
+        padding = 0, self.n_components - pca.n_components_
+        projection = F.pad(pca.components_.T, padding)
+        return _Classical(Centered(rows, pca.mean_, rows.dtype).times(projection), pca.mean_, projection)
 
-    def _classical_on_distances(self, X: Array, distances: Tensor, noise: Tensor) -> Tensor:
-        n = len(distances)
-        if distances.shape != (n, n):
-            raise ValueError(f"precomputed distances must be a square matrix; got {tuple(distances.shape)}")
-        spans, slack = scatter.spans(n, n), 1e-3 * float(distances.max())
-        if distances.min() < 0:
-            raise ValueError("Negative values in data: precomputed distances cannot be below zero")
-        if any((distances[rows] - distances[:, rows].T).abs().max() > slack for rows in spans):
-            raise ValueError("precomputed distances must be symmetric")
+    def _of_distances(self, table: Tensor, noise: Tensor) -> _Classical:
+        _check_distances(table)
+        n_rows = len(table)
+        strips = spans(n_rows, n_rows)
 
-        def multiply(basis: Tensor) -> Tensor:
+        def times_gram(basis: Tensor) -> Tensor:
+            """The Gram matrix is minus half the squared distances, centred both ways."""
             basis = basis - basis.mean(0)
-            product = torch.cat([distances[rows].square() @ basis for rows in spans])
+            product = torch.cat([table[strip].square() @ basis for strip in strips])
             return (product.mean(0) - product) / 2
 
-        if n <= _MOST_DIRECT:
-            values, vectors = top_eigen(multiply(torch.eye(n).to(distances)).double(), self.n_components)
+        if n_rows <= _MOST_DIRECT:
+            gram = times_gram(torch.eye(n_rows, dtype=table.dtype, device=table.device))
+            values, vectors = top_eigen(gram.double(), self.n_components)
         else:
-            values, vectors = top_eigen_iteratively(multiply, noise, self.n_components, 12)
-        roots = values.where(values > 10 * torch.finfo(distances.dtype).eps * values[0], 0).sqrt()
+            values, vectors = top_eigen_iteratively(
+                times_gram, noise, self.n_components, _SUBSPACE_ITERATIONS
+            )
+        is_real = values > 10 * torch.finfo(table.dtype).eps * values[0]
+        lengths = values.where(is_real, 0).sqrt()
         # Gower's formula places a new row by its squared distances.
-        mean = torch.cat([distances[rows].square().mean(1) for rows in spans])
-        projection = vectors * (-0.5 / roots).where(roots > 0, 0)
-        self.mean_, self.projection_ = like(mean, X), like(projection.to(mean.dtype), X)
-        return (vectors * roots).to(mean.dtype)
+        mean = torch.cat([table[strip].square().mean(1) for strip in strips])
+        projection = vectors * (-0.5 / lengths).where(is_real, 0)
+        return _Classical((vectors * lengths).to(table.dtype), mean, projection.to(table.dtype))
 
-    def _smacof(self, targets: _Targets, points: Tensor) -> Tensor:
-        eps, before = checks.between("eps", self.eps), torch.inf
-        for step in range(checks.integer("max_iter", self.max_iter)):
-            self.n_iter_ = step + 1
-            points = points - points.mean(0)
-            moved = _guttman(targets, points)
-            # Stress, less a constant and over N, follows from the step with no pass of its own.
-            size = float(points.double().square().sum())
-            stress, points = size - 2 * float((points.double() * moved).sum()), moved
-            if abs(before - stress) <= eps * size:
-                break
-            before = stress
+    def _smacof(self, rows: Tensor, start: Tensor) -> Tensor:
+        targets = smacof.Targets(rows, self._precomputed)
+        points, self.n_iter_ = smacof.minimize_stress(targets, start, self.max_iter, self.eps)
+        self.stress_ = smacof.stress(targets, points)
         return points
+
+    def _place(self, queries: Tensor) -> Tensor:
+        embedding = self._learnt("embedding_", queries)
+        inverse = _pseudo_inverse(embedding)
+        tiles = queries.split(max(64, tile_rows(queries, len(embedding))))
+        places = []
+        if self._precomputed:
+            for targets in tiles:
+                least, nearest = targets.min(1)
+                points = smacof.place(targets, embedding, inverse)
+                places.append(torch.where(least[:, None] == 0, embedding[nearest], points))
+            return torch.cat(places)
+        mean = self._learnt("mean_", queries)
+        rows = self._learnt("training_rows_", queries)
+        centered = rows - mean
+        for tile in tiles:
+            targets = distances(tile - mean, centered)
+            points = smacof.place(targets, embedding, inverse)
+            places.append(pin_known_rows(points, tile, rows, targets.argmin(1), embedding))
+        return torch.cat(places)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.positive_only = self._precomputed
         return tags
 
 
-def _place(targets: Tensor, embedding: Tensor, inverse: Tensor) -> Tensor:
-    """Triangulate each row of distances in a fixed, centred embedding, then refine it by SMACOF."""
-    excess = embedding.square().sum(1) - targets.square()
-    points = (excess - excess.mean(1, keepdim=True)) @ inverse.T / 2
-    right, floor = as_right(embedding), _floor(embedding)
-    for _ in range(_PLACING_STEPS):
-        ratios = (as_left(points) @ right.T).clamp_(min=floor).rsqrt_().mul_(targets)
-        points = (points * ratios.sum(1, keepdim=True) - ratios @ embedding) / len(embedding)
-    return points
+def _pseudo_inverse(embedding: Tensor) -> Tensor:
+    """It leaves out the axes that are too short to triangulate along."""
+    return torch.linalg.pinv(embedding, rtol=1e-4 if embedding.dtype == torch.float32 else 1e-6)
+
+
+def _check_distances(table: Tensor) -> None:
+    n_rows = len(table)
+    if table.shape != (n_rows, n_rows):
+        raise ValueError(f"precomputed distances must be a square matrix; got {tuple(table.shape)}")
+    if table.min() < 0:
+        raise ValueError("Negative values in data: precomputed distances cannot be below zero")
+    tolerance = 1e-3 * float(table.max())
+    for strip in spans(n_rows, n_rows):
+        if (table[strip] - table[:, strip].T).abs().max() > tolerance:
+            raise ValueError("precomputed distances must be symmetric")

@@ -42,11 +42,11 @@ def choose_space(rows: Shards, bias: float, cost: float) -> Space:
     space: Space
     if dim > n_samples:
         space = SampleSpace(rows, bias)
-        longest = float(space.gram.diagonal().max())
+        longest = float(space.gram.diagonal().max()) - bias**2
     else:
         space = FeatureSpace(rows, bias)
-        longest = max(float(torch.linalg.vector_norm(block, dim=1).max()) for block in rows) ** 2 + bias**2
-    if _is_well_conditioned(rows, longest, cost):
+        longest = None
+    if suits_conjugate_gradients(rows, cost, longest):
         return space
     has_room = _PRINCIPAL_BYTES_A_NUMBER * n_samples * dim <= free_memory(rows.device)
     if has_room and min(n_samples, dim) <= _MOST_PRINCIPAL_AXES:
@@ -60,11 +60,16 @@ def choose_space(rows: Shards, bias: float, cost: float) -> Space:
     return space
 
 
-def _is_well_conditioned(rows: Shards, longest: float, cost: float) -> bool:
-    """Whether the longest sample's squared length is within reach of the weak directions that count.
+def suits_conjugate_gradients(rows: Shards, cost: float, longest: float | None = None) -> bool:
+    """Whether the longest sample is within reach of the weak directions that count.
 
-    A direction weaker than `1 / cost` does not count, as the regulariser outweighs it.
+    Args:
+        rows: The samples.
+        cost: The SVM's C. The regulariser outweighs a direction weaker than `1 / cost`.
+        longest: The largest squared length of a sample, if that is known.
     """
+    if longest is None:
+        longest = max(float(torch.linalg.vector_norm(block, dim=1).max()) for block in rows) ** 2
     if longest * cost <= _MOST_CONDITION:
         return True
     return longest <= _MOST_CONDITION * _weak_squared_length(rows.block(0))

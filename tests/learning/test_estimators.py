@@ -62,3 +62,37 @@ def test_any_encoder_in_a_grid_search(name):
     assert search.best_score_ > 0.8
     assert search.best_estimator_[0].encoder_.size == search.best_params_[size]
     assert not encoder.is_fitted
+
+
+@pytest.mark.parametrize(
+    ("estimator", "changes"),
+    [
+        (lt.LinearSVM((0.1, 1)), {"C": 1.0}),
+        (lt.MDS(max_iter=3), {"method": "classical"}),
+        *((estimator, {}) for estimator in ESTIMATORS),
+    ],
+    ids=str,
+)
+def test_a_refit_keeps_nothing_and_a_failed_one_loses_nothing(estimator, changes):
+    x, y = load_digits(return_X_y=True, as_frame=True)
+    refitted = clone(estimator).fit(x[:40], y[:40])
+    before = dict(vars(refitted))
+    with pytest.raises(ValueError, match="NaN"):
+        refitted.fit(x.to_numpy()[:40, :30] * np.nan, y[:40])
+    assert vars(refitted).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(refitted).items())
+    refitted.set_params(**changes).fit(x.to_numpy()[:40], y[:40])
+    assert vars(refitted).keys() == vars(clone(refitted).fit(x.to_numpy()[:40], y[:40])).keys()
+
+
+def test_weights_go_to_another_device_once_and_are_never_stale():
+    svm = lt.LinearSVM().fit(np.eye(2), [0, 1])
+    elsewhere = torch.zeros(1, dtype=torch.float64, device="meta")
+    first = svm._learnt("coef_", elsewhere)
+    assert svm._learnt("coef_", elsewhere) is first
+    with pytest.raises(ValueError, match="read-only"):
+        svm.coef_[0] = 0
+    svm.coef_ = torch.zeros(1, 2, dtype=torch.float64)
+    second = svm._learnt("coef_", elsewhere)
+    svm.coef_ += 1
+    assert first is not second is not svm._learnt("coef_", elsewhere)

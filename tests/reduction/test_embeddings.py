@@ -7,9 +7,10 @@ from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
 import lasc_torch as lt
-from lasc_torch.reduction import mds
-from lasc_torch.reduction.forces import Attraction, Repulsion
+from lasc_torch.reduction import mds, smacof
+from lasc_torch.reduction.attraction import Attraction
 from lasc_torch.reduction.neighbors import affinities
+from lasc_torch.reduction.repulsion import Repulsion
 from tests.helpers import close
 
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -52,7 +53,7 @@ def test_tsne_keeps_neighbours_and_places_new_rows(dim, n, least):
 @pytest.mark.parametrize("cache", [0, 10**9])
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_smacof_takes_scikit_learn_s_steps(cache, monkeypatch):
-    monkeypatch.setattr(mds, "_CACHE_BYTES", cache)
+    monkeypatch.setattr(smacof, "_CACHE_BYTES", cache)
     x, start = DIGITS[:900], lt.PCA(2).fit_transform(DIGITS[:900])
     expected, stress = manifold.smacof(cdist(x, x), init=start, n_init=1, max_iter=15, eps=0)
     ours = lt.MDS(max_iter=15, eps=0).fit(x.astype(np.float32))
@@ -69,4 +70,4 @@ def test_flat_data_keeps_its_distances_for_new_rows_too(method, given, direct, m
     x = rng.normal(size=(150, 3)) @ rng.normal(size=(3, 9)) + 50
     table = cdist(x, x[:100]) if given else x
     model = lt.MDS(3, method=method, metric="precomputed" if given else "euclidean").fit(table[:100])
-    close(pdist(np.vstack([model.embedding_, model.transform(table[100:])])), pdist(x), 5e-2)
+    close(pdist(np.vstack([model.embedding_, model.transform(table[100:])])), pdist(x), 1e-10)

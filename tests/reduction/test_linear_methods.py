@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 
 import lasc_torch as lt
 from lasc_torch.reduction import pca
-from lasc_torch.reduction.genetic import Fitness
+from lasc_torch.reduction.fitness import Fitness
 from tests.helpers import close
 
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -84,10 +84,11 @@ def test_lda_keeps_a_direction_with_no_scatter_within_classes(shape, dtype):
     assert abs(projected[y == 0].mean() - projected[y == 1].mean()) > 300 * projected[y == 0].std()
 
 
-def test_automatic_shrinkage_is_ledoit_and_wolf_s():
+def test_automatic_shrinkage_is_ledoit_and_wolf_s_on_standardised_columns():
     x, y = DIGITS[:200], LABELS[:200]
     residuals = x - np.stack([x[y == c].mean(0) for c in range(10)])[y]
-    expected = ledoit_wolf_shrinkage(residuals, assume_centered=True)
+    residuals = residuals[:, x.std(0) > 0]
+    expected = ledoit_wolf_shrinkage(residuals / residuals.std(0), assume_centered=True)
     assert lt.LDA(shrinkage="auto").fit(x, y).shrinkage_ == pytest.approx(expected)
 
 
