@@ -48,9 +48,6 @@ def as_kind_of(result: Tensor, given: Array) -> Array:
     return result.to(given.device) if isinstance(given, Tensor) else as_numpy(result)
 
 
-like = as_kind_of
-
-
 def seed_from(random_state: Seed) -> int:
     """An integer seed from what scikit-learn takes as a `random_state`."""
     if isinstance(random_state, int | np.integer):

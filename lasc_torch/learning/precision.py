@@ -13,21 +13,17 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from lasc_torch.backends.devices import float32_product_precision
+
 _DEVICE_TYPES = ("cpu", "cuda")
 _DROPPED_BITS = {"tf32": 13, "bf16": 16}
 _PRODUCTS = (torch.matmul, torch.mm, torch.bmm, Tensor.matmul, Tensor.__matmul__)
 _TILE_FLOATS = 2**25
 
 
-def has_fast_float64(device: torch.device) -> bool:
-    """Whether float64 products cost about twice float32's. On most GPUs they cost 32 times as much."""
-    return device.type == "cpu"
-
-
 def _dropped_bits(device: torch.device) -> int:
     """How many of a float32's bits the products on this device are allowed to ignore."""
-    library = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda
-    return _DROPPED_BITS.get(library.matmul.fp32_precision, 0)
+    return _DROPPED_BITS.get(float32_product_precision(device), 0)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from torch import Tensor
 from lasc_torch._support import distributed
 from lasc_torch._support.files import replacing
 from lasc_torch._support.resources import free_memory, require_memory
-from lasc_torch.learning.precision import has_fast_float64
+from lasc_torch.backends.devices import has_fast_float64
 from lasc_torch.ops.scatter import gram_matrix
 
 SHARD_BYTES = 2**27

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from lasc_torch._support.resources import free_memory
-from lasc_torch.learning.precision import has_fast_float64
+from lasc_torch.backends.devices import has_fast_float64
 from lasc_torch.learning.shards import Shards
 from lasc_torch.svm.principal_space import PrincipalSpace
 from lasc_torch.svm.spaces import FeatureSpace, SampleSpace, Space

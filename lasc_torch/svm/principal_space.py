@@ -14,6 +14,7 @@ from lasc_torch.ops.eigen import cholesky_with_least_ridge
 from lasc_torch.svm.spaces import Space
 
 _BATCH_FLOATS = 2**23
+_FIRST_STIFFNESS = 1e3
 # Along an axis with more curvature than this, the gradient's own rounding error would look like a gap.
 _MOST_RESOLVED_CURVATURE = 1e20
 
@@ -34,6 +35,9 @@ class PrincipalSpace(Space):
         self.squared_samples = self.samples.square()
         self.n_coordinates = len(self.axes)
         self.dtype = torch.float64
+        # Any steeper, the multipliers of long samples would jump between their bounds at every step.
+        typical_squared_length = float(self.squared_samples.sum(1).median())
+        self.steepest_first_slope = _FIRST_STIFFNESS / (typical_squared_length or 1)
 
     def vectors(self, coordinates: Tensor) -> Tensor:
         return torch.cat([coordinates, coordinates @ self.samples.T], 1)

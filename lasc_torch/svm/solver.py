@@ -125,15 +125,16 @@ def solve(
     solutions = []
     for first in range(0, n_problems, batch_size):
         batch = slice(first, first + batch_size)
-        loss = _loss(signs[batch].to(space.dtype), costs[batch].to(space.dtype), hinge)
+        loss = _loss(space, signs[batch].to(space.dtype), costs[batch].to(space.dtype), hinge)
         solutions.append(_solve_batch(space.select(batch), loss, start[batch].to(space.dtype), tol, max_iter))
     coordinates, scores, gaps, n_iters = zip(*solutions, strict=True)
     return Solution(torch.cat(coordinates), torch.cat(scores), torch.cat(gaps), max(n_iters))
 
 
-def _loss(signs: Tensor, costs: Tensor, hinge: bool) -> _Loss:
+def _loss(space: Space, signs: Tensor, costs: Tensor, hinge: bool) -> _Loss:
     if hinge:
-        return _Hinge(signs, 2 * costs, costs, anchors=torch.zeros_like(costs))
+        slopes = (2 * costs).clamp_(max=space.steepest_first_slope)
+        return _Hinge(signs, slopes, costs, anchors=torch.zeros_like(costs))
     return _SquaredHinge(signs, 2 * costs)
 
 

@@ -34,10 +34,12 @@ class Space(ABC):
     Attributes:
         n_coordinates: How many of a vector's numbers come before its scores.
         dtype: What the solver computes in.
+        steepest_first_slope: For the hinge, a bound on the multipliers' slope in the first subproblem.
     """
 
     n_coordinates: int
     dtype: torch.dtype
+    steepest_first_slope = torch.inf
 
     @abstractmethod
     def vectors(self, coordinates: Tensor) -> Tensor:
