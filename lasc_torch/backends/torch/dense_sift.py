@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +14,9 @@ from lasc_torch.backends.sift_geometry import CLIP, DESCRIPTOR_SIZE, GRAY_WEIGHT
 
 # Stands in for zero under a square root, which MKL takes ten times as long over.
 _TINY = 1e-24
+
+Vote = Callable[[Tensor], Tensor]
+"""`vote`, or a function to take its place."""
 
 
 def _filter_rows(maps: Tensor, taps: Tensor, step: int) -> Tensor:
@@ -65,14 +67,6 @@ def describe(
     out *= torch.linalg.vector_norm(out, dim=3, keepdim=True).reciprocal_().masked_fill_(blank, 0)
 
 
-class Steps(NamedTuple):
-    """The three steps, of which a caller may bring its own."""
-
-    filter_maps: Callable[[Tensor, Tensor, int], Tensor] = filter_maps
-    vote: Callable[[Tensor], Tensor] = vote
-    describe: Callable[[Tensor, Tensor, int, int, float, bool, Tensor], None] = describe
-
-
 def as_gray(images: Tensor) -> Tensor:
     """From `(B, 1|3, H, W)` in uint8 or floats to `(B, H, W)` in [0, 1]."""
     images = images / 255 if images.dtype == torch.uint8 else images
@@ -82,7 +76,7 @@ def as_gray(images: Tensor) -> Tensor:
     return (red * GRAY_WEIGHTS[0]).add_(green, alpha=GRAY_WEIGHTS[1]).add_(blue, alpha=GRAY_WEIGHTS[2])
 
 
-def _fill_scale(gray: Tensor, bin_size: int, stride: int, root: bool, steps: Steps, out: Tensor) -> None:
+def _fill_scale(gray: Tensor, bin_size: int, stride: int, root: bool, vote: Vote, out: Tensor) -> None:
     filters = sift_geometry.filters(bin_size)
     gaussian, triangle, window = (
         torch.tensor(taps, dtype=gray.dtype, device="cpu").to(gray.device, non_blocking=True)
@@ -92,15 +86,15 @@ def _fill_scale(gray: Tensor, bin_size: int, stride: int, root: bool, steps: Ste
     spacing = math.gcd(stride, bin_size)
     batch_size = tile_rows(gray, 4 * gray[0].numel())
     for images, descriptors in zip(gray.split(batch_size), out.split(batch_size), strict=True):
-        votes = steps.vote(steps.filter_maps(images, gaussian, 1))
-        cells = steps.filter_maps(votes, triangle, spacing)
+        votes = vote(filter_maps(images, gaussian, 1))
+        cells = filter_maps(votes, triangle, spacing)
         hop = stride // spacing
         gap = bin_size // spacing
-        steps.describe(cells, window, hop, gap, filters.least_mass, root, descriptors)
+        describe(cells, window, hop, gap, filters.least_mass, root, descriptors)
 
 
 def _fill_equal_images(
-    gray: Tensor, bin_sizes: Sequence[int], stride: int, root: bool, steps: Steps, values: Tensor, xy: Tensor
+    gray: Tensor, bin_sizes: Sequence[int], stride: int, root: bool, vote: Vote, values: Tensor, xy: Tensor
 ) -> None:
     """Fill `values`, `(B, N, 128)`, and `xy`, `(B, N, 2)`, for images `(B, H, W)`."""
     start = 0
@@ -110,7 +104,7 @@ def _fill_equal_images(
             continue
         scale = slice(start, start + math.prod(grid))
         start = scale.stop
-        _fill_scale(gray, bin_size, stride, root, steps, values[:, scale].unflatten(1, grid))
+        _fill_scale(gray, bin_size, stride, root, vote, values[:, scale].unflatten(1, grid))
         ys, xs = (
             (torch.arange(count, device=gray.device) * stride + 1.5 * bin_size + 0.5) / side
             for count, side in zip(grid, gray.shape[1:], strict=True)
@@ -125,7 +119,7 @@ def dense_sift(
     stride: int,
     root: bool,
     chosen: Tensor | None,
-    steps: Steps = Steps(),  # noqa: B008
+    vote: Vote = vote,
 ) -> tuple[Tensor, Tensor]:
     shapes = sift_geometry.as_shapes(sizes)
     n_rows = sum(sift_geometry.count_descriptors(shape, bin_sizes, stride) for shape in shapes)
@@ -140,7 +134,7 @@ def dense_sift(
         outputs = [
             t.narrow(0, first_row, n_images * count).unflatten(0, (n_images, count)) for t in (values, xy)
         ]
-        _fill_equal_images(as_gray(images), bin_sizes, stride, root, steps, *outputs)
+        _fill_equal_images(as_gray(images), bin_sizes, stride, root, vote, *outputs)
         first_pixel += images.numel()
         first_row += n_images * count
     return (values, xy) if chosen is None else (values[chosen], xy[chosen])
