@@ -103,6 +103,7 @@ class Backbone(Features):
             layer = self._default_layer()
         self.layer = layer if isinstance(layer, str) else tuple(layer)
         self._taps = self._find_taps()
+        self._map_shapes: dict[tuple[int, int], torch.Size] = {}
         self.out_features = self._try_every_size()
 
     def settings(self) -> dict[str, Any]:
@@ -142,6 +143,13 @@ class Backbone(Features):
         maps = self.feature_maps(images)
         values = torch.cat([feature_map.flatten(2).mT for feature_map in maps], 1)
         return values, torch.cat([map_positions(feature_map) for feature_map in maps])
+
+    def grids(self, height: int, width: int) -> list[tuple[int, int]] | None:
+        """The `(rows, columns)` of each size's map, for prepared images of this height and width."""
+        if type(self).describe is not Backbone.describe:
+            return None
+        shapes = [self._map_shape(*self._shape_at(size, height, width)) for size in self.sizes]
+        return [(rows, columns) for _, rows, columns in shapes]
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """The descriptors, each in its place on a grid.
@@ -219,15 +227,21 @@ class Backbone(Features):
         """Meet now any size that the network refuses. Returns the descriptors' dimension."""
         for size in self.sizes:
             height, width = self._shape_at(size, size, size)
-            with self._blank_image(height, width) as image:
-                feature_map = self._feature_map(image)
+            dimension, _, _ = self._map_shape(height, width)
             if height != self._in_whole_patches(height):
                 warnings.warn(
                     f"size {size} is no whole number of patches of {self.patch_size}, so the descriptors do "
                     f"not cover the image evenly; use {self._in_whole_patches(size)}",
                     stacklevel=3,
                 )
-        return feature_map.shape[1]
+        return dimension
+
+    def _map_shape(self, height: int, width: int) -> torch.Size:
+        """`(D, rows, columns)` for an input of this shape, which the network is tried on once."""
+        if (height, width) not in self._map_shapes:
+            with self._blank_image(height, width) as image:
+                self._map_shapes[height, width] = self._feature_map(image).shape[1:]
+        return self._map_shapes[height, width]
 
     @contextmanager
     def _blank_image(self, height: int, width: int) -> Iterator[Tensor]:
@@ -277,6 +291,7 @@ class Backbone(Features):
         if "_taps" not in state:
             self._taps = [layers.Tap(state["layer"], channels_last=state["_channels_last"])]
             self.patch_size = networks.patch_size(self.model)
+            self._map_shapes = {}
 
 
 def _on_one_grid(maps: list[Tensor]) -> Tensor:

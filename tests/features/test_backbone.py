@@ -51,6 +51,7 @@ def test_aspect_can_be_kept():
         [torch.rand(3, 50, 100), torch.rand(1, 9, 9)]
     )
     assert bags.lengths == [8 * 16, 16 * 16]
+    assert bags.grids == (((8, 16),), ((16, 16),))
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -213,7 +214,7 @@ def test_a_pickle_of_the_first_release():
     backbone = lt.Backbone(_network(), sizes=(16,))
     image = torch.rand(1, 3, 16, 16)
     expected = backbone(image).values
-    for name in ("window", "unit_length", "facet", "half_precision", "patch_size", "_taps"):
+    for name in ("window", "unit_length", "facet", "half_precision", "patch_size", "_taps", "_map_shapes"):
         delattr(backbone, name)
     backbone._channels_last = False
     close(pickle.loads(pickle.dumps(backbone))(image).values, expected)
