@@ -1,6 +1,7 @@
 """Every encoder on frozen ResNet-18 tokens of 15-Scene, at the deep defaults, on the test images."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from torch import Tensor
 
@@ -30,8 +31,8 @@ def run(setup: Setup) -> Iterator[Row]:
         row: Row = {"encoder": name}
         for count in (10, 100):
             chosen = deep.first_of_each_class(train_labels, count)
-            encode, fit_seconds = timed(lambda name=name, chosen=chosen: fitted(name, train[chosen]))
-            codes, seconds = timed(lambda encode=encode: encode(test))
+            encode, fit_seconds = timed(partial(fitted, name, train[chosen]))
+            codes, seconds = timed(partial(encode, test))
             svm = lt.LinearSVM((1.0, 10.0, 100.0)).fit(encode(train[chosen]), train_labels[chosen])
             row[f"{count} a class"] = deep.class_accuracy(test_labels, svm.predict(codes))
         yield row | {

@@ -1,6 +1,6 @@
 """ResNet features of the real data sets, computed once and kept on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 import lasc_torch as lt
 from lasc_torch._support.seeds import seeded
+from lasc_torch.data.images import ImageSettings
 from lasc_torch.data.loading import image_batches
 from lasc_torch.learning import metrics
 from lasc_torch.learning.splits import places_in_class
@@ -23,30 +24,41 @@ def _cached(name: str, folder: Path) -> Path:
     return CACHE / f"{name}-{folder.parent.name}-{folder.name}.safetensors"
 
 
+def _image_batches(folder: Path, device: torch.device) -> Iterator[list[Tensor]]:
+    paths, _ = lt.class_folders(folder)
+    return image_batches(paths, ImageSettings(max_size=None), device)
+
+
 def resnet18_tokens(folder: Path, layer: str, sizes: Sequence[int], device: torch.device) -> Tensor:
     """`(images, tokens, D)` in float16, from `layer3` or `layer4`, the sizes one after another."""
     parts = []
     for size in sizes:
-        if not (file := _cached(f"resnet18-{size}", folder)).exists():
-            backbone = lt.Backbone("resnet18.a1_in1k", "layer3", (size,)).to(device)
-            third, fourth = [], []
-            for images in image_batches(lt.class_folders(folder)[0], None, device):
-                tokens = backbone(images).values.unflatten(0, (len(images), -1))
-                with torch.no_grad():
-                    last = backbone.model.layer4(tokens.mT.unflatten(2, (size // 16, -1)))
-                third.append(tokens.half().cpu())
-                fourth.append(last.flatten(2).mT.half().cpu())
-            save_file({"layer3": torch.cat(third), "layer4": torch.cat(fourth).contiguous()}, file)
+        file = _cached(f"resnet18-{size}", folder)
+        if not file.exists():
+            save_file(_last_two_layers(folder, size, device), file)
         parts.append(load_file(file)[layer])
     return torch.cat(parts, 1).to(device)
 
 
+@torch.no_grad()
+def _last_two_layers(folder: Path, size: int, device: torch.device) -> dict[str, Tensor]:
+    backbone = lt.Backbone("resnet18.a1_in1k", "layer3", (size,)).to(device)
+    third = []
+    fourth = []
+    for images in _image_batches(folder, device):
+        tokens = backbone(images).values.unflatten(0, (len(images), -1))
+        last_map = backbone.model.layer4(tokens.mT.unflatten(2, (size // 16, -1)))
+        third.append(tokens.half().cpu())
+        fourth.append(last_map.flatten(2).mT.half().cpu())
+    return {"layer3": torch.cat(third), "layer4": torch.cat(fourth).contiguous()}
+
+
 def resnet50_pooled(folder: Path, device: torch.device) -> Tensor:
     """The mean of the last feature map at 224 pixels, `(images, 2048)`."""
-    if not (file := _cached("resnet50", folder)).exists():
+    file = _cached("resnet50", folder)
+    if not file.exists():
         backbone = lt.Backbone("resnet50.a1_in1k", sizes=(224,)).to(device)
-        batches = image_batches(lt.class_folders(folder)[0], None, device)
-        means = [bag.mean(0).cpu() for images in batches for bag in backbone(images)]
+        means = [bag.mean(0).cpu() for images in _image_batches(folder, device) for bag in backbone(images)]
         save_file({"features": torch.stack(means)}, file)
     return load_file(file)["features"]
 

@@ -1,6 +1,7 @@
 """Trainable heads on cached ResNet-18 tokens of 15-Scene (256 pixels), all under one fixed schedule."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,10 @@ from benchmarks.heads import GeneralizedMean
 from benchmarks.timing import Row, Setup, timed
 from lasc_torch.encoders.presets import build_encoder
 
-EPOCHS, BATCH, LOGIT_SCALE = 8, 50, 20
+EPOCHS = 8
+BATCH = 50
+# Codes have unit length, which would keep the logits too small.
+LOGIT_SCALE = 20
 
 
 def _train(head: nn.Module, tokens: Tensor, labels: Tensor) -> nn.Module:
@@ -40,9 +44,10 @@ def run(setup: Setup) -> Iterator[Row]:
     }
     for name, head in heads.items():
         torch.manual_seed(0)
-        if isinstance(head.to(setup.device), lt.Encoder):
+        head.to(setup.device)
+        if isinstance(head, lt.Encoder):
             head.fit(train, max_samples=40_000, kmeans="torch")
-        net, seconds = timed(lambda head=head: _train(head, train, train_labels))
+        net, seconds = timed(partial(_train, head, train, train_labels))
         with torch.no_grad():
             predicted = torch.cat([net(batch.float()).argmax(1) for batch in test.split(BATCH)])
             row: Row = {
