@@ -1,0 +1,29 @@
+"""Generated tiles, good and stained, and small features to find the stains with."""
+
+import numpy as np
+import torch
+from torch import nn
+
+import lasc_torch as lt
+
+
+def tiles(count, seed=0, shape=(48, 48), period=8, channels=3):
+    """Noisy stripes, `(count, H, W, channels)` in uint8."""
+    rng = np.random.default_rng(seed)
+    phases = rng.uniform(0, 2 * np.pi, (count, 1, 1, 1))
+    waves = np.sin(2 * np.pi * np.arange(shape[1])[:, None] / period + phases)
+    return (128 + 40 * waves + rng.normal(0, 6, (count, *shape, channels))).astype(np.uint8)
+
+
+def stained(images, top=8, left=28):
+    """Copies with a 10 x 10 patch of noise, and its mask."""
+    mask = np.zeros(images.shape[1:3], bool)
+    mask[top : top + 10, left : left + 10] = True
+    noise = np.random.default_rng(1).integers(256, size=images.shape, dtype=np.uint8)
+    return np.where(mask[:, :, None], noise, images), mask
+
+
+def small_features(sizes=(48,), **settings):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return lt.Backbone(nn.Conv2d(3, 16, 4, 4), sizes=sizes, **settings)
