@@ -12,9 +12,11 @@ import typer
 
 from lasc_torch.cli.output import say
 
+_ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM as an exception, so that every `with` block cleans up as it does after Ctrl-C."""
+    """A signal's number as an exception, so that every `with` block cleans up as it does after Ctrl-C."""
 
 
 def without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
@@ -23,11 +25,12 @@ def without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(*args: Any, **kwargs: Any) -> None:
         try:
-            with _sigterm_raising(), warnings.catch_warnings():
+            with _signals_raising(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
                 command(*args, **kwargs)
-        except _Terminated:
-            _exit("Terminated.", 128 + signal.SIGTERM)
+        except _Terminated as terminated:
+            (number,) = terminated.args
+            _exit("Terminated.", 128 + number)
         except KeyboardInterrupt:
             _exit("Interrupted.", 128 + signal.SIGINT)
         except Exception as error:
@@ -44,21 +47,24 @@ def _exit(message: str, code: int) -> NoReturn:
 
 
 @contextmanager
-def _sigterm_raising() -> Iterator[None]:
-    def terminate(*_: object) -> NoReturn:
-        # A scheduler may send the signal again, which must not cut the cleaning short.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        raise _Terminated
-
+def _signals_raising() -> Iterator[None]:
     # Python lets no other thread handle signals.
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    earlier = signal.signal(signal.SIGTERM, terminate)
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    # A signal that is ignored, as under nohup, stays so.
+    caught = [each for each in _ENDING_SIGNALS if is_main_thread and signal.getsignal(each) == signal.SIG_DFL]
+
+    def terminate(number: int, _: object) -> NoReturn:
+        # A scheduler may send the signal again, which must not cut the cleaning short.
+        signal.signal(number, signal.SIG_IGN)
+        raise _Terminated(number)
+
+    for number in caught:
+        signal.signal(number, terminate)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _is_the_users_to_mend(error: Exception) -> bool:

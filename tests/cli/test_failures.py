@@ -8,7 +8,8 @@ from tests.cli.helpers import lasc
 
 
 @pytest.mark.parametrize(
-    ("number", "message"), [(signal.SIGINT, "Interrupted"), (signal.SIGTERM, "Terminated")]
+    ("number", "message"),
+    [(signal.SIGINT, "Interrupted"), (signal.SIGTERM, "Terminated"), (signal.SIGHUP, "Terminated")],
 )
 def test_a_signal_leaves_no_partial_file(number, message, model, stripes, tmp_path, monkeypatch):
     def batches_cut_short(*_):
@@ -17,16 +18,16 @@ def test_a_signal_leaves_no_partial_file(number, message, model, stripes, tmp_pa
         yield
 
     monkeypatch.setattr(lt.ImageClassifier, "transform_batches", batches_cut_short)
-    handler = signal.getsignal(signal.SIGTERM)
-    # A job in the background of a shell starts with Ctrl-C ignored.
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A job in the background, or under nohup, starts with some signals ignored.
+    usual = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+    earlier = signal.signal(number, usual)
     try:
         result = lasc("encode", model, stripes / "test", "-o", tmp_path / "codes.npy", code=128 + number)
     finally:
-        signal.signal(signal.SIGINT, earlier)
+        afterwards = signal.signal(number, earlier)
     assert message in result.stderr
     assert not list(tmp_path.iterdir())
-    assert signal.getsignal(signal.SIGTERM) == handler
+    assert afterwards == usual
 
 
 def test_ctrl_c_during_a_fit(stripes, tmp_path, monkeypatch):
