@@ -134,27 +134,24 @@ def read_labelled(source: Path, columns: Columns, model: Any = None) -> Samples:
 
 
 def read_inputs(paths: Sequence[Path], columns: Columns, model: Any = None) -> Samples:
-    """Read files, all that lies below folders, and the rows of tables. Labels are left out.
+    """Read the rows of tables, or else files and all that lies below folders. Labels are left out.
 
     Args:
-        paths: The files, folders and tables.
+        paths: The tables; or the files and folders.
         columns: The tables' columns that were named.
         model: As for `read_labelled`.
     """
-    parts = [
-        _read_table(path, columns, with_labels=False) if is_table(path) else _find_files(path, model)
-        for path in paths
-    ]
-    tables = tuple(table for part in parts for table in part.tables)
-    if not tables:
-        _refuse_columns(columns, vars(columns), "no table was given")
+    if not all(map(is_table, paths)):
+        _refuse_columns(columns, vars(columns), "no table is read")
+        return _find_files(paths, model)
+    parts = [_read_table(table, columns, with_labels=False) for table in paths]
     for part in parts:
         require_the_kind_of(model, part)
     if len({part.are_files for part in parts}) > 1:
-        raise ValueError("a table of instances cannot be mixed with files; give them in two commands")
+        raise ValueError("a table of instances cannot be mixed with one of files; give them in two commands")
     inputs = [sample for part in parts for sample in part.inputs]
     names = [name for part in parts for name in part.names]
-    return Samples(inputs, names, parts[0].are_bags, tables=tables)
+    return Samples(inputs, names, parts[0].are_bags, tables=tuple(paths))
 
 
 def _read_table(table: Path, columns: Columns, with_labels: bool) -> Samples:
@@ -179,9 +176,19 @@ def _read_table(table: Path, columns: Columns, with_labels: bool) -> Samples:
     return Samples(rows.paths, rows.paths, are_bags, rows.labels, rows.groups, (table,), rows.unused_columns)
 
 
-def _find_files(path: Path, model: Any) -> Samples:
-    files = find_files([path], _kind_to_find(path, model))
-    return Samples(files, files, _are_feature_files(files))
+def _find_files(paths: Sequence[Path], model: Any) -> Samples:
+    """A shell's `*` brings stray files with it. They are kept, to be refused or skipped as unreadable."""
+    for table in filter(is_table, paths):
+        warnings.warn(f"{table} is not read as a table, since files or folders come with it", stacklevel=3)
+    kind = _kind_to_find(paths[0], model)
+    files = find_files(paths, kind)
+    if kind is FEATURE_FILES:
+        are_bags = not all(map(IMAGES.includes, files))
+    else:
+        are_bags = all(map(FEATURE_FILES.includes, files))
+    samples = Samples(files, files, are_bags)
+    require_the_kind_of(model, samples)
+    return samples
 
 
 def _kind_to_find(folder: Path, model: Any) -> FileKind:

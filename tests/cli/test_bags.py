@@ -80,7 +80,7 @@ def test_a_damaged_file_is_named_or_skipped(slides, tmp_path):
         ("predict {model} {slides}/files.csv", "fitted on images"),
         ("predict {slides}/model {images}/flat/0.png", "fitted on bags"),
         ("predict {slides}/model {slides}/classes --bands 0", "drop --bands"),
-        ("predict {slides}/model {slides}/classes {slides}/instances.csv", "cannot be mixed"),
+        ("predict {slides}/model {slides}/files.csv {slides}/instances.csv", "cannot be mixed"),
         ("fit {slides}/files.csv -o {tmp}/m --stride 8 --max-size 99", "drop --stride, --max-size"),
         ("fit {slides}/files.csv -o {tmp}/m --dictionary {model}", "fitted on images"),
         ("fit {slides}/files.csv -o {tmp}/m --id-columns a", "--id-columns has no use"),

@@ -64,3 +64,12 @@ def test_a_model_fitted_on_a_matrix_answers_with_its_rows(stripes, tmp_path):
     matrix = np.array([[label != "flat", label != "upright"] for label in labels]).astype(int)
     lt.save(lt.ImageClassifier(lt.DenseSIFT((4,)), lt.LASC(128, 4, 8)).fit(paths, matrix), tmp_path / "model")
     assert lasc("predict", tmp_path / "model", paths[0]).stdout == f"{paths[0]}\t[0, 1]\n"
+
+
+def test_stray_files_from_a_shells_star_are_skipped(model, stripes, tmp_path):
+    image = stripes / "test/flat/0.png"
+    strays = [write_table(tmp_path / "labels.csv", ["path"], [[image]]), tmp_path / "codes.npy"]
+    np.save(strays[1], np.eye(2))
+    result = lasc("predict", model, *strays, image, "--skip-unreadable")
+    assert result.stdout == f"{image}\tflat\n"
+    assert "not read as a table" in result.stderr
