@@ -132,6 +132,8 @@ def check_outputs(*unnamed: Path | None, inputs: Iterable[Path | None], **output
 
 def check_report_folder(out: Path) -> None:
     """Refuse an `--out` in which a report or results that are not a study's would be replaced."""
+    if out.exists() and not out.is_dir():
+        raise FileExistsError(f"cannot write a report in {out}: it is a file; give --out a folder")
     results = out / "results.json"
     is_a_study = results.is_file() and re.search(rb'"versions": \{[^}]*"torch"', results.read_bytes())
     for file in (results, out / "report.md"):

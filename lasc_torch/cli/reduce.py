@@ -33,11 +33,16 @@ def reduce(
     """Compare six ways to reduce features before a linear SVM."""
     from lasc_torch._support.files import require_writable
     from lasc_torch._support.resources import resolve_device
+    from lasc_torch.backends.registry import Job, backend_for
     from lasc_torch.data.tables import read_labelled_table
     from lasc_torch.experiments import reduction_report
     from lasc_torch.experiments.reduction_study import Study, run_study
     from lasc_torch.experiments.toml_files import read_config
 
+    chosen_device = resolve_device(device)
+    if backend != "auto":
+        # Few reducers have a kernel, but a backend that cannot run is refused here as elsewhere.
+        backend_for(Job("search_centers", chosen_device), backend)
     lines = list(overrides or ())
     if joint:
         lines.append("joint_embedding = true")
@@ -46,6 +51,8 @@ def reduce(
     study = read_config(config or Path("reduce"), Study, lines)
     dimensions = options.whole_numbers("--sizes", sizes)
     if dimensions:
+        if min(dimensions) < 1:
+            raise ValueError(f"each of --sizes must be at least 1; got {sizes!r}")
         study = study.with_sizes(list(dimensions))
     table = read_labelled_table(
         features, labels, label_column=label_column, id_columns=options.names_in(id_columns)
@@ -55,6 +62,6 @@ def reduce(
     out.mkdir(parents=True, exist_ok=True)
     require_writable(out / "report.md")
 
-    findings = run_study(study, *table, resolve_device(device), shows_progress())
+    findings = run_study(study, *table, chosen_device, shows_progress())
     reduction_report.write(out, findings)
     print_study(findings.summary, reduction_report.results_table(findings.summary), out, as_json)

@@ -128,6 +128,7 @@ def _draw_reliability(evaluation: Evaluation, axes: "Axes") -> None:
     for number in np.unique(bins):
         is_right = evaluation.is_right[bins == number]
         stated = confidence[bins == number].mean()
-        axes.vlines(stated, *accuracy_interval(is_right), color=html.ACCENT, alpha=0.35, linewidth=3)
+        low, high = accuracy_interval(is_right)
+        axes.vlines(stated, low, high, color=html.ACCENT, alpha=0.35, linewidth=3)
         axes.plot(stated, is_right.mean(), "o", color=html.ACCENT)
     axes.set(xlabel="probability of the predicted label", ylabel="share that was right")

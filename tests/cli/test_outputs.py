@@ -39,6 +39,7 @@ def folder(model, stripes, tmp_path, monkeypatch):
         "encode model d -o notes.npy",
         "encode model list.paths.txt -o list.npy",
         "reduce table.npz --out .",
+        "reduce table.npz --out table.npz",
         "run quick --data d --out .",
     ],
 )
