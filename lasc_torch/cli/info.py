@@ -30,18 +30,11 @@ def info(
 
 def _describe_machine(check: bool, device: str | None, as_json: bool) -> None:
     from lasc_torch._support.resources import resolve_device
-    from lasc_torch.backends import triton
-    from lasc_torch.backends.registry import Job
     from lasc_torch.experiments import diagnosis
 
-    chosen, errors = resolve_device(device), {}
+    chosen = resolve_device(device)
     facts = diagnosis.describe(chosen, device is not None)
-    if check and (obstacle := triton.BACKEND.obstacle(Job("search_centers", chosen))):
-        facts["check"] = f"no kernel was run: {obstacle}"
-    elif check:
-        errors = diagnosis.check_kernels(chosen)
-    failed = [name for name, error in errors.items() if not error <= diagnosis.TOLERANCE]
-    verdicts = {name: f"{'WRONG' if name in failed else 'ok'}, off by {e:.0e}" for name, e in errors.items()}
+    verdicts, failed = diagnosis.check(chosen) if check else ({}, [])
     print_facts(facts | verdicts, as_json)
     if failed:
         raise ValueError(
