@@ -105,11 +105,10 @@ def _rows_without(faults: dict[int, Any], n_rows: int) -> list[int]:
     return [row for row in range(n_rows) if row not in faults]
 
 
-def check_outputs(*unnamed: Path | None, inputs: Iterable[Path | None], **outputs: Path | None) -> None:
+def check_outputs(*, inputs: Iterable[Path | None], **outputs: Path | None) -> None:
     """Refuse now an output that cannot be written, or that would replace what it should not.
 
     Args:
-        *unnamed: Outputs whose kind is to go by their suffix.
         inputs: Every file that the command reads, and the folders that it searched.
         **outputs: Each file that it will write, as `model`, `codes`, `paths`, `csv`, `report`, `picture` or
             `onnx`. None, for a flag that was not given, is passed over.
@@ -117,14 +116,11 @@ def check_outputs(*unnamed: Path | None, inputs: Iterable[Path | None], **output
     from lasc_torch._support.files import require_safe_output
 
     read = [path for path in inputs if path]
-    kinds = [(path, None) for path in unnamed] + [
-        (path, _OUTPUT_KINDS[name]) for name, path in outputs.items()
-    ]
     taken = set()
-    for path, kind in kinds:
+    for name, path in outputs.items():
         if path is None:
             continue
-        require_safe_output(path, read, kind)
+        require_safe_output(path, read, _OUTPUT_KINDS[name])
         if path.resolve() in taken:
             raise ValueError(f"{path} is named for two outputs; give each a file of its own")
         taken.add(path.resolve())

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from lasc_torch.cli import index
+from lasc_torch.cli import anomaly, index
 from lasc_torch.cli.encode import encode
 from lasc_torch.cli.evaluate import evaluate
+from lasc_torch.cli.export import export
 from lasc_torch.cli.failures import without_tracebacks
 from lasc_torch.cli.fit import fit
 from lasc_torch.cli.info import info
@@ -15,8 +16,9 @@ from lasc_torch.cli.reduce import reduce
 from lasc_torch.cli.run import demo, run
 
 app = typer.Typer(name="lasc", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, fit, predict, evaluate, encode, run, reduce, info):
+for command in (demo, fit, predict, evaluate, encode, export, run, reduce, info):
     app.command()(without_tracebacks(command))
+app.add_typer(anomaly.app, name="anomaly")
 app.add_typer(index.app, name="index")
 
 
