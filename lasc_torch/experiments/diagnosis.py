@@ -89,7 +89,7 @@ def _state(backend: Backend, device: torch.device) -> str:
     obstacle = _obstacle(backend, device)
     if obstacle:
         return f"cannot run: {obstacle}"
-    if backend.name == "cpu" and backend.entries:
+    if backend.name == "cpu":
         return cpu.describe()
     return "can run; each kernel is checked on its first use"
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from lasc_torch.backends.registry import BACKENDS, Job
-from lasc_torch.backends.triton.cases import Sizes, cases_of, converted
+from lasc_torch.backends.triton.cases import Arguments, Sizes, cases_of, converted
 
 _TOLERANCES = {"float32": 1e-4, "tf32": 2e-2, "bfloat16": 1e-1}
 _CPU = torch.device("cpu")
+_SEARCHES = ("search_centers", "search_subspaces")
 _NEAR_TIES = 2
 _TWO_TILES_OF_ENTRIES = 70
 
@@ -42,6 +43,9 @@ def compare(backend: str, job: Job, precision: str = "float32") -> Outcome:
     for arguments in cases_of(job.op, _sizes_like(job), precision):
         found = _as_tuple(function(*converted(arguments, job.device)))
         expected = _as_tuple(reference(*converted(arguments, _CPU, exact_dtype)))
+        if job.op in _SEARCHES and not _asks_for_log_total(arguments):
+            found = found[:-1]
+            expected = expected[:-1]
         errors += [_error(ours.cpu(), theirs) for ours, theirs in zip(found, expected, strict=True)]
     return Outcome(max(errors), precision)
 
@@ -53,8 +57,14 @@ def _sizes_like(job: Job) -> Sizes:
         dim=128 if job.subspace_dim <= 64 else 256,
         n_entries=_TWO_TILES_OF_ENTRIES if tiles_the_entries else job.k + 4,
         subspace_dim=job.subspace_dim,
-        k=job.k if job.op.startswith("search") else 3,
+        k=job.k if job.op in _SEARCHES else 3,
     )
+
+
+def _asks_for_log_total(arguments: Arguments) -> bool:
+    """If a search does not, its last result means nothing."""
+    *_, with_log_total, _precision = arguments
+    return with_log_total
 
 
 def _as_tuple(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:

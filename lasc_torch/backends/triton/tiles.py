@@ -11,7 +11,7 @@ from typing import NamedTuple
 INTERPRETER = 0
 """In place of a chip, which is a compute capability such as 86."""
 
-MOST_TILES = 3
+MOST_TILES = 2
 _FIRST_WITH_TF32 = 80
 # Elsewhere TF32 is at most twice as fast as float32, so three products of it are unlikely to win.
 _WITH_FAST_TF32 = (80, 90, 100, 103)
@@ -55,7 +55,8 @@ def tiles_for(chip: int, precision: str, columns: int) -> tuple[Tile, ...]:
     depth = 32 if columns <= 64 and chip in _MULTIPLYING_FROM_SHARED_MEMORY else 16
     if mode != "tf32x3":
         depth *= 2
-    on_tensor_cores = (Tile(64, depth, 4, mode), Tile(128, depth, 8, mode))
+    short = Tile(rows=64, depth=depth, warps=4, mode=mode)
+    tall = Tile(rows=128, depth=depth, warps=8, mode=mode)
     if mode != "tf32x3" or chip in _WITH_FAST_TF32:
-        return on_tensor_cores
-    return (plain, *on_tensor_cores)
+        return (short, tall)
+    return (plain, short)

@@ -5,12 +5,12 @@ import torch
 
 import lasc_torch as lt
 from lasc_torch.backends.registry import BACKENDS, Job
-from lasc_torch.backends.triton import dense_sift, project
+from lasc_torch.backends.triton import dense_sift
 from lasc_torch.backends.triton.agreement import compare
 from lasc_torch.backends.triton.cases import Sizes, cases_of, converted
 from lasc_torch.backends.triton.chunks import Chunks
 from lasc_torch.backends.triton.launch import diverted
-from lasc_torch.backends.triton.pool_moments import pool_moments
+from lasc_torch.backends.triton.pool_moments import pool_moments, pool_moments_backward
 from lasc_torch.backends.triton.pool_residuals import pool_residuals
 from lasc_torch.backends.triton.search_centers import search_centers
 from lasc_torch.ops.dense_sift import dense_sift as dense_sift_op
@@ -127,20 +127,30 @@ def test_mixed_sizes_take_as_many_launches_as_equal_ones():
     assert count_launches([50] * 9) == count_launches(range(50, 59)) == 1 + 5 * 6
 
 
-def test_offsets_past_two_to_the_31(device):
+def test_offsets_past_two_to_the_31(device, monkeypatch):
     """Untouched pages cost no memory, so 8.6 GB of descriptors fit wherever the test runs."""
-    n_rows = 2**17 + 2
-    dim = 2**14
+    n_rows = 2**18 + 2
+    dim = 2**13
     try:
         values = torch.empty(n_rows, dim, device=device)
     except RuntimeError:
         pytest.skip("8.6 GB cannot be reserved")
     values[-1] = torch.randn(dim)
-    centers = torch.zeros(1, dim, device=device)
-    bases = torch.randn(1, dim, 2, device=device) / 128
-    only_the_last = Chunks(torch.zeros(1, 1, dtype=torch.int64, device=device), 1)
-    keys, order, bounds, _ = only_the_last.arguments
-    only_the_last.arguments = (keys.new_zeros(n_rows), order + n_rows - 1, bounds, 1)
-    z = torch.zeros(n_rows, 2, device=device)
-    project.launch_on_pairs(project.project_kernel, only_the_last, values, centers, bases, "float32", z)
-    close(z[-1], values[-1] @ bases[0])
+    zeros = torch.zeros(n_rows, 1, dtype=torch.int64, device=device)
+    ones = torch.ones(n_rows, 1, device=device)
+    pairs = (values, zeros, torch.zeros(1, dim, device=device), torch.randn(1, dim, 1, device=device) / 90)
+    z = values[-1] @ pairs[3][0]
+
+    def only_the_last_row(chunks, keys, n_groups, length=256, build=Chunks.__init__):
+        build(chunks, keys, n_groups, length)
+        order, bounds = (torch.tensor(each, device=device) for each in ([n_rows - 1], [0, 1]))
+        chunks.arguments = (keys, order, bounds, 1)
+        chunks.n_windows = 0
+        chunks.n_programs = 1
+
+    monkeypatch.setattr(Chunks, "__init__", only_the_last_row)
+    close(pool_moments(*pairs, ones, zeros[:, 0], 1, "float32")[0][0, 0], z)
+    close(pool_residuals(*pairs[:3], ones, zeros[:, 0], 1)[0][0, 0], values[-1])
+    grads = [ones[:1, None]] * 3
+    *_, grad_bases, _ = pool_moments_backward(grads, *pairs, ones, zeros[:, 0], False, True, "float32")
+    close(grad_bases[0, :, 0], values[-1] * (1 + 2 * z))
