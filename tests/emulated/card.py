@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import lasc_torch
 from lasc_torch.backends import triton
 from lasc_torch.backends.registry import BACKENDS
+from lasc_torch.backends.triton import self_check
 from lasc_torch.backends.triton.launch import diverted
 from tests.emulated import rules
 from tests.emulated.runtime import stand_in_for_cuda
@@ -40,6 +41,7 @@ class Counts:
     kernels: Counter = field(default_factory=Counter)
     operators: Counter = field(default_factory=Counter)
     waits: Counter = field(default_factory=Counter)
+    float64_products: int = 0
     copies: int = 0
     bytes_up: int = 0
     bytes_down: int = 0
@@ -60,35 +62,42 @@ class Graph:
 
 
 class Card(TorchDispatchMode):
-    """Once installed it is `cuda:0` for the rest of the process.
-
-    Attributes:
-        runs_kernels: If False, Triton's results are left unwritten, which is enough for counting.
-    """
+    """The card, as the mode that sees every operator."""
 
     def __init__(self, chip=90, free_bytes=16 * 10**9):
         super().__init__()
         self.chip = chip
         self.free_bytes = free_bytes
-        self.runs_kernels = True
+        self._runs_kernels = True
         self.counts = Counts()
         self.graph = None
         self._may_wait = True
 
-    def install(self):
+    def installed(self):
+        """For a `with` block, outside which CUDA's operators fail."""
         stand_in_for_cuda(self)
         triton.BACKEND.is_trusted = lambda job: True
+        self_check.toolchain_fault = lambda device: None
         for op, entry in triton.BACKEND.entries.items():
             entry.function = partial(
                 self._run_triton_op, entry.function, BACKENDS["torch"].entries[op].function
             )
-        return self.__enter__()
+        return self
 
     @contextmanager
     def counting(self):
         self.counts = Counts()
         yield self.counts
         self.counts = Counts()
+
+    @contextmanager
+    def only_counting(self):
+        """Leave the results of Triton's kernels unwritten, which saves the time of computing them."""
+        self._runs_kernels = False
+        try:
+            yield
+        finally:
+            self._runs_kernels = True
 
     @contextmanager
     def never_waiting(self):
@@ -167,6 +176,8 @@ class Card(TorchDispatchMode):
             self.wait(rules.name_of(op))
         if rules.launches(op):
             self.counts.operators[rules.name_of(op)] += 1
+        if rules.is_product(op) and args[0].dtype == torch.float64:
+            self.counts.float64_products += 1
 
     def _note_copy(self, source, ends_on_card, non_blocking):
         if isinstance(source, CudaTensor) and ends_on_card:
@@ -199,10 +210,10 @@ class Card(TorchDispatchMode):
         )
 
     def _run_triton_op(self, launcher, twin, *arguments):
-        with diverted(self.chip, self._note_launch):
+        with diverted(self.chip, self.note_launch):
             unwritten = launcher(*arguments)
         with _disable_current_modes():
-            if not self.runs_kernels:
+            if not self._runs_kernels:
                 # Winners are used as indices, so they must be valid.
                 for result in tree_leaves(on_host(unwritten)):
                     if not result.is_floating_point():
@@ -215,7 +226,7 @@ class Card(TorchDispatchMode):
             self.graph.steps.append((work, on_host(unwritten)))
         return unwritten
 
-    def _note_launch(self, launch):
+    def note_launch(self, launch):
         for argument in launch.arguments:
             if isinstance(argument, Tensor) and not isinstance(argument, CudaTensor):
                 raise rules.MixedDeviceError(f"{launch.kernel.__name__} got a CPU tensor")

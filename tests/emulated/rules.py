@@ -29,6 +29,10 @@ def name_of(op):
     return op.overloadpacket.__name__
 
 
+def is_product(op):
+    return name_of(op).rstrip("_") in _PRODUCTS
+
+
 def check(op, args, kwargs):
     """Raise where CUDA would, for an operator that runs on the card."""
     if name_of(op) in _INDEXING:
@@ -39,7 +43,7 @@ def check(op, args, kwargs):
             raise CpuGeneratorError(f"{op} draws on cuda:0 from a CPU generator")
         if _is_on_host(argument) and (argument.ndim > 0 or _is_written(op, argument, args, kwargs)):
             raise MixedDeviceError(f"{op} got a CPU tensor of shape {tuple(argument.shape)} beside cuda:0")
-    if name_of(op) in _PRODUCTS and not args[0].is_floating_point():
+    if is_product(op) and not args[0].is_floating_point():
         raise NotImplementedError(f"CUDA has no {op} for {args[0].dtype}")
 
 

@@ -1,0 +1,176 @@
+"""The emulated card catches what it claims to, and the library keeps it busy."""
+
+import pytest
+import torch
+
+import lasc_torch as lt
+from benchmarks.launches import count_photos
+from lasc_torch._support.stopwatch import Stopwatch
+from lasc_torch.backends.registry import BACKENDS
+from lasc_torch.backends.triton.launch import diverted
+from lasc_torch.backends.triton.pool_residuals import pool_residuals
+from lasc_torch.learning.shards import Shards
+from lasc_torch.pipeline.bag_source import BagSource
+from lasc_torch.pipeline.codes import stored_codes
+from tests.emulated.rules import CpuGeneratorError, MixedDeviceError, UnexpectedWaitError
+from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
+
+pytestmark = pytest.mark.usefixtures("card")
+MIXED = {
+    "arithmetic": lambda x: x + torch.ones(3),
+    "cat": lambda x: torch.cat([x, torch.ones(3)]),
+    "index_select": lambda x: x.index_select(0, torch.tensor([0])),
+    "indices on the card": lambda x: torch.ones(3)[x.long()],
+    "a scalar on the host": lambda x: torch.zeros(()).add_(x.sum()),
+}
+WAITING = {
+    "item": lambda x: x.sum().item(),
+    "bool": lambda x: bool(x.any()),
+    "tolist": lambda x: x.tolist(),
+    "cpu": lambda x: x.cpu(),
+    "nonzero": lambda x: x.nonzero(),
+    "mask": lambda x: x[x > 0],
+    "unique": lambda x: x.unique(),
+    "bincount": lambda x: x.long().bincount(),
+    "repeat_interleave": lambda x: x.repeat_interleave(x.long()),
+    "a blocking upload": lambda x: torch.tensor([1.0], device=x.device),
+    "indices on the host": lambda x: x[torch.tensor([0, 1])],
+    "synchronize": lambda x: torch.cuda.synchronize(),
+}
+
+
+@pytest.mark.parametrize("name", MIXED)
+def test_a_mixed_device_is_caught(name):
+    with pytest.raises(MixedDeviceError):
+        MIXED[name](torch.ones(3, device="cuda"))
+
+
+def test_a_cpu_tensor_in_a_kernel_is_caught(card):
+    ones = torch.ones(3, 1, device="cuda")
+    zeros = ones.long() * 0
+    with diverted(card.chip, card.note_launch), pytest.raises(MixedDeviceError, match="residuals_kernel"):
+        pool_residuals(ones, zeros, torch.ones(1, 1), ones, zeros[:, 0], 1)
+
+
+def test_a_cpu_generator_is_caught():
+    with pytest.raises(CpuGeneratorError):
+        torch.randn(3, device="cuda", generator=torch.Generator())
+    with pytest.raises(CpuGeneratorError):
+        torch.ones(3, device="cuda").multinomial(1, generator=torch.Generator())
+
+
+@pytest.mark.parametrize("name", WAITING)
+def test_an_unexpected_wait_is_caught(name, card):
+    x = torch.ones(3, device="cuda")
+    with card.never_waiting(), pytest.raises(UnexpectedWaitError):
+        WAITING[name](x)
+
+
+def test_what_cuda_allows_passes_and_is_counted(card):
+    with card.never_waiting(), card.counting() as counts:
+        x = torch.ones(5).to("cuda", non_blocking=True)
+        y = (x[1:] * torch.tensor(2.0)).sum()
+    assert (y.item(), y.device) == (8, torch.device("cuda:0"))
+    assert (counts.operators, counts.copies, counts.bytes_up) == ({"mul": 1, "sum": 1}, 1, 20)
+
+
+def test_a_graph_repeats_the_cards_work_and_not_the_hosts(card):
+    x = torch.ones(2, device="cuda")
+    factors = iter([2, 3])
+    with card.capturing() as graph:
+        y = x * next(factors)
+    x.fill_(5)
+    graph.replay()
+    assert y.tolist() == [10, 10]
+    with card.capturing(), pytest.raises(UnexpectedWaitError):
+        torch.ones(2).to("cuda", non_blocking=True)
+
+
+@pytest.mark.parametrize("name", ["lasc", "likelihood", "residual", "vlad", "netvlad", "fisher"])
+def test_the_layers_forward_and_backward_can_be_captured(name, card):
+    layer = fitted(name, trainable=True, pyramid=PYRAMID)
+    maps, other_maps = (blobs(72, 8, seed).view(2, 6, 6, 8).permute(0, 3, 1, 2) for seed in (1, 2))
+
+    def step(x):
+        codes = layer(x)
+        loss = (codes * torch.arange(codes.shape[1], device=x.device).cos()).sum()
+        return codes, *torch.autograd.grad(loss, [x, *layer.parameters()])
+
+    expected = step(other_maps.clone().requires_grad_())
+    layer.cuda()
+    x = maps.cuda().requires_grad_()
+    step(x)
+    with card.capturing() as graph:
+        found = step(x)
+    x.detach().copy_(other_maps)
+    graph.replay()
+    for ours, theirs in zip(found, expected, strict=True):
+        close(ours, theirs, 1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in ENCODERS if name not in ("netvlad", "sparse_coding")])
+def test_ragged_bags_are_encoded_with_no_wait(name, card):
+    encoder = fitted(name, pyramid=PYRAMID).cuda()
+    bags = random_bags([30, 0, 7], 8).to("cuda")
+    with card.never_waiting(), card.counting() as counts:
+        encoder(bags)
+    assert counts.kernels
+
+
+def test_photos_of_many_shapes_take_the_launches_of_one_shape_and_no_wait(card):
+    equal = count_photos(card, [(100, 120)] * 64)
+    mixed = count_photos(card, [(100, 88 + place) for place in range(64)])
+    assert equal["launches"] == mixed["launches"] <= 150
+    assert equal["waits"] == mixed["waits"] == 0
+    assert equal["bytes up"] < 1.01 * 64 * 3 * 100 * 120
+
+
+def test_timing_stages_adds_no_wait(card):
+    watch = Stopwatch(torch.device("cuda"))
+    with card.never_waiting():
+        for stage in ("features", "svm", "features"):
+            with watch(stage):
+                lt.DenseSIFT((4,))(torch.zeros(1, 1, 16, 16, device="cuda"))
+    assert list(watch.seconds) == ["features", "svm"]
+    assert all(seconds > 0 for seconds in watch.seconds.values())
+
+
+def test_pieces_halve_until_the_card_has_room(monkeypatch):
+    encoder = fitted("lasc")
+    bags = random_bags([300, 500], 8)
+    expected = encoder(bags)
+    entry = BACKENDS["triton"].entries["pool_moments"]
+    tried = []
+
+    def with_little_memory(values, *others, function=entry.function):
+        tried.append(len(values))
+        if len(values) > 250:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return function(values, *others)
+
+    monkeypatch.setattr(entry, "function", with_little_memory)
+    close(encoder.cuda()(bags.to("cuda")), expected)
+    assert tried[0] == 800
+
+
+def test_the_svm_keeps_its_weights_on_the_card_and_its_gram_matrix_in_float32(card):
+    codes = (blobs(30, 400) / 20).cuda()
+    svm = lt.LinearSVM(C=1).fit(codes, torch.arange(30, device="cuda") % 3)
+    svm.decision_function(codes)
+    with card.counting() as counts:
+        svm.decision_function(codes)
+        Shards([codes], codes.device).gram()
+    assert counts.bytes_up == 0
+    assert counts.float64_products == 0
+
+
+def test_codes_that_do_not_fit_on_the_card_go_to_the_hosts_memory(card, monkeypatch):
+    encoder = fitted("lasc")
+    bags = [blobs(20, 8, seed) for seed in range(6)]
+    expected = encoder(bags)
+    monkeypatch.setattr(card, "free_bytes", expected.nbytes)
+    with card.counting() as counts, stored_codes(encoder, BagSource(bags, torch.device("cuda"))) as shards:
+        assert counts.bytes_down >= expected.nbytes
+        codes = torch.cat(list(shards))
+    assert codes.is_cuda
+    close(codes, expected)
