@@ -5,6 +5,7 @@ as the tensor cores would round them, and the rows say "emulated".
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,8 +17,12 @@ from benchmarks.timing import Row, Setup
 from lasc_torch.backends.registry import PRECISIONS
 from lasc_torch.backends.torch import pool_moments, search_centers
 
+_IN_TORCH = {"search_centers": search_centers.search_centers, "pool_moments": pool_moments.pool_moments}
+
 
 class _RoundedProducts(TorchDispatchMode):
+    """Gives the ops to the torch path, and rounds the inputs of its products."""
+
     def __init__(self, precision: str) -> None:
         super().__init__()
         self.precision = precision
@@ -28,24 +33,35 @@ class _RoundedProducts(TorchDispatchMode):
         return x.bfloat16().float() if self.precision == "bfloat16" else x
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        twins = {"search_centers": search_centers.search_centers, "pool_moments": pool_moments.pool_moments}
         name = op.overloadpacket.__name__
-        if name in twins:
+        if name in _IN_TORCH:
+            *inputs, _backend, precision = args
             with self:
-                return twins[name](*args[:-2], args[-1])
-        return op(*(map(self.rounded, args) if name in ("mm", "bmm", "addmm") else args), **kwargs or {})
+                return _IN_TORCH[name](*inputs, precision)
+        if name in ("mm", "bmm", "addmm"):
+            args = [self.rounded(matrix) for matrix in args]
+        return op(*args, **kwargs or {})
+
+
+def _how(setup: Setup, precision: str) -> str:
+    if setup.on_gpu:
+        return "Triton"
+    return "torch" if precision == "float32" else "emulated"
 
 
 def run(setup: Setup) -> Iterator[Row]:
-    bags, exact = lt.DenseSIFT()(setup.photo), setup.lasc().double()
-    code, winners = exact(bags), exact.search(bags.values).indices.sort().values
+    bags = lt.DenseSIFT()(setup.photo)
+    exact = setup.lasc().double()
+    exact_code = exact(bags)
+    exact_winners = exact.search(bags.values).indices.sort().values
     for precision in PRECISIONS:
         encoder = setup.lasc(precision=precision)
-        with torch.no_grad() if setup.on_gpu else _RoundedProducts(precision):
-            found, chosen = encoder(bags), encoder.search(bags.values).indices.sort().values
+        with nullcontext() if setup.on_gpu else _RoundedProducts(precision):
+            code = encoder(bags)
+            winners = encoder.search(bags.values).indices.sort().values
         yield {
             "precision": precision,
-            "how": "Triton" if setup.on_gpu else "torch" if precision == "float32" else "emulated",
-            "code error, L2": float((found - code).norm()),
-            "rows with other winners": float((chosen != winners).any(1).float().mean()),
+            "how": _how(setup, precision),
+            "code error, L2": float((code - exact_code).norm()),
+            "rows with other winners": float((winners != exact_winners).any(1).float().mean()),
         }
