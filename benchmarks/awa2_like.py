@@ -6,7 +6,9 @@ import torch
 from benchmarks.timing import Setup
 from lasc_torch._support.seeds import seeded
 
-N_ROWS, N_TRAINING, DIM = 37_322, 22_393, 2048
+N_ROWS = 37_322
+N_TRAINING = 22_393
+DIM = 2048
 
 
 def generate(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
@@ -14,7 +16,8 @@ def generate(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
 
     The spectrum falls off as a power, and the mean variance is near the real features' 0.5.
     """
-    generator, labels = seeded(0), torch.arange(N_ROWS) % 50
+    generator = seeded(0)
+    labels = torch.arange(N_ROWS) % 50
     if setup.data:
         labels = torch.tensor(np.loadtxt(next((setup.data / "awa2").rglob("AwA2-labels.txt")), int)) - 1
     labels = labels[torch.randperm(N_ROWS, generator=generator)]

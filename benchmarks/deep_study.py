@@ -20,7 +20,8 @@ def run(setup: Setup) -> Iterator[Row]:
     for name, folders in FOLDERS.items():
         features = torch.cat([deep.resnet50_pooled(setup.data / folder, setup.device) for folder in folders])
         labels = [label for folder in folders for label in lt.class_folders(setup.data / folder)[1]]
-        np.savez(file := deep.CACHE / f"{name}-resnet50.npz", features=features.numpy(), labels=labels)
+        file = deep.CACHE / f"{name}-resnet50.npz"
+        np.savez(file, features=features.numpy(), labels=labels)
         result = CliRunner().invoke(
             app, ["reduce", str(file), f"--device={setup.device}", "--json"], catch_exceptions=False
         )

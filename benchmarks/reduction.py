@@ -62,7 +62,8 @@ def projections(x: np.ndarray, y: np.ndarray, device: torch.device) -> Iterator[
 
 def generation(x: np.ndarray, y: np.ndarray, device: torch.device) -> Iterator[Row]:
     """A second generation, in which all ten are new crossings of the first."""
-    generator, n = torch.Generator().manual_seed(0), int(0.75 * len(x))
+    generator = torch.Generator().manual_seed(0)
+    n = int(0.75 * len(x))
     training = torch.arange(len(x), device=device) < n
     fitness = Fitness(torch.tensor(x, device=device), torch.tensor(y, device=device), training, C)
     masks = torch.rand(10, x.shape[1], generator=generator) < 0.5

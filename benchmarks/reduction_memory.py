@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -12,26 +13,41 @@ from benchmarks.timing import Row, Setup, in_new_process, timed
 from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.reduction import smacof
 
-# The slow ones run five steps. Their entry names the function of those steps, and the default count.
+_TIMED_STEPS = 5
+
+
+class _Steps(NamedTuple):
+    """Where a slow reducer's steps are taken, and how many it takes by default."""
+
+    owner: Any
+    function: str
+    default_count: int
+
+
 REDUCERS = {
-    "VarianceThreshold": (lt.VarianceThreshold(n_features=1024), None),
-    "PCA": (lt.PCA(0.9), None),
-    "LDA": (lt.LDA(), None),
-    "GeneticSelector, first generation": (lt.GeneticSelector(n_iter=0, C=1e-3), None),
-    "TSNE, 3-d": (lt.TSNE(3, max_iter=5), (lt.TSNE, "_descend", 750)),
-    "MDS": (lt.MDS(max_iter=5, eps=0), (smacof, "_guttman", 300)),
+    "VarianceThreshold": lt.VarianceThreshold(n_features=1024),
+    "PCA": lt.PCA(0.9),
+    "LDA": lt.LDA(),
+    "GeneticSelector, first generation": lt.GeneticSelector(n_iter=0, C=1e-3),
+    "TSNE, 3-d, five steps": lt.TSNE(3, max_iter=_TIMED_STEPS),
+    "MDS, five steps": lt.MDS(max_iter=_TIMED_STEPS, eps=0),
 }
+_STEPS = {lt.TSNE: _Steps(lt.TSNE, "_descend", 750), lt.MDS: _Steps(smacof, "_guttman", 300)}
 
 
 def _measure(name: str, setup: Setup) -> Row:
-    (reducer, slow), watch = REDUCERS[name], Stopwatch(setup.device)
-    if slow:
-        mock.patch.object(*slow[:2], watch("steps")(getattr(*slow[:2]))).start()
+    reducer = REDUCERS[name].set_params(device=setup.device)
+    steps = _STEPS.get(type(reducer))
+    watch = Stopwatch(setup.device)
+    if steps:
+        watched = watch("steps")(getattr(steps.owner, steps.function))
+        mock.patch.object(steps.owner, steps.function, watched).start()
     x, y = generate(setup)
-    _, seconds = timed(lambda: reducer.set_params(device=setup.device).fit(x, y))
-    row = {"what": name + ", five steps" * bool(slow), "seconds": seconds}
-    if slow:
-        row["extrapolated seconds"] = seconds + watch.seconds["steps"] * (slow[2] / 5 - 1)
+    _, seconds = timed(lambda: reducer.fit(x, y))
+    row = {"what": name, "seconds": seconds}
+    if steps:
+        seconds_a_step = watch.seconds["steps"] / _TIMED_STEPS
+        row["extrapolated seconds"] = seconds + seconds_a_step * (steps.default_count - _TIMED_STEPS)
     if setup.on_gpu:
         row["peak GB on the GPU"] = torch.cuda.max_memory_allocated(setup.device) / 1e9
     return row

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import torch
 from pydantic import Field
@@ -16,16 +16,21 @@ from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.experiments.config import Costs, Count
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.learning import metrics, splits
-from lasc_torch.learning.estimator import as_tensor, class_numbers
+from lasc_torch.learning.estimator import as_numpy, as_tensor, class_numbers
 from lasc_torch.reduction import LDA, MDS, PCA, TSNE, GeneticSelector, VarianceThreshold
 from lasc_torch.svm.linear import LinearSVM
 
 MethodName = Literal["variance", "genetic", "pca", "lda", "tsne", "mds"]
 Share = Annotated[float, Field(ge=0, le=1)]
+Result = dict[str, Any]
+
 _FOLDS = 3
+_TRAINING_SHARE = 0.6
 
 
 class Genetic(Section):
+    """One run of `GeneticSelector`, under the names of its arguments."""
+
     population: Annotated[int, Field(ge=2, le=10_000)] = 10
     n_iter: Count = 20
     crossover: Share = 0.6
@@ -35,6 +40,8 @@ class Genetic(Section):
 
 
 class Study(Section):
+    """A config of `lasc reduce`. Under each method's name is its sweep: the sizes to try."""
+
     methods: list[MethodName] = list(get_args(MethodName))
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     C: Costs = [1e-5, 1e-4, 1e-3, 1e-2, 1e-1]
@@ -48,6 +55,7 @@ class Study(Section):
     mds: list[Count] = []
 
     def with_sizes(self, sizes: list[int]) -> "Study":
+        """The same study with these sizes for every method that takes one."""
         tsne = [size for size in sizes if size <= 3] or [2]
         return self.changed(
             variance_thresholds=[], variance=sizes, pca=sizes, lda=sizes, mds=sizes, tsne=tsne
@@ -56,87 +64,130 @@ class Study(Section):
 
 @dataclass
 class Findings:
+    """What a study found.
+
+    Attributes:
+        summary: What `results.json` holds. The first of its `"results"` is the baseline.
+        histories: Each genetic run's `history_`, by its setting.
+        scatter: The training rows' places in a 2-d t-SNE, their class numbers and the classes.
+    """
+
     summary: dict[str, Any]
     histories: dict[str, Tensor] = field(default_factory=dict)
     scatter: tuple[Any, Any, list[str]] | None = None
 
 
-def _capped(sizes: list[Any], most: int) -> list[Any]:
-    return list(dict.fromkeys(min(size, most) for size in sizes))
+class _Trial(NamedTuple):
+    method: str
+    setting: str
+    reducer: Any
 
 
-def _reducers(study: Study, train: Tensor, n_classes: int, cost: float) -> Iterator[tuple[str, str, Any]]:
-    """Each method's sweep. Sizes that the data cannot give become the largest that it can."""
-    most, largest_variance = min(train.shape), float(train.var(0, correction=0).max())
-    sweeps: dict[str, list[tuple[str, Any]]] = {
-        "variance": [
-            *(
-                (f"above {t:g}", VarianceThreshold(t))
-                for t in study.variance_thresholds
-                if t < largest_variance
-            ),
-            *((f"top {n}", VarianceThreshold(n_features=n)) for n in _capped(study.variance, train.shape[1])),
-        ],
-        "genetic": [
-            (
-                f"{g.population} x {g.n_iter}, start {g.initial_probability:g}",
-                GeneticSelector(**g.model_dump(), C=cost),
-            )
-            for g in study.genetic
-        ],
-        "pca": [
-            (f"{n:.0%} of variance" if isinstance(n, float) else "", PCA(n)) for n in _capped(study.pca, most)
-        ],
-        "lda": [("", LDA(n, shrinkage="auto")) for n in _capped(study.lda, min(most, n_classes - 1))],
-        "tsne": [("", TSNE(n)) for n in study.tsne],
-        "mds": [("", MDS(n)) for n in _capped(study.mds, most)],
-    }
-    for method in dict.fromkeys(study.methods):
-        for setting, reducer in sweeps[method]:
-            yield method, setting, reducer.set_params(random_state=study.seed)
+class _Split:
+    """The rows, split by class into training and test rows, and the SVM that judges a reduction of them."""
+
+    def __init__(self, rows: Tensor, labels: Tensor, n_classes: int, seed: int) -> None:
+        self.rows = rows
+        self.n_classes = n_classes
+        self.seed = seed
+        self.is_training = splits.share_of_each_class(labels, _TRAINING_SHARE, seeded(seed))
+        self.train, self.test = self.parts(rows)
+        self.train_labels, self.test_labels = self.parts(labels)
+
+    def parts(self, of_each_row: Tensor) -> tuple[Tensor, Tensor]:
+        return of_each_row[self.is_training], of_each_row[~self.is_training]
+
+    def reduce(self, reducer: Any, jointly: bool) -> tuple[Tensor, Tensor]:
+        if jointly:
+            return self.parts(reducer.fit_transform(self.rows))
+        return reducer.fit_transform(self.train, self.train_labels), reducer.transform(self.test)
+
+    def classify(self, costs: float | list[float], train: Tensor, test: Tensor) -> Result:
+        watch = Stopwatch(train.device)
+        with watch("svm_seconds"):
+            svm = LinearSVM(costs, n_folds=_FOLDS, random_state=self.seed).fit(train, self.train_labels)
+        counts = metrics.confusion(self.test_labels, svm.predict(test), self.n_classes)
+        return {"dimensions": train.shape[1], "C": svm.C_, **metrics.accuracies(counts), **watch.seconds}
 
 
 def run_study(
     study: Study, features: Any, names: Any, device: torch.device, progress: bool = False
 ) -> Findings:
+    """Classify the rows as they are, and after every reduction that the study lists.
+
+    Args:
+        study: The sweeps.
+        features: `(samples, features)`.
+        names: A label for each sample.
+        device: Where to compute.
+        progress: Show a bar on standard error.
+
+    Returns:
+        The results, and what the report plots besides.
+    """
     classes, labels = class_numbers(names, device)
-    rows, training = (
-        as_tensor(features, device),
-        splits.share_of_each_class(labels, 0.6, seeded(study.seed)),
-    )
-    train, test, train_labels, test_labels = (
-        rows[training],
-        rows[~training],
-        labels[training],
-        labels[~training],
-    )
+    split = _Split(as_tensor(features, device), labels, len(classes), study.seed)
+    unreduced = split.classify(study.C, split.train, split.test)
+    results = [{"method": "baseline", "setting": "", "seconds": 0.0, **unreduced}]
+    summary = {
+        "n_train": len(split.train),
+        "n_test": len(split.test),
+        "n_classes": len(classes),
+        "baseline_grid": [split.classify(cost, split.train, split.test) for cost in study.C],
+        "results": results,
+        "config": study.model_dump(),
+    }
+    findings = Findings(summary | environment(device))
 
-    def classify(costs: Any, reduced: Tensor, reduced_test: Tensor) -> dict[str, Any]:
+    # The progress bar counts the items of batches.
+    batches = [[trial] for trial in _trials(study, split, unreduced["C"])]
+    for [(method, setting, blank)] in counted(batches, "Reducing", len(batches), progress):
+        reducer = clone(blank).set_params(random_state=study.seed)
+        jointly = study.joint_embedding and method in ("tsne", "mds")
+        if jointly:
+            setting = "joint: saw the test rows"
         watch = Stopwatch(device)
-        with watch("svm_seconds"):
-            svm = LinearSVM(costs, n_folds=_FOLDS, random_state=study.seed).fit(reduced, train_labels)
-        counts = metrics.confusion(test_labels, svm.predict(reduced_test), len(classes))
-        return {"dimensions": reduced.shape[1], "C": svm.C_, **metrics.accuracies(counts), **watch.seconds}
-
-    grid = [classify(cost, train, test) for cost in study.C]
-    baseline = {"method": "baseline", "setting": "", "seconds": 0.0, **classify(study.C, train, test)}
-    summary = {"n_train": len(train), "n_test": len(test), "n_classes": len(classes), "baseline_grid": grid}
-    results = [baseline]
-    findings = Findings(summary | {"results": results, "config": study.model_dump(), **environment(device)})
-    jobs = [[job] for job in _reducers(study, train, len(classes), baseline["C"])]
-    for [(method, setting, blank)] in counted(jobs, "Reducing", len(jobs), progress):
-        reducer, watch = clone(blank), Stopwatch(device)
         with watch("seconds"):
-            if study.joint_embedding and method in ("tsne", "mds"):
-                setting, together = "joint: saw the test rows", reducer.fit_transform(rows)
-                reduced = together[training], together[~training]
-            else:
-                reduced = reducer.fit_transform(train, train_labels), reducer.transform(test)
-        # LDA and the embeddings change the scale that the grid was made for.
+            train, test = split.reduce(reducer, jointly)
+        # LDA and t-SNE change the scale that the grid was made for.
         costs = [*study.C, 10 * max(study.C)] if method in ("lda", "tsne") else study.C
-        results.append({"method": method, "setting": setting, **watch.seconds, **classify(costs, *reduced)})
+        outcome = split.classify(costs, train, test)
+        results.append({"method": method, "setting": setting, **watch.seconds, **outcome})
         if method == "genetic":
             findings.histories[setting] = reducer.history_
         if method == "tsne" and reducer.n_components == 2:
-            findings.scatter = (reduced[0].cpu().numpy(), train_labels.cpu().numpy(), classes.tolist())
+            findings.scatter = as_numpy(train), as_numpy(split.train_labels), classes.tolist()
     return findings
+
+
+def _trials(study: Study, split: _Split, cost: float) -> list[_Trial]:
+    """The sweeps of the study's methods, in its order."""
+    trials = list(_all_trials(study, split, cost))
+    return [trial for method in dict.fromkeys(study.methods) for trial in trials if trial.method == method]
+
+
+def _all_trials(study: Study, split: _Split, cost: float) -> Iterator[_Trial]:
+    """Every sweep. Sizes that the data cannot give become the largest that it can."""
+    dim = split.train.shape[1]
+    most_rank = min(split.train.shape)
+    largest_variance = float(split.train.var(0, correction=0).max())
+    for threshold in study.variance_thresholds:
+        if threshold < largest_variance:
+            yield _Trial("variance", f"above {threshold:g}", VarianceThreshold(threshold))
+    for size in _capped(study.variance, dim):
+        yield _Trial("variance", f"top {size}", VarianceThreshold(n_features=size))
+    for run in study.genetic:
+        setting = f"{run.population} x {run.n_iter}, start {run.initial_probability:g}"
+        yield _Trial("genetic", setting, GeneticSelector(**run.model_dump(), C=cost))
+    for size in _capped(study.pca, most_rank):
+        yield _Trial("pca", f"{size:.0%} of variance" if isinstance(size, float) else "", PCA(size))
+    for size in _capped(study.lda, min(most_rank, split.n_classes - 1)):
+        yield _Trial("lda", "", LDA(size, shrinkage="auto"))
+    for size in study.tsne:
+        yield _Trial("tsne", "", TSNE(size))
+    for size in _capped(study.mds, most_rank):
+        yield _Trial("mds", "", MDS(size))
+
+
+def _capped(sizes: list[Any], most: int) -> list[Any]:
+    return list(dict.fromkeys(min(size, most) for size in sizes))
