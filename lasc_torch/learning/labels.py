@@ -81,7 +81,7 @@ def require_comparable_labels(labels: Array, classes: Array) -> None:
         classes: The labels that it was fitted on.
 
     Example:
-        >>> require_comparable_labels([0, 1], ["0", "1"])
+        >>> require_comparable_labels([0, 1], ["0", "1"])  # doctest: +ELLIPSIS
         Traceback (most recent call last):
         ValueError: the model was fitted on text such as '0', but these labels are numbers such as 0; ...
     """

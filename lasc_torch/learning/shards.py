@@ -127,7 +127,9 @@ class Shards:
         size = n_rows**2 * dtype.itemsize
         require_memory("the Gram matrix", size, self.device, "use fewer training samples")
         if len(self.blocks) == 1:
-            return gram_matrix(self.block(0), dtype)
+            if distributed.n_processes() == 1 or n_rows == 1:
+                return gram_matrix(self.block(0), dtype)
+            return Shards(self.block(0).chunk(4 * distributed.n_processes()), self.device).gram()
 
         gram = torch.zeros(n_rows, n_rows, dtype=dtype, device=self.device)
         mine = distributed.my_share(range(len(self.blocks)))
