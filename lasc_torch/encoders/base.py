@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -81,8 +81,8 @@ class Encoder(state.EncoderState):
         tensor([[0.6000, 0.8000]])
     """
 
-    after_fitting = ("pyramid", "pooling", "trainable", "backend", "precision")
-    after_pooling = ("power", "block_norm")
+    after_fitting: ClassVar[tuple[str, ...]] = ("pyramid", "pooling", "trainable", "backend", "precision")
+    after_pooling: ClassVar[tuple[str, ...]] = ("power", "block_norm")
 
     dictionary: Dictionary
     pooling = "sum"
@@ -363,11 +363,6 @@ class Encoder(state.EncoderState):
             self.load_state_dict(earlier_state)
             raise
         return self._mark_fitted()
-
-
-def with_settings(encoder: Any, **changes: Any) -> Any:
-    """`encoder.with_settings(**changes)`."""
-    return encoder.with_settings(**changes)
 
 
 def _require_at_most(what: str, count: int, most: int) -> None:

@@ -1,7 +1,7 @@
 """The base of the encoders whose dictionary is k-means centres and nothing more."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ _SHARPNESS = 8
 class CodebookEncoder(Encoder):
     """An encoder that codes each descriptor by its k nearest words."""
 
-    after_fitting = ("k",)
+    after_fitting: ClassVar[tuple[str, ...]] = ("k",)
 
     dictionary: Codebook
 

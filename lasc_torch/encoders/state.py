@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache, wraps
+from functools import wraps
 from itertools import chain
 from typing import Any, ClassVar, Self
 
@@ -18,11 +18,10 @@ _TENSOR_HOLDERS = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_m
 _SHAPING_THE_CODE = ("pyramid", "power", "block_norm", "pooling", "trainable")
 
 
-@cache
 def constructor_parameters(kind: type[Any]) -> dict[str, inspect.Parameter]:
     """The arguments of an encoder's constructor, with those that `*args` and `**kwargs` pass to its base."""
     owner = next(base for base in kind.__mro__ if "__init__" in vars(base))
-    _, *own = inspect.signature(owner.__init__).parameters.values()
+    _, *own = inspect.signature(vars(owner)["__init__"]).parameters.values()
     named = {each.name: each for each in own if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
     if len(named) == len(own) or owner is EncoderState:
         return named

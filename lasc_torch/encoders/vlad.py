@@ -120,8 +120,9 @@ class VLAD(CodebookEncoder):
                 f"got {tuple(centroids.shape)}, {tuple(weight.shape)} and {tuple(bias.shape)}"
             )
         size, dim = centroids.shape
+        settings.setdefault("unit_blocks", True)
         # A blank encoder's origin is 0 and its radius 1, so it takes the weights as they are.
-        encoder = cls(dim, size, assignment="soft", **{"unit_blocks": True} | settings)
+        encoder = cls(dim, size, assignment="soft", **settings)
         with torch.no_grad():
             encoder.dictionary.centers.copy_(centroids)
             encoder.assigner.weight.copy_(weight.flatten(1))
