@@ -30,7 +30,7 @@ def fit_classifiers(job: Job, encoders: dict[Plan, Encoder], train: Source, spli
     for plan, encoder in missing.items():
         files = [job.cache.scratch(plan.sums_key, number) for number in range(len(parts))]
         with job.watch("svm"):
-            svm = _fitted_svm(job, _training_codes(job, files, encoder), split)
+            svm = _fitted_svm(job, plan, _training_codes(job, files, encoder), split)
         if distributed.is_first():
             store(_svm_file(job, plan), _learnt_by(svm))
     distributed.wait_for_all()
@@ -98,8 +98,9 @@ def _training_codes(job: Job, files: list[Path], encoder: Encoder) -> Shards:
     return on_disk if storage == "disk" else in_memory(on_disk, n_codes, width, job.device, storage)
 
 
-def _fitted_svm(job: Job, codes: Shards, split: Split) -> LinearSVM:
-    svm = LinearSVM(job.config.C, random_state=split.seed)
+def _fitted_svm(job: Job, plan: Plan, codes: Shards, split: Split) -> LinearSVM:
+    # A search needs the cross-validation's score, which with a single C only `probability` brings about.
+    svm = LinearSVM(job.config.C, probability=bool(plan.variant.searched), random_state=split.seed)
     labels = split.train.labels
     if labels.ndim == 1:
         return svm.fit(codes, labels)

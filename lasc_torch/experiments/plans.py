@@ -48,7 +48,7 @@ def plans_for(job: Job, split: Split) -> list[Plan]:
         sample_key = key(train_key, job.feature_keys[variant.features], variant.method.augment, sample_size)
         dictionary_key = key(sample_key, class_digests(type(blank)), fitting_settings)
         sums_key = key(dictionary_key, blank.pooling_settings())
-        classifier_key = key(sums_key, blank.settings(), job.config.C, labels_key)
+        classifier_key = key(sums_key, blank.settings(), job.config.C, bool(variant.searched), labels_key)
         scores_key = key(classifier_key, test_key)
         keys = sample_key, dictionary_key, sums_key, classifier_key, scores_key
         plans.append(Plan(variant, fitting_settings, sample_size, *keys))
