@@ -59,6 +59,11 @@ def my_share(items: Sequence[T]) -> Sequence[T]:
     return items[rank::count]
 
 
+def my_memory(n_bytes: int, device: torch.device) -> int:
+    """This process's share of a device's free bytes. Each has a GPU to itself, but they share the host."""
+    return n_bytes // n_processes() if device.type == "cpu" else n_bytes
+
+
 def gathered(results: list[T]) -> list[T]:
     """From a result for each item of `my_share`, the results for all items in order, in every process."""
     count = n_processes()

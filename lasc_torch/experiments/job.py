@@ -44,8 +44,7 @@ class Job:
 
     def source(self, paths: list[Path], features: Features) -> ImageSource:
         """The bags of these images, which have been checked already."""
-        glances = [self.glances[path] for path in paths]
-        return ImageSource(paths, features, self.config.features.image_settings(), self.device, glances)
+        return self._sources[features].select(self._rows[path] for path in paths)
 
     def my_parts(self, parts: Sequence[Source], title: str) -> Iterator[int]:
         """The numbers of this process's parts. It ends once every process has been through its own."""
@@ -66,6 +65,21 @@ class Job:
         return {
             features: self._feature_key(features) for features in {each.features for each in self.variants}
         }
+
+    @cached_property
+    def _sources(self) -> dict[Features, ImageSource]:
+        """For each extractor one source of all images, so that splits share the descriptors that it keeps."""
+        paths = list(self.glances)
+        glances = list(self.glances.values())
+        settings = self.config.features.image_settings()
+        return {
+            features: ImageSource(paths, features, settings, self.device, glances, read_often=True)
+            for features in self.feature_keys
+        }
+
+    @cached_property
+    def _rows(self) -> dict[Path, int]:
+        return {path: row for row, path in enumerate(self.glances)}
 
     def _feature_key(self, features: Features) -> str:
         loading = self.config.features.image_settings()

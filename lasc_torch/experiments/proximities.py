@@ -16,14 +16,21 @@ _N_DESCRIPTORS = 50
 def proximity_maps(run: SplitRun) -> dict[str, Any]:
     """For the first variant, which is LASC, a `(descriptors, subspaces)` array under each map's title."""
     plan = run.plans[0]
-    fitted = fitted_encoder(run.job, plan)
+    fitted: Any = fitted_encoder(run.job, plan)
     source = run.job.source(run.split.train.paths[:_N_IMAGES], plan.variant.features)
     descriptors = torch.cat([bags.values for bags in source.bags()])
     descriptors = random_rows(descriptors[descriptors.any(1)], _N_DESCRIPTORS, seeded(run.split.seed))
     maps = {}
     for proximity in PROXIMITIES:
-        changes = {"proximity": proximity, "k": fitted.size, "weighting": "posterior", "shortlist": None}
-        encoder: Any = type(fitted)(**fitted.settings() | changes | {"backend": "torch"}).to(fitted.device)
+        changes = {
+            "backend": "torch",
+            "proximity": proximity,
+            "k": fitted.size,
+            "weighting": "posterior",
+            "shortlist": None,
+        }
+        encoder = type(fitted)(**fitted.settings() | changes).to(fitted.device)
+        # Whichever proximity the dictionary was fitted for, the figure shows all three on it.
         encoder.load_state_dict(fitted.state_dict())
         indices, scores, weights = encoder.search(descriptors)
         closeness = scores.exp() if proximity == "residual" else weights

@@ -11,7 +11,7 @@ from lasc_torch._support.files import write_text
 from lasc_torch.experiments.split_run import Outcome
 from lasc_torch.learning import metrics
 from lasc_torch.reports import markdown, plots
-from lasc_torch.svm.linear import winning_classes
+from lasc_torch.svm.problems import winning_classes
 
 Summary = dict[str, Any]
 """What `results.json` holds."""
@@ -49,7 +49,7 @@ def results_table(summary: Summary) -> Table:
     with_published = any(row["published"] for row in summary["results"])
     published_title = "published" if summary["is_published_benchmark"] else "published, other data"
     titles_by_size = {}
-    cells_by_method = defaultdict(list)
+    cells_by_method: dict[tuple[str, int], list[str]] = defaultdict(list)
     for row in summary["results"]:
         size = row["train_per_class"]
         titles = [f"{size} a class" if size else _metric_name(summary)]

@@ -9,7 +9,7 @@ import torch
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.split_run import Outcome
 from lasc_torch.learning import metrics
-from lasc_torch.svm.linear import winning_classes
+from lasc_torch.svm.problems import winning_classes
 
 
 def best_by_name(outcomes: list[Outcome]) -> list[Outcome]:

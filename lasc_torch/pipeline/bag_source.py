@@ -35,7 +35,9 @@ class BagSource(Source):
             raise ValueError("there are no bags; give at least one")
         super().__init__(len(items), device)
         self.transform = transform
-        self._items = [items[i : i + 1] for i in self.places] if isinstance(items, Bags) else list(items)
+        self._items: list[Any] = (
+            [items[i : i + 1] for i in self.places] if isinstance(items, Bags) else list(items)
+        )
         self._shapes = [self._shape(place) for place in self.places]
         self.in_features = self._shapes[0][1]
         for place, (_, width) in enumerate(self._shapes):

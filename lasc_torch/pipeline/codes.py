@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from lasc_torch._support.distributed import my_memory
 from lasc_torch._support.progress import counted
 from lasc_torch._support.resources import free_memory, require_disk
 from lasc_torch.encoders.base import Encoder
@@ -31,9 +32,9 @@ def encode(encoder: Encoder, source: Source, progress: bool = False) -> Iterator
 def storage_for(n_codes: int, width: int, device: torch.device) -> Storage:
     """The nearest place where the codes fill no more than half of the free memory."""
     n_bytes = 4 * n_codes * width
-    if n_bytes <= free_memory(device) / 2:
+    if n_bytes <= my_memory(free_memory(device), device) / 2:
         return "device"
-    return "host" if n_bytes <= free_memory(_HOST) / 2 else "disk"
+    return "host" if n_bytes <= my_memory(free_memory(_HOST), _HOST) / 2 else "disk"
 
 
 def require_room(n_codes: int, width: int, device: torch.device) -> None:

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lasc_torch._support.distributed import my_memory
 from lasc_torch._support.resources import free_memory
 from lasc_torch.bags import Bags
 from lasc_torch.data.images import ImageLike, ImageSettings
@@ -32,6 +33,7 @@ class ImageSource(Source):
         device: Where the descriptors are computed.
         glances: What `survey` gave for the images. By default they are surveyed now, so that an
             unreadable file raises before any long work.
+        read_often: Keep the descriptors of every reading in that way, and not only a sample's.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class ImageSource(Source):
         settings: ImageSettings,
         device: torch.device,
         glances: Sequence[Glance] | None = None,
+        read_often: bool = False,
     ) -> None:
         super().__init__(len(images), device)
         self.features = features.to(device)
@@ -48,6 +51,8 @@ class ImageSource(Source):
         self._images = images
         self._glances = survey(images, settings) if glances is None else glances
         self._kept = _KeptBags(device)
+        self._can_skip_descriptors = type(features).sample is not Features.sample
+        self._keeps_all = read_often and not self._can_skip_descriptors
 
     @property
     def images(self) -> list[ImageLike]:
@@ -84,22 +89,21 @@ class ImageSource(Source):
             places = iter(run.places)
             for pixels in run.pixels():
                 bags = self.features(pixels)
-                if keep:
+                if keep or self._keeps_all:
                     self._kept.offer([next(places) for _ in pixels], bags)
                 yield bags
 
     @torch.no_grad()
     def sample(self, quota: int, generator: torch.Generator) -> Iterator[Tensor]:
-        if type(self.features).sample is Features.sample:
-            # This extractor cannot skip any descriptor, so keep what it computes.
-            yield from (sample_of(bags, quota, generator) for bags in self.bags(keep=True))
-        else:
+        if self._can_skip_descriptors:
             yield from (self.features.sample(pixels, quota, generator) for pixels in self.pixels())
+        else:
+            yield from (sample_of(bags, quota, generator) for bags in self.bags(keep=True))
 
     @torch.no_grad()
     def sums(self, encoder: Encoder) -> Iterator[Tensor]:
         for is_kept, run in self._runs():
-            if is_kept:
+            if is_kept or self._keeps_all:
                 yield from map(encoder.pool, run.bags())
             else:
                 yield from (pool_images(self.features, encoder, pixels) for pixels in run.pixels())
@@ -123,7 +127,7 @@ class _KeptBags(dict[int, Bags]):
 
     def offer(self, places: list[int], bags: Bags) -> None:
         if self._room is None:
-            self._room = free_memory(self._device) // 4
+            self._room = my_memory(free_memory(self._device), self._device) // 4
         if bags.values.nbytes <= self._room:
             self._room -= bags.values.nbytes
             self.update({place: bags[row : row + 1] for row, place in enumerate(places)})

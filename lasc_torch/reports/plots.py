@@ -49,9 +49,12 @@ def lines(
     with figure(path) as canvas:
         axes = canvas.subplots()
         handles: dict[str, Any] = {}
-        for (name, curve), color in zip(series.items(), cycle(_COLORS)):
-            marker = "o" if len(curve[0]) <= _MOST_MARKED_POINTS else ""
-            handles[name] = axes.errorbar(*curve, marker=marker, color=color, markersize=4, capsize=2)
+        for (name, (x, y, *spread)), color in zip(series.items(), cycle(_COLORS)):
+            marker = "o" if len(x) <= _MOST_MARKED_POINTS else ""
+            deviations = spread[0] if spread else None
+            handles[name] = axes.errorbar(
+                x, y, deviations, marker=marker, color=color, markersize=4, capsize=2
+            )
         if baseline is not None:
             handles["baseline"] = axes.axhline(baseline, color="black", linestyle="--")
         all_x = [x for curve in series.values() for x in curve[0]]

@@ -2,12 +2,10 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from lasc_torch._support.resources import Device, resolve_device
@@ -50,18 +48,6 @@ def check_same_dimension(features: Features, encoder: Encoder) -> None:
             f"the features have D={features.out_features} but the encoder has "
             f"in_features={encoder.in_features}; build it with in_features={features.out_features}"
         )
-
-
-@contextmanager
-def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
-    """Put an estimator's attributes back if the block fails, so that its earlier fit stays whole."""
-    before = dict(vars(estimator))
-    try:
-        yield
-    except BaseException:
-        vars(estimator).clear()
-        vars(estimator).update(before)
-        raise
 
 
 class ImageTask(NestedParams):

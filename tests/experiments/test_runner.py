@@ -204,6 +204,26 @@ def test_a_backbone(stripes, tmp_path):
     assert row["accuracy"] > 0.6
 
 
+def test_splits_share_the_descriptors_that_memory_holds(stripes, tmp_path, monkeypatch):
+    described = []
+    describe = Patches.describe
+    monkeypatch.setattr(
+        Patches, "describe", lambda self, images: described.extend(images) or describe(self, images)
+    )
+    data = {"train_per_class": [4, 6], "repeats": 2}
+    config = Config(data=data, features={"extractor": "Patches"}, method=[{"name": "one", "subspace_dim": 2}])
+    runner.run(config, stripes, tmp_path, CPU)
+    assert len(described) == 27
+
+
+def test_a_search_is_judged_by_cross_validation_also_with_a_single_cost(stripes, tmp_path):
+    """Every bag of one word has the same code."""
+    method = {"name": "words", "encoder": "bag-of-words", "pyramid": [[1, 1]], "search": {"size": [1, 16]}}
+    config = Config(C=[10], features={"bin_sizes": [4]}, method=[method])
+    [row] = runner.run(config, stripes, tmp_path, CPU)["results"]
+    assert row["splits"][0]["chosen"] == {"size": 16}
+
+
 def test_other_weights_are_never_served_stale_work(stripes, tmp_path, monkeypatch):
     def stages():
         config = Config(features={"extractor": "Patches"}, method=[{"name": "one", "subspace_dim": 2}])
