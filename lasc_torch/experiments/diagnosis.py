@@ -102,10 +102,3 @@ def _verdict(backend: Backend, job: Job) -> str:
     except Exception as failure:
         return f"FAILED, {self_check.summary(failure)} ({backend.name})"
     return f"{'ok' if outcome.agrees else 'WRONG'}, off by {outcome.error:.0e} ({backend.name})"
-
-
-TOLERANCE = 1e-4
-
-
-def check_kernels(device: torch.device) -> dict[str, float]:
-    return {name: compare("triton", _job(op, device)).error for name, op in _CHECKS.items()}
