@@ -133,16 +133,23 @@ def first_row_of_numbers(rows: Sequence[Row], names: Iterable[Column]) -> int:
     for place, row in enumerate(rows):
         cells = [row[i] for i in numeric_places if i < len(row) and row[i] not in _MISSING]
         mostly_numbers = 2 * sum(map(is_number, cells)) > len(cells)
-        is_header = counts_columns(row) or any(cell.casefold() in words for cell in row)
+        is_header = _is_pandas_header(row, rows[:place]) or any(cell.casefold() in words for cell in row)
         if mostly_numbers and not is_header:
             return place
     raise ValueError("no row holds two or more numbers split by commas, semicolons, tabs or spaces")
 
 
-def counts_columns(row: Row) -> bool:
-    """Whether the row is the header that pandas gives to columns without names: 0, 1, 2 and so on."""
+def _is_pandas_header(row: Row, above: Sequence[Row]) -> bool:
+    """pandas calls columns without names 0, 1, 2 and so on. Below another header, such a row is data."""
     numbers = [cell for cell in row if is_number(cell)]
-    return len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
+    if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))]:
+        return False
+    for earlier in above:
+        cells = [cell for cell in earlier if cell]
+        is_in_words = len(cells) == sum(map(bool, row)) and not any(map(is_number, cells))
+        if is_in_words or cells == numbers:
+            return False
+    return True
 
 
 def header_above(rows: Sequence[Row], start: int) -> Row:
@@ -173,6 +180,8 @@ def read_rows(file: Path, separator: str, start: int, **options: Any) -> "pd.Dat
         low_memory=False,
         **options,
     )
+    for place in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[place] = frame[place].mask(frame[place].astype(str).str.isspace())
     return frame.dropna(how="all").dropna(how="all", axis=1)
 
 

@@ -27,6 +27,9 @@ def _read(folder, table=CLEAN, labels=LABELS, labels_name="labels.txt"):
         CLEAN.replace(",", "\t").replace(".", ","),
         "My features, 2024\n\na,b,c\n" + CLEAN,
         "0,1,2\n" + CLEAN,
+        CLEAN.replace("\n", ",\n").replace(",", ",\t"),
+        '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+        "sep=;\na;b;c\nmm;kg;s\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", ",\n\n,,,\n"),
     ],
 )
@@ -44,6 +47,16 @@ def test_tables_as_people_save_them(table, tmp_path):
 )
 def test_labels_as_people_save_them(name, labels, tmp_path):
     assert _read(tmp_path, labels=labels, labels_name=name)[1].tolist() == LABELS.splitlines()
+
+
+@pytest.mark.parametrize("header", ["a,b", "0,1"])
+def test_below_a_header_a_counting_row_is_data(header, tmp_path):
+    assert _read(tmp_path, f"{header}\n0,1\n0,1\n1,1\n1,0\n")[0].tolist() == [[0, 1], [0, 1], [1, 1], [1, 0]]
+
+
+def test_labels_that_look_alike_are_one_class(tmp_path):
+    labels = "caf\u00e9\ncafe\u0301\nblue\u00a0whale\nblue whale\n"
+    assert _read(tmp_path, labels=labels)[1].tolist() == ["caf\u00e9"] * 2 + ["blue whale"] * 2
 
 
 def test_binary_files(tmp_path):
