@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from lasc_torch._support.resources import cpu_quota
 from lasc_torch.backends.uploads import batch_pixels, uploader
 from lasc_torch.data.faults import cause_of
 from lasc_torch.data.images import ImageLike, ImageSettings, UnreadableImageError
@@ -27,8 +28,9 @@ _MOST_THREADS = 32
 def decoding_threads() -> int:
     """This process's share of the cores. torch's thread count is no guide, as `torchrun` sets it to 1."""
     n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    n_usable = int(min(n_cores, cpu_quota()))
     n_processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    return max(1, min(_MOST_THREADS, n_cores // n_processes))
+    return max(1, min(_MOST_THREADS, n_usable // n_processes))
 
 
 def map_in_threads(
@@ -50,7 +52,7 @@ def map_in_threads(
 
 
 def image_batches(
-    images: Iterable[ImageLike], settings: ImageSettings | int | None, device: torch.device
+    images: Iterable[ImageLike], settings: ImageSettings, device: torch.device
 ) -> Iterator[list[Tensor]]:
     """Load the images, in order, in batches of about equal area. The next batch is decoded meanwhile.
 
@@ -62,7 +64,6 @@ def image_batches(
     Yields:
         Lists of `(1|3, H, W)` tensors.
     """
-    settings = settings if isinstance(settings, ImageSettings) else ImageSettings(settings)
     upload = uploader(device)
     full_area = batch_pixels(device)
     # About a batch of photos; but with no limit to their size, no more of them than keeps the threads busy.
@@ -106,9 +107,8 @@ def find_unreadable(
     return {place: fault for place, fault in enumerate(faults) if fault}
 
 
-def require_readable(images: Iterable[ImageLike], settings: ImageSettings | None = None) -> None:
+def require_readable(images: Iterable[ImageLike], settings: ImageSettings) -> None:
     """Raise one `UnreadableImageError` that names the files which cannot be read with these settings."""
-    settings = settings or ImageSettings()
     faults = list(find_unreadable(images, value_range=settings.value_range, bands=settings.bands).values())
     if not faults:
         return

@@ -61,8 +61,11 @@ def test_decoding_stays_a_bounded_way_ahead():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux tells a process's cores")
-@pytest.mark.parametrize(("processes", "threads"), [("1", 24), ("4", 6), ("48", 1)])
-def test_torchrun_s_processes_share_the_cores(processes, threads, monkeypatch):
+@pytest.mark.parametrize(
+    ("processes", "quota", "threads"), [("1", np.inf, 24), ("4", 30, 6), ("4", 8.5, 2), ("48", np.inf, 1)]
+)
+def test_torchrun_s_processes_share_the_cores(processes, quota, threads, monkeypatch):
+    monkeypatch.setattr("lasc_torch.data.loading.cpu_quota", lambda: quota)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(24)))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", processes)
     assert decoding_threads() == threads
