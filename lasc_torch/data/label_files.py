@@ -60,15 +60,24 @@ def without_titles(file: Path, lines: Sequence[str], n_rows: int) -> list[str]:
     while n_titles < min(_MOST_TITLES, len(labels)) and counts[labels[n_titles]] == 1:
         n_titles += 1
     n_extra = len(labels) - n_rows
-    if n_extra == 1 and n_titles == 0 and labels[0] == "0":
+    gaps = _gaps(lines)
+    # If no more lines are blank than labels are missing, those lines are the missing labels.
+    if 0 < len(gaps) <= n_titles - n_extra:
+        raise ValueError(f"line {gaps[0]} is blank, so a row has no label; fill it in or drop that row")
+    may_have_pandas_header = n_titles == 0 and labels[:1] == ["0"]
+    if may_have_pandas_header and n_extra == 1:
         warnings.warn(
             f"{file} has one line more than there are rows, and starts with 0, which is taken for the "
             "header that pandas writes; if it is a label, a row is missing",
             stacklevel=2,
         )
         return labels[1:]
-    if n_extra < n_titles:
-        _refuse_gaps(lines, n_missing=n_titles - n_extra)
+    if may_have_pandas_header and n_extra == 0 and len(gaps) == 1 and gaps[0] < len(lines):
+        warnings.warn(
+            f"{file}: the blank line {gaps[0]} is skipped, and the first 0 is taken for a label; "
+            "if that 0 is the header that pandas writes, fill in the blank",
+            stacklevel=2,
+        )
     return labels[n_extra:] if 0 < n_extra <= n_titles else labels
 
 
@@ -113,14 +122,11 @@ def as_labels(labels: NDArray[Any]) -> list[str]:
     return [as_label(item.decode() if isinstance(item, bytes) else str(item)) for item in items]
 
 
-def _refuse_gaps(lines: Sequence[str], n_missing: int) -> None:
-    """If no more lines are blank than labels are missing, those lines are the missing labels."""
+def _gaps(lines: Sequence[str]) -> list[int]:
+    """The numbers of the blank lines before the last label or, if there are none, of those after it."""
     last_filled = max((place for place, line in enumerate(lines) if line), default=0)
-    gaps = [place for place in range(last_filled) if not lines[place]] or list(
-        range(last_filled + 1, len(lines))
-    )
-    if 0 < len(gaps) <= n_missing:
-        raise ValueError(f"line {gaps[0] + 1} is blank, so a row has no label; fill it in or drop that row")
+    blank = [place + 1 for place, line in enumerate(lines) if not line]
+    return [number for number in blank if number <= last_filled] or blank
 
 
 def _table_labels(file: Path, column: Column | None) -> LabelFile:
@@ -172,15 +178,7 @@ def _folder_labels(file: Path, paths: Sequence[str], level: Column | None) -> li
     levels = zip(*(parent.parts for parent in parents), strict=False)
     n_shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     folders = [parent.parts[n_shared:] for parent in parents]
-    if level is None:
-        depth = 2 if all(len(names) > 1 and split_named(names[0]) for names in folders) else 1
-    elif str(level).isdecimal() and int(level) > 0:
-        depth = int(level)
-    else:
-        raise ValueError(f"for a list of paths, --label-column is a level of folders, from 1; got {level!r}")
-    for path, names in zip(paths, folders, strict=True):
-        if len(names) < depth and level is not None:
-            raise ValueError(f"{path} lies in no folder at level {depth}; give a lower --label-column")
+    depth = _depth_of_labels(folders, level)
     labels = [
         as_text(names[depth - 1]) if names else own for names, own in zip(folders, innermost, strict=True)
     ]
@@ -193,3 +191,16 @@ def _folder_labels(file: Path, paths: Sequence[str], level: Column | None) -> li
             stacklevel=2,
         )
     return labels
+
+
+def _depth_of_labels(folders: Sequence[tuple[str, ...]], level: Column | None) -> int:
+    """Which of each path's `folders` is its label, counted from 1."""
+    if level is None:
+        start_with_splits = all(len(names) > 1 and split_named(names[0]) for names in folders)
+        return 2 if start_with_splits else 1
+    deepest = min(map(len, folders))
+    if not str(level).isdecimal() or not 1 <= int(level) <= deepest:
+        raise ValueError(
+            f"for these paths, --label-column is a level of folders from 1 to {deepest}; got {level!r}"
+        )
+    return int(level)

@@ -176,6 +176,12 @@ def test_a_blank_label_is_named(name, header, row, read):
         read(_csv(FRAME), "\n".join(lines) + "\n", name)
 
 
+def test_pandas_header_cannot_hide_a_blank_label(read):
+    labels = pd.Series(CLASSES, dtype="Int64").mask(np.arange(60) == 30)
+    with pytest.warns(UserWarning, match="blank line 32"):
+        read(_csv(FRAME), _csv(labels))
+
+
 def test_a_blank_label_in_one_file_is_named(read):
     with pytest.raises(ValueError, match="row 8 has no label in column label"):
         read(_csv(FRAME.assign(label=np.where(np.arange(60) == 7, None, NAMES))), None)
