@@ -94,6 +94,8 @@ class Backbone(Features):
             std = statistics["std"] if std is None else std
         self.mean = tuple(mean)
         self.std = tuple(std)
+        if len(self.mean) != 3 or len(self.std) != 3 or 0 in self.std:
+            raise ValueError(f"mean and std must be three numbers each, and no std 0; got {mean} and {std}")
 
         self.patch_size = networks.patch_size(self.model)
         # A caller who gives these same three sizes gets them as they are.
@@ -160,8 +162,8 @@ class Backbone(Features):
         Returns:
             One map `(B, D, rows, columns)` for each of the sizes.
         """
-        mean = images.new_tensor(self.mean).view(3, 1, 1)
-        std = images.new_tensor(self.std).view(3, 1, 1)
+        statistics = torch.tensor([self.mean, self.std], dtype=images.dtype, device="cpu")
+        mean, std = statistics.to(images.device, non_blocking=True).view(2, 3, 1, 1)
         standardized = (images - mean) / std
         return [self._feature_map(self._resized(standardized, size)) for size in self.sizes]
 

@@ -161,6 +161,7 @@ def test_facets(third, facet):
     [
         ({"facet": "key"}, "holds none"),
         ({"facet": "keys"}, "facet must be one of"),
+        ({"std": (1, 0, 1)}, "no std 0"),
         ({"window": 2}, "must be odd"),
         ({"layer": ()}, "number of layers"),
     ],
