@@ -42,6 +42,8 @@ _FEWEST_HELD_OUT = 200
 _FEWEST_LEFT_IN = 250
 # So many held-out images are to lie above the threshold, which then rests on no single one.
 _IMAGES_ABOVE_THRESHOLD = 10
+# Another good part differs from an image by more than its own mirror image does.
+_MIRROR_MARGIN = 1.5
 
 
 class AnomalyDetector(OutlierMixin, ImageTask):
@@ -336,7 +338,7 @@ def _guessed_threshold(encoder: LASC, source: ImageSource) -> thresholds.Thresho
         stacklevel=2,
     )
     mirrored = (source.features([image.flip(-1) for image in batch]) for batch in source.pixels())
-    return thresholds.Threshold(float(_peaks(encoder, mirrored)[0]), math.nan)
+    return thresholds.Threshold(_MIRROR_MARGIN * float(_peaks(encoder, mirrored)[0]), math.nan)
 
 
 def _without_copies(source: ImageSource) -> ImageSource:
