@@ -125,6 +125,8 @@ def write_report(
     is_false_alarm = is_flagged & ~is_defective
     labels = ("passed", "flagged") if truth is None else ("good", "defective")
     worst = cards(worst_first, _MOST_WORST_SHOWN)
+    # With labels, a table stands beside the plot.
+    plot_inches = 11.5 if truth is None else 8
     html.write_page(
         path,
         "anomaly.html",
@@ -134,7 +136,7 @@ def write_report(
         highest_score=float(scores.max()),
         expected_false_alarm_rate=findings.detector.false_alarm_rate_,
         figures=figures,
-        histogram=html.plot_uri(partial(_draw_histogram, scores, is_defective, labels), 8, 2.4),
+        histogram=html.plot_uri(partial(_draw_histogram, scores, is_defective, labels), plot_inches, 2.2),
         colour_scale=COLOUR_SCALE,
         picture_shape=float(np.clip(np.median([card["shape"] for card in worst]), 0.5, 2)),
         worst=worst,
