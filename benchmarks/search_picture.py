@@ -14,7 +14,7 @@ from PIL import Image, ImageEnhance
 from sklearn.datasets import load_sample_image
 
 PICTURE = Path("docs/search.png")
-_WINDOW = "1200,770"
+_WINDOW = "1200,812"
 _SHOWN_WIDTH = 900
 
 

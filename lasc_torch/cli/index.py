@@ -40,10 +40,13 @@ def build(
         str | None,
         Option(help="The image sides that the backbone sees.", show_default="224", rich_help_panel=_MODEL),
     ] = None,
-    n_subspaces: Annotated[int, Option(help="The dictionary's size.", rich_help_panel=_MODEL)] = 32,
+    n_subspaces: Annotated[
+        int | None, Option(help="The dictionary's size.", show_default="24", rich_help_panel=_MODEL)
+    ] = None,
     subspace_dim: Annotated[
-        int, Option(help="A code holds this many numbers for each subspace.", rich_help_panel=_MODEL)
-    ] = 32,
+        int | None,
+        Option(help="A code's numbers for each subspace.", show_default="64", rich_help_panel=_MODEL),
+    ] = None,
     max_size: options.MaxSize = None,
     value_range: options.ValueRange = None,
     bands: options.Bands = None,
@@ -64,7 +67,8 @@ def build(
     images = find_images(paths)
     image_keywords = options.image_keywords(max_size, value_range, bands)
     features = _features(backbone, layer, image_sizes)
-    encoder = search_encoder(features.out_features, n_subspaces, subspace_dim)
+    sizes = options.given(n_subspaces=n_subspaces, subspace_dim=subspace_dim)
+    encoder = search_encoder(features.out_features, **sizes)
     index = ImageIndex(
         features, encoder, device=device, random_state=seed, progress=shows_progress(), **image_keywords
     )

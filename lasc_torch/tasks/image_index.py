@@ -41,7 +41,7 @@ def search_features(model: str = DEFAULT_BACKBONE, **settings: Any) -> Backbone:
     return Backbone(model, **{"sizes": (224,), "unit_length": True} | settings)
 
 
-def search_encoder(in_features: int, n_subspaces: int = 32, subspace_dim: int = 32) -> LASC:
+def search_encoder(in_features: int, n_subspaces: int = 24, subspace_dim: int = 64) -> LASC:
     """The encoder that an index uses by default. Its code holds `n_subspaces * subspace_dim` numbers."""
     subspace_dim = min(subspace_dim, in_features)
     return LASC(in_features, n_subspaces, subspace_dim, k=min(3, n_subspaces), orders=(1,), whiten=False)
@@ -58,7 +58,7 @@ class ImageIndex(ImageTask):
     Args:
         features: By default the tokens of DINOv2-small at 224 pixels, which needs the extra
             `transformers` and downloads 88 MB once. `DenseSIFT()` needs neither.
-        encoder: By default LASC with 32 subspaces of 32 dimensions, a code of 1,024 numbers. One that
+        encoder: By default LASC with 24 subspaces of 64 dimensions, a code of 1,536 numbers. One that
             is already fitted keeps its dictionary.
         max_size: Larger images are scaled down to this longer side. None keeps them as they are.
         value_range: The levels of black and white, such as `(0, 4095)` for 12-bit data.

@@ -146,5 +146,5 @@ def test_the_default_finds_places_on_the_other_side_of_the_path(data):
         sorted((data / "gardens_point" / name).iterdir())[::25] for name in ("day_right", "day_left")
     )
     index = lt.ImageIndex().fit(walk)
-    assert index.encoder_.out_features == 1024
+    assert index.encoder_.out_features == 1536
     assert index.search(other_walk, k=1)[1].flatten().tolist() == list(range(8))
