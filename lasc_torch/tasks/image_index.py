@@ -38,7 +38,8 @@ _HOST = torch.device("cpu")
 
 def search_features(model: str = DEFAULT_BACKBONE, **settings: Any) -> Backbone:
     """A backbone as an index uses it by default, with `settings` over that."""
-    return Backbone(model, **{"sizes": (224,), "unit_length": True} | settings)
+    defaults: dict[str, Any] = {"sizes": (224,), "unit_length": True}
+    return Backbone(model, **defaults | settings)
 
 
 def search_encoder(in_features: int, n_subspaces: int = 24, subspace_dim: int = 64) -> LASC:

@@ -103,7 +103,7 @@ def below_shared_folder(names: Sequence[str]) -> list[Path]:
 class _Paths:
     """Finds which of some files a cell of the table means."""
 
-    def __init__(self, paths: Sequence[str] | Sequence[Path], table: Path) -> None:
+    def __init__(self, paths: Sequence[str | Path], table: Path) -> None:
         self._table = table
         self._paths = [Path(os.path.abspath(path)) for path in paths]
         self._place_of_file = {os.path.realpath(path): place for place, path in enumerate(paths)}
