@@ -21,7 +21,6 @@ _OUTPUT_KINDS: dict[str, "OutputKind"] = {
     "paths": "text",
     "csv": "table",
     "report": "page",
-    "picture": "picture",
     "onnx": "ONNX file",
 }
 
@@ -110,8 +109,8 @@ def check_outputs(*, inputs: Iterable[Path | None], **outputs: Path | None) -> N
 
     Args:
         inputs: Every file that the command reads, and the folders that it searched.
-        **outputs: Each file that it will write, as `model`, `codes`, `paths`, `csv`, `report`, `picture` or
-            `onnx`. None, for a flag that was not given, is passed over.
+        **outputs: Each file that it will write, as `model`, `codes`, `paths`, `csv`, `report` or `onnx`.
+            None, for a flag that was not given, is passed over.
     """
     from lasc_torch._support.files import require_safe_output
 
