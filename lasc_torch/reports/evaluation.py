@@ -1,5 +1,6 @@
 """The page of `lasc evaluate --report`."""
 
+import math
 import warnings
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import ImageColor
 from torch import Tensor
 
@@ -21,6 +23,7 @@ _MOST_CARDS = 12
 _MOST_CLASSES_IN_A_MATRIX = 40
 _MOST_CONFUSED_PAIRS = 10
 _N_CONFIDENCE_BINS = 10
+_REGIONS_ALONG = 12
 
 # Orange and blue stay apart for readers who cannot tell red from green.
 _FOR_THE_MISTAKE = "#f2590d"
@@ -107,7 +110,10 @@ def overlay(pixels: Tensor, attribution: Tensor) -> Tensor:
     """
     brightness = (pixels / 255 if pixels.dtype == torch.uint8 else pixels).mean(0)
     pale = 0.4 + 0.6 * brightness
-    signed = torch.nn.functional.interpolate(attribution[None, None].float(), pale.shape, mode="area")[0, 0]
+    # Single descriptors are noisy, and it is regions that a reader can make sense of.
+    n_regions = [math.ceil(_REGIONS_ALONG * side / max(pale.shape)) for side in pale.shape]
+    by_region = F.interpolate(attribution[None, None].float(), n_regions, mode="area")
+    signed = F.interpolate(by_region, pale.shape, mode="bicubic")[0, 0]
     # A few extreme pixels must not leave all the others without colour.
     full_scale = signed.abs().quantile(0.99).clamp(min=torch.finfo(signed.dtype).tiny)
     strength = (signed.abs() / full_scale).clamp(max=1)
