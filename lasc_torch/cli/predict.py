@@ -1,5 +1,6 @@
 """`lasc predict`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -49,6 +50,9 @@ def predict(
     samples = readable_samples(samples, skip_unreadable, classifier)
 
     found = predictions.predict(classifier, samples.inputs)
+    if not as_json and isinstance(found.classes[0], float):
+        # A label is no measurement, and must not be rounded for printing.
+        found = replace(found, classes=list(map(str, found.classes)))
     rows = [
         {samples.name_column: name} | _answer(found, row, probabilities, top)
         for row, name in enumerate(samples.names)

@@ -40,9 +40,7 @@ class Recipe:
         kind = lt.BagClassifier if samples.are_bags else lt.ImageClassifier
         return kind(
             **(stages | self.images),
-            classifier=None
-            if self.cost is None
-            else lt.LinearSVM(self.cost, probability=True, random_state=self.seed),
+            classifier=self._svm(),
             max_samples=self.max_samples,
             device=self.device,
             random_state=self.seed,
@@ -64,6 +62,12 @@ class Recipe:
             warnings.warn("--max-samples has no effect, as --dictionary is fitted already", stacklevel=2)
         if samples.labels is None and self.cost is not None:
             warnings.warn("-C has no effect, as --unlabelled fits no SVM", stacklevel=2)
+
+    def _svm(self) -> "lt.LinearSVM | None":
+        """None leaves C to cross-validation."""
+        if self.cost is None:
+            return None
+        return lt.LinearSVM(self.cost, probability=True, random_state=self.seed)
 
     def _stages_from(self, path: Path, samples: "Samples") -> dict[str, Any]:
         from lasc_torch.tasks.samples import require_the_kind_of

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -82,8 +83,13 @@ class Samples:
         return self.labels if self.is_multilabel else [[label] for label in self.labels]
 
     def bag_dimension(self) -> int:
-        """How many features the first bag's instances have."""
-        return int(bag_shape(self.inputs[0])[1] if self.are_files else self.inputs[0].shape[1])
+        """How many features an instance has, going by the first bag that can be read."""
+        if not self.are_files:
+            return int(self.inputs[0].shape[1])
+        for path in self.inputs[:-1]:
+            with suppress(ValueError, OSError):
+                return bag_shape(path)[1]
+        return bag_shape(self.inputs[-1])[1]
 
     def unreadable_bags(self) -> dict[int, str]:
         """Why each feature file that cannot be read cannot, by its row."""
@@ -103,13 +109,17 @@ class Samples:
 
     def subset(self, rows: Sequence[int]) -> Self:
         """The samples at `rows`, with their labels and groups."""
-        columns: dict[str, Any] = {
-            name: getattr(self, name) for name in ("inputs", "names", "labels", "groups")
-        }
-        kept: dict[str, Any] = {
-            name: [column[row] for row in rows] for name, column in columns.items() if column
-        }
-        return replace(self, **kept)
+
+        def kept(column: list[Any]) -> list[Any]:
+            return [column[row] for row in rows]
+
+        return replace(
+            self,
+            inputs=kept(self.inputs),
+            names=kept(self.names),
+            labels=self.labels and kept(self.labels),
+            groups=self.groups and kept(self.groups),
+        )
 
 
 def read_labelled(source: Path, columns: Columns, model: Any = None) -> Samples:

@@ -64,9 +64,10 @@ def test_a_dictionary_keeps_its_scales(bags, slides, tmp_path):
 
 def test_a_damaged_file_is_named_or_skipped(slides, tmp_path):
     data = shutil.copytree(slides / "classes", tmp_path / "data")
-    (data / "sick/03.npy").write_text("?")
+    (data / "sick/00.npy").write_text("?")
     (data / "sick/04.npy").rename(data / "well/04.npy")
-    assert "03.npy" in refusal("evaluate", slides / "model", data)
+    assert "00.npy" in refusal("evaluate", slides / "model", data)
+    assert facts("fit", data, "-o", tmp_path / "model", *QUICK, "--skip-unreadable")["bags"] == 23
     found = facts(
         "evaluate", slides / "model", data, "--skip-unreadable", "--report", tmp_path / "report.html"
     )

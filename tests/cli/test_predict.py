@@ -73,3 +73,11 @@ def test_stray_files_from_a_shells_star_are_skipped(model, stripes, tmp_path):
     result = lasc("predict", model, *strays, image, "--skip-unreadable")
     assert result.stdout == f"{image}\tflat\n"
     assert "not read as a table" in result.stderr
+
+
+def test_a_label_that_is_a_float_is_not_rounded(model, stripes, tmp_path):
+    numbered = lt.load(model)
+    numbered.classifier_.classes_ = np.array([123456.0, 123457.0, 123458.0])
+    lt.save(numbered, tmp_path / "model")
+    image = stripes / "test/slanted/0.png"
+    assert lasc("predict", tmp_path / "model", image).stdout == f"{image}\t123457.0\n"
