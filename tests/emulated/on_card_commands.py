@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import typer
 from sklearn.datasets import load_digits
+from torch.utils._python_dispatch import _disable_current_modes
 
 from lasc_torch.cli.main import app
 from tests.cli.helpers import lasc
@@ -71,7 +73,8 @@ def test_command(command, card, places, monkeypatch):
     # The demo's own 1,797 digits would take most of this file's time.
     monkeypatch.setattr("lasc_torch.experiments.demo.load_digits", _every_ninth_digit)
     line = (ON_THE_CARD | WITHOUT_WORK_FOR_IT)[command].format(**places)
-    with card.counting() as counts:
+    # Export must keep to the CPU. Unwatched, the card fails on any use, and the tracer runs at full speed.
+    with card.counting() as counts, _disable_current_modes() if command == "export" else nullcontext():
         printed = json.loads(lasc(*command.split(), *line.split(), "--json").stdout)
     assert counts.operators or command in WITHOUT_WORK_FOR_IT
     if command in ("evaluate", "demo"):
