@@ -108,10 +108,3 @@ def test_the_whole_reduction_study(joint, tmp_path):
     assert min(best.values()) > 0.6
     assert ("saw the test rows" in (tmp_path / "report.md").read_text()) == joint
     assert (tmp_path / "tsne-scatter.png").exists()
-
-
-def test_info_checks_the_kernels():
-    pytest.importorskip("triton")
-    found = facts("info", "--check")
-    assert found["pooling"].startswith("ok")
-    assert found["device"].startswith(("cpu (", "cuda ("))

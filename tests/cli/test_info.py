@@ -1,6 +1,9 @@
 import pytest
 
 import lasc_torch as lt
+from lasc_torch.backends import triton
+from lasc_torch.backends.cpu import native
+from lasc_torch.experiments import diagnosis
 from tests.cli.helpers import facts, lasc, refusal
 from tests.helpers import ROOT
 
@@ -26,3 +29,19 @@ def test_every_released_file_is_described(file):
 def test_what_is_no_model_is_refused(model, stripes):
     assert "not a model file" in refusal("info", stripes / "test/flat/0.png")
     assert "about this machine" in refusal("info", model, "--check")
+
+
+@pytest.mark.skipif(not native.instruction_sets(), reason="the compiled kernels are not built")
+def test_the_kernels_are_checked(monkeypatch):
+    # Triton's interpreter would take minutes, and its kernels have tests of their own.
+    monkeypatch.setattr(triton.BACKEND, "conditions", (lambda job: "it is left out",))
+    found = facts("info", "--check", "--device=cpu")
+    assert found["pooling"].startswith("ok")
+    assert found["device"].startswith("cpu (")
+
+
+def test_a_wrong_kernel_fails_the_check(monkeypatch):
+    monkeypatch.setattr(diagnosis, "check", lambda device: ({"pooling": "WRONG"}, ["pooling"]))
+    result = lasc("info", "--check", code=1)
+    assert "WRONG" in result.stdout
+    assert "pooling disagreed" in result.stderr
