@@ -48,7 +48,7 @@ void search_centers(Input values, Input centers, float scale, bool with_log_tota
                     scores[first + row][place] = workspace.ranking.score(row, place) - own_term;
                     indices[first + row][place] = workspace.winner(row, place);
                 }
-                log_totals[first + row] = workspace.ranking.log_total(row) - own_term;
+                log_totals[first + row] = with_log_total ? workspace.ranking.log_total(row) - own_term : 0;
             }
         }
     });

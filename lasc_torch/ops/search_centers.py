@@ -18,7 +18,7 @@ class NearestCenters(NamedTuple):
     indices: Tensor
     """Which centres those are, `(N, k)`. They are valid and distinct even for a NaN descriptor."""
     log_total: Tensor
-    """The log-sum-exp of the scores of all centres, `(N,)`. It means nothing unless it was asked for."""
+    """The log-sum-exp of the scores of all centres, `(N,)`. It is zero unless it was asked for."""
 
 
 def search_centers(

@@ -52,7 +52,7 @@ def search_centers(problem, backend):
         )
         _is_the_top(indices, scores)
         _same(best, scores.topk(problem.sizes.k).values)
-    _same(log_total, scores.logsumexp(1))
+        _same(log_total, scores.logsumexp(1) if with_log_total else scores.new_zeros(len(scores)))
 
 
 def search_centers_backward(problem, backend):
