@@ -17,6 +17,7 @@ from lasc_torch.ops.dense_sift import dense_sift
 
 MAX_BIN_SIZE = 128
 MAX_SCALES = 32
+MAX_STRIDE = 2**31 - 1
 _DIRICHLET_OFFSET = 1e-3
 
 
@@ -59,7 +60,7 @@ class DenseSIFT(Features):
         super().__init__()
         checks.integer("the number of bin_sizes", len(bin_sizes), 1, MAX_SCALES)
         self.bin_sizes = tuple(checks.integer("a bin size", size, 1, MAX_BIN_SIZE) for size in bin_sizes)
-        self.stride = checks.integer("stride", stride)
+        self.stride = checks.integer("stride", stride, 1, MAX_STRIDE)
         self.transform = checks.one_of("transform", transform, ("root", "plain", "dirichlet"))
         self.descriptor = checks.one_of("descriptor", descriptor, ("vlfeat", "kornia"))
         self.backend = checks.one_of("backend", backend, (*backend_names(), "kornia"))

@@ -66,6 +66,12 @@ def test_a_sample_is_some_of_each_image_s_own_descriptors():
     assert torch.equal(found, lt.Features.sample(sift, images, 10, torch.Generator().manual_seed(0)))
 
 
+def test_the_longest_stride_gives_one_descriptor_a_scale():
+    assert lt.DenseSIFT((4, 6), 2**31 - 1)(torch.rand(1, 1, 30, 30)).lengths == [2]
+    with pytest.raises(ValueError, match="stride must be a whole number from 1 to"):
+        lt.DenseSIFT(stride=10**20)
+
+
 def test_transforms():
     images = torch.rand(1, 1, 40, 40)
     shares = F.normalize(lt.DenseSIFT(transform="plain")(images).values, p=1)
