@@ -1,7 +1,9 @@
-"""What differs between devices besides the backend: tile sizes, the cost of a look, repeatable sums."""
+"""What differs between devices besides the backend: memory, precision, waits, and repeatable sums."""
 
 import torch
 from torch import Tensor
+
+from lasc_torch.backends.cpu import memory
 
 _TILE_FLOATS_IN_A_CACHE = 2**20
 _TILE_FLOATS_ON_A_GPU = 2**25
@@ -11,6 +13,11 @@ def tile_rows(like: Tensor, floats_per_row: int) -> int:
     """Rows to a tile: one that stays in a CPU's cache, or one that keeps a GPU busy."""
     floats = _TILE_FLOATS_IN_A_CACHE if like.is_cpu else _TILE_FLOATS_ON_A_GPU
     return max(1, floats // max(1, floats_per_row))
+
+
+def large_empty(like: Tensor, *shape: int) -> Tensor:
+    """`like.new_empty(shape)`, in huge pages on a CPU, where those are quicker to fill and to read."""
+    return memory.empty(*shape, dtype=like.dtype) if like.is_cpu else like.new_empty(shape)
 
 
 def is_free_to_read(tensor: Tensor) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support.resources import require_memory
+from lasc_torch.backends.devices import large_empty
 
 
 class Reservoir:
@@ -39,7 +40,7 @@ class Reservoir:
                 size //= 4
             remedy = "lower max_samples (--max-samples)"
             require_memory("the sample of descriptors", size * rows[0].nbytes, rows.device, remedy)
-            grown = rows.new_empty(size, rows.shape[1])
+            grown = large_empty(rows, size, rows.shape[1])
             if self.seen:
                 grown[: self.seen] = self.rows
             self._kept = grown
