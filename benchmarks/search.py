@@ -2,7 +2,8 @@
 
 Each row runs in a process of its own, on the CPU, with as many threads as torch takes. Its memory is the
 most that the process held, less what it held after its imports. For lasc_torch that counts the mapped
-codes, which the system can drop at any time.
+codes, which the system can drop at any time. The approximate row's also counts making the clusters, and
+the exact search that it is checked against.
 """
 
 import tempfile
