@@ -12,11 +12,9 @@ from torch import Tensor
 from lasc_torch._support import distributed
 from lasc_torch._support.files import replacing
 from lasc_torch._support.resources import free_memory, require_memory
-from lasc_torch.backends.devices import has_fast_float64
 from lasc_torch.ops.scatter import gram_matrix
 
 SHARD_BYTES = 2**27
-_MOST_FLOAT64_GRAM = 8192
 
 
 def shard_rows(width: int) -> int:
@@ -113,25 +111,20 @@ class Shards:
         return total
 
     def gram(self) -> Tensor:
-        """`X X^T`, from products in the rows' own dtype.
+        """`X X^T`, `(rows, rows)`, in the rows' own dtype.
 
         Only one triangle is computed. Its rows of blocks are shared among the processes, and each
         process holds as many of its blocks as fit, so that every file is read few times.
-
-        Returns:
-            `(rows, rows)`, in float64 if products with it cost little on this device.
         """
         n_rows, n_columns = self.shape
-        in_float64 = n_rows <= _MOST_FLOAT64_GRAM and has_fast_float64(self.device)
-        dtype = torch.float64 if in_float64 else self.dtype
-        size = n_rows**2 * dtype.itemsize
+        size = n_rows**2 * self.dtype.itemsize
         require_memory("the Gram matrix", size, self.device, "use fewer training samples")
         if len(self.blocks) == 1:
             if distributed.n_processes() == 1 or n_rows == 1:
-                return gram_matrix(self.block(0), dtype)
+                return gram_matrix(self.block(0))
             return Shards(self.block(0).chunk(4 * distributed.n_processes()), self.device).gram()
 
-        gram = torch.zeros(n_rows, n_rows, dtype=dtype, device=self.device)
+        gram = torch.zeros(n_rows, n_rows, dtype=self.dtype, device=self.device)
         mine = distributed.my_share(range(len(self.blocks)))
         block_bytes = self.spans[0].stop * n_columns * self.dtype.itemsize
         n_held = max(1, free_memory(self.device) // (3 * block_bytes))
@@ -147,7 +140,7 @@ class Shards:
             for i in held:
                 if i < j:
                     continue
-                tile = gram_matrix(other, gram.dtype) if i == j else held[i] @ other.T
+                tile = gram_matrix(other) if i == j else held[i] @ other.T
                 gram[self.spans[i], self.spans[j]] = tile
                 gram[self.spans[j], self.spans[i]] = tile.T
             # Its memory is free before the next block is read.

@@ -55,15 +55,15 @@ def product_dtype(dtype: torch.dtype, side: int, variances: Tensor) -> torch.dty
     return dtype
 
 
-def gram_matrix(rows: Tensor, dtype: torch.dtype) -> Tensor:
-    """`rows @ rows^T`, stored in `dtype`, from little more than one triangle of products.
+def gram_matrix(rows: Tensor) -> Tensor:
+    """`rows @ rows^T`, from little more than one triangle of products.
 
     Example:
-        >>> gram_matrix(torch.tensor([[1.0, 0.0], [1.0, 2.0]]), torch.float32)
+        >>> gram_matrix(torch.tensor([[1.0, 0.0], [1.0, 2.0]]))
         tensor([[1., 1.],
                 [1., 5.]])
     """
-    gram = rows.new_zeros(len(rows), len(rows), dtype=dtype)
+    gram = rows.new_zeros(len(rows), len(rows))
     _add_upper_triangle(gram, rows)
     return _mirrored(gram)
 

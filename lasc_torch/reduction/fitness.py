@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lasc_torch.dictionary.kmeans import cluster_means
 from lasc_torch.learning.shards import Shards
-from lasc_torch.svm.choice_of_space import choose_space, suits_conjugate_gradients
+from lasc_torch.svm.choice_of_space import choose_space, suits_plain_feature_space
 from lasc_torch.svm.problems import one_against_all, winning_classes
 from lasc_torch.svm.solver import Solution, solve
 from lasc_torch.svm.spaces import FeatureSpace, Space
@@ -39,7 +39,7 @@ class Fitness:
             self.means = means - origin
             self.held_rows -= origin
         else:
-            self.solves_together = suits_conjugate_gradients(Shards([self.rows], rows.device), C)
+            self.solves_together = suits_plain_feature_space(Shards([self.rows], rows.device), C)
 
     def __call__(self, masks: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """Score chromosomes.
@@ -70,7 +70,7 @@ class Fitness:
 
     def _scores_of_one(self, mask: Tensor, cost: float) -> Tensor:
         """For columns of unlike scale, where each subset needs a space of its own."""
-        space = choose_space(Shards([self.rows[:, mask]], self.rows.device), 1.0, cost)
+        space = choose_space(Shards([self.rows[:, mask]], self.rows.device), 1.0, cost, _TOL)
         weights, intercepts = space.weights(_solve(space, self.signs, cost).coordinates)
         return weights.double() @ self.held_rows[:, mask].double().T + intercepts[:, None]
 

@@ -1,5 +1,6 @@
 """Which space an SVM is solved in: the cheapest in which its samples lose nothing that matters."""
 
+import math
 import warnings
 
 import torch
@@ -15,18 +16,23 @@ from lasc_torch.svm.spaces import FeatureSpace, SampleSpace, Space
 _MOST_TINY_SIDES = 256
 _MOST_SMALL_FLOATS = 2**20
 _MOST_CONDITION = 1e4
+_MOST_FLOAT32_STIFFNESS = 1e5
+_MOST_FLOAT32_GRAM_STIFFNESS = 1e3
+_LEAST_FLOAT32_TOL = 1e-4
 _MOST_PRINCIPAL_AXES = 4096
 _PRINCIPAL_BYTES_A_NUMBER = 40
 _PROBED_ROWS = 128
 
 
-def choose_space(rows: Shards, bias: float, cost: float) -> Space:
+def choose_space(rows: Shards, bias: float, cost: float, tol: float, hinge: bool = False) -> Space:
     """Choose the space.
 
     Args:
         rows: The samples.
         bias: The value of the constant feature whose weight is the intercept, or 0 for none.
         cost: The largest C that will be asked for, times a typical sample's weight.
+        tol: The tightest tolerance that will be asked for.
+        hinge: Whether the loss is the hinge, and not its square.
 
     Returns:
         The space to hand to `solve`.
@@ -37,39 +43,58 @@ def choose_space(rows: Shards, bias: float, cost: float) -> Space:
         # Exact steps cost nothing here, and keep rounding out of the path taken.
         return PrincipalSpace(rows, bias)
     if may_use_float64 and n_samples * dim <= _MOST_SMALL_FLOATS:
-        rows = Shards([block.double() for block in rows], rows.device)
+        rows = _in_float64(rows)
 
+    gram = rows.gram() if dim > n_samples else None
+    longest = _longest_squared_length(rows) if gram is None else float(gram.diagonal().max())
+    if not _is_well_conditioned(rows, cost, longest):
+        if min(n_samples, dim) <= _MOST_PRINCIPAL_AXES and _has_room(rows, _PRINCIPAL_BYTES_A_NUMBER):
+            return PrincipalSpace(rows, bias)
+        warnings.warn(
+            "the features are of very unlike scale or far from zero, and too many for LinearSVM's exact "
+            "method, so it may be slow or lose the small ones; standardise them, or lower C",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+    # A multiplier is C times a small difference from 1, and the gradient is that times a sample.
+    stiffness = cost * (longest + bias**2)
+    needs_float64 = tol < _LEAST_FLOAT32_TOL or stiffness > _MOST_FLOAT32_STIFFNESS
     space: Space
-    if dim > n_samples:
-        space = SampleSpace(rows, bias)
-        longest = float(space.gram.diagonal().max()) - bias**2
+    if gram is None:
+        space = FeatureSpace(_in_float64(rows) if needs_float64 and _has_room(rows, 16) else rows, bias)
     else:
-        space = FeatureSpace(rows, bias)
-        longest = None
-    if suits_conjugate_gradients(rows, cost, longest):
-        return space
-    has_room = _PRINCIPAL_BYTES_A_NUMBER * n_samples * dim <= free_memory(rows.device)
-    if has_room and min(n_samples, dim) <= _MOST_PRINCIPAL_AXES:
-        return PrincipalSpace(rows, bias)
-    warnings.warn(
-        "the features are of very unlike scale or far from zero, and too many for LinearSVM's exact "
-        "method, so it may be slow or lose the small ones; standardise them, or lower C",
-        ConvergenceWarning,
-        stacklevel=4,
-    )
+        # The hinge's gap is of first order in the scores' rounding error, and the squared hinge's of second.
+        needs_float64 |= stiffness > _MOST_FLOAT32_GRAM_STIFFNESS or (hinge and may_use_float64)
+        has_room = 2 * gram.nbytes <= free_memory(rows.device)
+        space = SampleSpace(rows, bias, gram.double() if needs_float64 and has_room else gram)
+    space.longest = longest
     return space
 
 
-def suits_conjugate_gradients(rows: Shards, cost: float, longest: float | None = None) -> bool:
-    """Whether the longest sample is within reach of the weak directions that count.
+def suits_plain_feature_space(rows: Shards, cost: float) -> bool:
+    """Whether a `FeatureSpace` of the rows as they are will do at this C, for a loose tolerance."""
+    longest = _longest_squared_length(rows)
+    return cost * longest <= _MOST_FLOAT32_STIFFNESS and _is_well_conditioned(rows, cost, longest)
 
-    Args:
-        rows: The samples.
-        cost: The SVM's C. The regulariser outweighs a direction weaker than `1 / cost`.
-        longest: The largest squared length of a sample, if that is known.
+
+def _in_float64(rows: Shards) -> Shards:
+    return Shards([block.double() for block in rows], rows.device)
+
+
+def _has_room(rows: Shards, bytes_a_number: int) -> bool:
+    return bytes_a_number * math.prod(rows.shape) <= free_memory(rows.device)
+
+
+def _longest_squared_length(rows: Shards) -> float:
+    return max(float(torch.linalg.vector_norm(block, dim=1).max()) for block in rows) ** 2
+
+
+def _is_well_conditioned(rows: Shards, cost: float, longest: float) -> bool:
+    """Whether the `longest` squared length of a sample is within reach of the weak directions that count.
+
+    A direction weaker than `1 / cost` does not count, as the regulariser outweighs it.
     """
-    if longest is None:
-        longest = max(float(torch.linalg.vector_norm(block, dim=1).max()) for block in rows) ** 2
     if longest * cost <= _MOST_CONDITION:
         return True
     return longest <= _MOST_CONDITION * _weak_squared_length(rows.block(0))

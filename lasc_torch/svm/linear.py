@@ -141,7 +141,8 @@ class LinearSVM(ClassifierMixin, Estimator):
         held_out = self._held_out(problems, groups) if self._cross_validates else None
         costs = sorted(np.atleast_1d(self.C).astype(float).tolist())
         bias = self.intercept_scaling if self.fit_intercept else 0.0
-        space = choose_space(rows, bias, costs[-1] * float(problems.weights.mean()))
+        largest_cost = costs[-1] * float(problems.weights.mean())
+        space = choose_space(rows, bias, largest_cost, self.tol, self.loss == "hinge")
 
         self.C_ = costs[0]
         if held_out is not None:

@@ -12,6 +12,7 @@ proven bound on its error. It has two parts: the *Newton gap*, which Newton's st
 hinge the *multiplier gap*, which moving the anchors closes.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +26,9 @@ _MOST_LINE_STEPS = 30
 _LINE_TOL = 1e-2
 _STEEPEST_SLOPE = 1e4
 _STEPS_BETWEEN_RESCORING = 8
+_MOST_DIRECT_STIFFNESS = 1e3
+_EASY_STIFFNESS = 3.0
+_EASIER_TOL = 1e-2
 
 
 class Solution(NamedTuple):
@@ -118,9 +122,34 @@ def solve(
     Returns:
         The solutions, in the order of the problems.
     """
-    n_problems, n_samples = signs.shape
+    n_iter = 0
     if start is None:
-        start = signs.new_zeros(n_problems, space.n_coordinates)
+        start = signs.new_zeros(len(signs), space.n_coordinates)
+        for share in _easier_shares(space, costs):
+            easier = _solve_from(start, space, signs, share * costs, hinge, _EASIER_TOL, max_iter - n_iter)
+            start = easier.coordinates
+            n_iter += easier.n_iter
+    solution = _solve_from(start, space, signs, costs, hinge, tol, max_iter - n_iter)
+    return solution._replace(n_iter=n_iter + solution.n_iter)
+
+
+def _easier_shares(space: Space, costs: Tensor) -> list[float]:
+    """Rising shares of the costs to solve for first, each as the start for the next.
+
+    Where C is large for the samples' length, as with raw pixel values, rough Newton steps from zero
+    throw samples in and out of the margin without end. From the solution at a tenth of C they do not.
+    """
+    stiffness = space.longest * float(costs.mean())
+    if not _MOST_DIRECT_STIFFNESS < stiffness < math.inf:
+        return []
+    n_stages = int(math.log10(stiffness / _EASY_STIFFNESS))
+    return [10.0**-power for power in range(n_stages, 0, -1)]
+
+
+def _solve_from(
+    start: Tensor, space: Space, signs: Tensor, costs: Tensor, hinge: bool, tol: float, max_iter: int
+) -> Solution:
+    n_problems, n_samples = signs.shape
     batch_size = max(1, _BATCH_FLOATS // (space.n_coordinates + n_samples))
     solutions = []
     for first in range(0, n_problems, batch_size):

@@ -34,11 +34,13 @@ class Space(ABC):
     Attributes:
         n_coordinates: How many of a vector's numbers come before its scores.
         dtype: What the solver computes in.
+        longest: The largest squared length of a sample, or 0 if the solver need not mind it.
         steepest_first_slope: For the hinge, a bound on the multipliers' slope in the first subproblem.
     """
 
     n_coordinates: int
     dtype: torch.dtype
+    longest = 0.0
     steepest_first_slope = torch.inf
 
     @abstractmethod
@@ -142,12 +144,13 @@ class SampleSpace(Space):
     Args:
         rows: The samples.
         bias: The value of a constant feature that is added to them.
+        gram: Their Gram matrix, in the dtype that the solver is to use. It is overwritten.
     """
 
-    def __init__(self, rows: Shards, bias: float) -> None:
+    def __init__(self, rows: Shards, bias: float, gram: Tensor) -> None:
         self.rows = rows
         self.bias = bias
-        self.gram = rows.gram().add_(bias**2)
+        self.gram = gram.add_(bias**2)
         self.n_coordinates = len(self.gram)
         self.dtype = self.gram.dtype
 

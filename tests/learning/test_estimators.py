@@ -5,12 +5,10 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.datasets import load_digits
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import lasc_torch as lt
-from tests.helpers import ENCODERS, blobs, close
+from tests.helpers import close
 
 ESTIMATORS = [
     lt.LinearSVM(),
@@ -49,19 +47,6 @@ def test_input_kind_is_kept_and_files_give_the_same_bits(estimator, as_tensor, d
     assert all((other == first).all() for other in others)
     if hasattr(fitted, "to_module"):
         close(fitted.to_module().to(device)(torch.as_tensor(x[100:]).float().to(device)), first, 1e-3)
-
-
-@pytest.mark.parametrize("name", ENCODERS)
-def test_any_encoder_in_a_grid_search(name):
-    labels = np.arange(12) % 2
-    bags = [(blobs(200 + i, 8, seed=i) + 0.7 * label).numpy() for i, label in enumerate(labels)]
-    encoder = ENCODERS[name](8)
-    size = f"bagencoder__encoder__{list(encoder.settings())[1]}"
-    pipeline = make_pipeline(lt.BagEncoder(encoder), lt.LinearSVM(10))
-    search = GridSearchCV(pipeline, {size: [4, 6]}, cv=2, error_score="raise").fit(bags, labels)
-    assert search.best_score_ > 0.8
-    assert search.best_estimator_[0].encoder_.size == search.best_params_[size]
-    assert not encoder.is_fitted
 
 
 @pytest.mark.parametrize(

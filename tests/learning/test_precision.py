@@ -96,7 +96,6 @@ def test_where_float64_is_slow_the_svm_has_no_product_in_it(shape, monkeypatch):
     rows = torch.nn.functional.normalize(torch.randn(shape) + LABELS[: shape[0], None] / 9)
     expected = lt.LinearSVM((1, 100)).fit(rows, LABELS[: shape[0]])
     monkeypatch.setattr(choice_of_space, "has_fast_float64", lambda _: False)
-    monkeypatch.setattr("lasc_torch.learning.shards.has_fast_float64", lambda _: False)
     with _Products(rounds=False) as products:
         svm = lt.LinearSVM((1, 100)).fit(rows, LABELS[: shape[0]])
     assert products.dtypes == {torch.float32}

@@ -152,6 +152,18 @@ def test_one_huge_column_is_as_good_as_unregularised(shape, factor):
     close(lt.LinearSVM(tol=1e-8).fit(huge, y).decision_function(huge), peer.decision_function(large), 1e-2)
 
 
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("scale", [255, 1e4])
+def test_svm_on_wide_raw_values_finds_the_widest_margin(loss, scale):
+    rng = np.random.default_rng(0)
+    y = np.arange(150) % 2
+    x = (rng.normal(size=(150, 8000)) + 0.15 * y[:, None]) / 8000**0.5
+    svm = lt.LinearSVM(loss=loss, fit_intercept=False).fit((scale * x).astype(np.float32), y)
+    peer = LinearSVC(C=1e6, loss=loss, fit_intercept=False, tol=1e-6, random_state=0).fit(x, y)
+    # An objective within a share `tol` of its minimum puts the weights within the root of that.
+    assert np.linalg.norm(scale * svm.coef_ - peer.coef_) < svm.tol**0.5 * np.linalg.norm(peer.coef_)
+
+
 def test_svm_warns_where_it_has_no_room_for_its_exact_method(monkeypatch):
     monkeypatch.setattr("lasc_torch.svm.choice_of_space.free_memory", lambda _: 0)
     with pytest.warns(match="standardise them"):

@@ -91,3 +91,12 @@ def test_it_says_when_it_stops_short_or_cannot_start():
         lt.LinearSVM(100, loss="hinge", max_iter=2).fit(x, y)
     with pytest.raises(ValueError, match="only 1 class"):
         lt.LinearSVM().fit(x, y * 0)
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_a_float32_gram_matrix_gives_the_float64_model_on_unit_codes():
+    y = torch.arange(300) % 5
+    x = torch.nn.functional.normalize(torch.randn(300, 4000) + 0.1 * torch.randn(5, 4000)[y] + 1)
+    single, double = (lt.LinearSVM((1, 100)).fit(rows, y) for rows in (x, x.double()))
+    close(single.cv_scores_, double.cv_scores_, 0.01)
+    assert (single.coef_ - double.coef_).norm() < 0.03 * double.coef_.norm()
