@@ -37,8 +37,6 @@ from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import Space
 from lasc_torch.svm.validation import held_out_masks, out_of_fold_scores
 
-__all__ = ["LinearSVM", "checked_labels", "winning_classes"]
-
 _SINGLE_C = (
     "with a single C there is no cross-validation to calibrate probabilities on; "
     "fit it again with probability=True, or with several values of C"
