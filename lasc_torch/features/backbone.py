@@ -110,8 +110,8 @@ class Backbone(Features):
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name. `"model"` is the network's name, or None if it has none."""
-        names = ("layer", "sizes", "keep_aspect", "mean", "std")
-        names += ("window", "unit_length", "facet", "half_precision")
+        names = ["layer", "sizes", "keep_aspect", "mean", "std"]
+        names += ["window", "unit_length", "facet", "half_precision"]
         return {"model": self.name} | {name: getattr(self, name) for name in names}
 
     def with_settings(self, **changes: Any) -> Self:
@@ -126,9 +126,10 @@ class Backbone(Features):
         """
         settings = self.settings()
         if "model" in changes and changes["model"] != self.name:
-            return type(self)(**settings | {"layer": None, "mean": None, "std": None} | changes)
-        network = copy.deepcopy(self.model)
-        backbone = type(self)(**settings | changes | {"model": network})
+            settings.update(layer=None, mean=None, std=None)
+            return type(self)(**settings | changes)
+        settings.update(changes, model=copy.deepcopy(self.model))
+        backbone = type(self)(**settings)
         backbone.name = self.name
         return backbone
 

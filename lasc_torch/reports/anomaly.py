@@ -84,8 +84,14 @@ class Findings:
 
     def pixels(self, row: int, max_size: int | None) -> Tensor:
         """An image as the detector reads it, in uint8."""
-        levels = {"value_range": self.detector.value_range, "bands": self.detector.bands}
-        return load_image(self.paths[row], max_size, dtype=torch.uint8, **levels)
+        detector = self.detector
+        return load_image(
+            self.paths[row],
+            max_size,
+            dtype=torch.uint8,
+            value_range=detector.value_range,
+            bands=detector.bands,
+        )
 
 
 def write_overlays(findings: Findings, folder: Path) -> None:
