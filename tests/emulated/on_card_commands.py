@@ -5,7 +5,9 @@ import shutil
 from contextlib import nullcontext
 
 import pytest
+import torch
 import typer
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -51,7 +53,11 @@ def places(stripes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("commands")
     (folder / "config.toml").write_text(CONFIG)
     shutil.copytree(stripes / "test/flat", folder / "parts/test/good")
-    shutil.copytree(stripes / "test/upright", folder / "parts/test/scratch")
+    for file in shutil.copytree(stripes / "test/flat", folder / "parts/test/stain").iterdir():
+        image = Image.open(file).convert("RGB")
+        image.paste("red", (10, 10, 40, 40))
+        image.save(file)
+    torch.manual_seed(0)
     sizes = {
         "hidden_size": 48,
         "num_hidden_layers": 1,
