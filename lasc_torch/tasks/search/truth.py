@@ -106,7 +106,7 @@ class _Paths:
     def __init__(self, paths: Sequence[str | Path], table: Path) -> None:
         self._table = table
         self._paths = [Path(os.path.abspath(path)) for path in paths]
-        self._place_of_file = {os.path.realpath(path): place for place, path in enumerate(paths)}
+        self._place_of_file = {os.path.realpath(path): place for place, path in enumerate(self._paths)}
         self._places_by_name = defaultdict(list)
         for place, path in enumerate(self._paths):
             self._places_by_name[path.name].append(place)
