@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import lasc_torch as lt
+from benchmarks import publish
 from lasc_torch._support.public_names import PUBLIC_NAMES
 from tests.helpers import ROOT
 
@@ -66,3 +67,9 @@ def test_the_reference_and_both_lists_of_public_names_agree():
     assert {alias.name: node.module for node in imports for alias in node.names} == PUBLIC_NAMES
     assert set(importlib.import_module("lasc_torch.api").__all__) == set(lt.__all__)
     assert set(re.findall(r"::: .*\.(\w+)", (ROOT / "docs/api.md").read_text())) == set(lt.__all__)
+
+
+def test_every_table_of_figures_is_the_committed_result(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    pages = sorted(ROOT.glob("docs/*.md"))
+    assert [page.name for page in pages if publish.with_results(page.read_text()) != page.read_text()] == []
