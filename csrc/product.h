@@ -21,7 +21,7 @@ struct Vectors {
 // sums += left @ right, for a left of `Rows` x `depth` and a right of `depth` x `Width` vectors.
 template <int Rows, int Width>
 LASC_INLINE void multiply_add(Floats (&sums)[Rows][Width], Scalars left, Vectors right, Index depth) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Index step = 0; step < depth; ++step) {
         Floats vectors[Width];
 #pragma GCC unroll 4

@@ -42,14 +42,14 @@ class Projector {
   private:
     static int size_of_next_batch(Span span) { return std::min<Index>(kBatchPairs, span.end - span.begin); }
     void select_basis(Index subspace);
+    void center_rows(Span span, int first);
     void compute_batch(Span span, bool with_coordinates);
 
     Input values_;
     Subspaces subspaces_;
     Buffer<> centered_;
     Buffer<> coordinates_;
-    Buffer<> padded_basis_;
-    const float* basis_ = nullptr;
+    Buffer<> panels_;  // The basis, a panel to a row, so that a product reads it straight through.
 };
 
 // Calls `visit(subspace, batch)` for all the pairs, on all threads.

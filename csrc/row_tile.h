@@ -109,7 +109,8 @@ class AffineScores {
         column[depth_ * kBlockEntries] = intercept;
     }
 
-    LASC_INLINE void evaluate(Index block, const RowTile& tile, Scores& scores) const {
+    // The product needs every register, so it is kept apart from whatever its caller holds in them.
+    [[gnu::noinline]] void evaluate(Index block, const RowTile& tile, Scores& scores) const {
         const float* intercepts = blocks_[block] + depth_ * kBlockEntries;
         Scores sums = {};
         multiply_add(sums, {blocks_[block], 1, kBlockEntries}, {tile.data, kTileRows}, depth_);
