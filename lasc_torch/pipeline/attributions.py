@@ -1,5 +1,6 @@
 """How much each descriptor adds to each class's score, and a picture of that."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,12 @@ def attributions(
     """
     if len(bag) != 1:
         raise ValueError(f"attributions are for one bag at a time; got {len(bag)}")
+    if encoder.pooling == "max":
+        warnings.warn(
+            "under max pooling another descriptor takes the place of one that is left out, which a gradient "
+            "cannot see, so these attributions may be far off; use pooling='sum'",
+            stacklevel=3,
+        )
     with torch.inference_mode(False), torch.enable_grad():
         head = _head(classifier, reducer).to(encoder.device)
         # Copies, because autograd refuses tensors that were made in inference mode.
