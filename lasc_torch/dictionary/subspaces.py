@@ -77,7 +77,7 @@ def local_pca(
     is_direct = dim <= max(_MOST_DIRECT_DIM, 4 * p)
 
     # The pooled covariance needs every scatter first. Those that memory can hold are computed only once.
-    kept = {}
+    kept: dict[int, Tensor] = {}
     pooled = centers.new_zeros(dim, dim, dtype=torch.float64)
     for cluster in mine:
         scatter = clusters.scatter(cluster)

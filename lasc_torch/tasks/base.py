@@ -3,12 +3,14 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from lasc_torch._support import saving
 from lasc_torch._support.resources import Device, resolve_device
+from lasc_torch._support.saving import Loading, Stored
 from lasc_torch.data.images import ImageLike, ImageSettings, is_path
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.features.base import Features
@@ -61,6 +63,7 @@ class ImageTask(NestedParams):
             images. Images far outside it get a warning.
     """
 
+    encoder: Encoder | None
     max_size: int | None
     device: Device
     random_state: Seed
@@ -112,3 +115,18 @@ class ImageTask(NestedParams):
         source = ImageSource(image_list(images), self.features_, self._image_settings, self._device)
         check_new_images(source, self.exposure_)
         return source
+
+    def _to_stored(self) -> Stored:
+        stored = saving.stored_estimator(self)
+        # The fitted stages stand in for these on loading, so that no weights are stored twice.
+        del stored.settings["features"]
+        stored.settings["encoder"] = "fitted" if self.encoder and self.encoder.is_fitted else "blank"
+        return stored
+
+    @classmethod
+    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
+        encoder = stored.state["encoder_"]
+        if stored.settings["encoder"] != "fitted":
+            encoder = type(encoder)(**encoder.settings())
+        settings = stored.settings | {"features": stored.state["features_"], "encoder": encoder}
+        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lasc_torch._support import checks, saving
 from lasc_torch._support.resources import Device, require_memory
-from lasc_torch._support.saving import Loading, Stored
+from lasc_torch._support.saving import Stored
 from lasc_torch.data.images import ImageLike
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.presets import build_encoder
@@ -323,21 +323,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
                 f"{type(self.reducer).__name__}: a model file holds no code, and so only lasc_torch's own "
                 "classes. Use a reducer such as lasc_torch.PCA, or pickle the model"
             )
-        stored = saving.stored_estimator(self)
-        # The fitted stages stand in for these on loading, so that no weights are stored twice.
-        del stored.settings["features"]
-        stored.settings["encoder"] = (
-            "fitted" if self.encoder is not None and self.encoder.is_fitted else "blank"
-        )
-        return stored
-
-    @classmethod
-    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
-        encoder = stored.state["encoder_"]
-        if stored.settings["encoder"] != "fitted":
-            encoder = type(encoder)(**encoder.settings())
-        settings = stored.settings | {"features": stored.state["features_"], "encoder": encoder}
-        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)
+        return super()._to_stored()
 
 
 def _checked_targets(

@@ -11,9 +11,8 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from lasc_torch._support import checks, saving
+from lasc_torch._support import checks
 from lasc_torch._support.resources import Device, require_memory
-from lasc_torch._support.saving import Loading, Stored
 from lasc_torch.data.images import ImageLike, is_path
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.lasc import LASC
@@ -338,21 +337,6 @@ class ImageIndex(ImageTask):
         source = self._source(images)
         n_rows = min(len(source), shard_rows(self.encoder_.out_features))
         return regrouped(encode(self.encoder_, source, self.progress), n_rows)
-
-    def _to_stored(self) -> Stored:
-        stored = saving.stored_estimator(self)
-        # The fitted stages stand in for these on loading, so that no weights are stored twice.
-        del stored.settings["features"]
-        stored.settings["encoder"] = "fitted" if self.encoder and self.encoder.is_fitted else "blank"
-        return stored
-
-    @classmethod
-    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
-        encoder = stored.state["encoder_"]
-        if stored.settings["encoder"] != "fitted":
-            encoder = type(encoder)(**encoder.settings())
-        settings = stored.settings | {"features": stored.state["features_"], "encoder": encoder}
-        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)
 
 
 def _is_within(path: str, place: str) -> bool:
