@@ -16,7 +16,7 @@ float squared_length(const float* numbers, Index count) {
 }  // namespace
 
 void energies(Input values, Indices indices, Subspaces subspaces, bool residual, Output out, int n_threads) {
-    const Pairs pairs(indices, subspaces.size());
+    const Pairs pairs(indices, subspaces.size(), n_threads);
     for_each_projection(values, subspaces, pairs, n_threads, [&](Index, const Batch& batch) {
         for (int number = 0; number < batch.size; ++number) {
             float energy = squared_length(batch.coordinates[number], subspaces.p());

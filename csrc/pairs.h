@@ -10,10 +10,10 @@
 // A span is some of one entry's pairs, and is one task. It never ends inside a segment.
 #pragma once
 
-#include <numeric>
 #include <vector>
 
 #include "ops.h"
+#include "threads.h"
 
 namespace lasc {
 
@@ -32,27 +32,45 @@ struct Span {
 
 class Pairs {
   public:
-    // `for_each_pair(visit)` must call `visit(entry, pair)` for every pair, in the same order each time.
-    template <class ForEachPair>
-    Pairs(Index n_entries, Index n_segments, ForEachPair for_each_pair)
+    // A stable counting sort. `pairs_of(item, visit)` must call `visit(entry, pair)` for each of an item's
+    // pairs.
+    template <class PairsOf>
+    Pairs(Index n_entries, Index n_segments, Index n_items, int n_threads, PairsOf pairs_of)
         : n_segments_(n_segments), bounds_(n_entries * n_segments + 1) {
-        for_each_pair([&](Index entry, Pair pair) { ++bounds_[entry * n_segments + pair.segment + 1]; });
-        std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
+        // Each part of the items has its own counts, which then become its next free places.
+        const Index n_keys = n_entries * n_segments;
+        const Index n_parts = std::clamp<Index>(kMostCounts / (n_keys + 1), 1, std::max(1, n_threads));
+        const Buffer<Index> counts(n_parts, round_up(n_keys, 8), 0);
+        const auto for_each_pair = [&](auto use_count) {
+            parallel_for(n_parts, n_threads, [&](Index part) {
+                Index* own_counts = counts[part];
+                const Index stop = n_items * (part + 1) / n_parts;
+                for (Index item = n_items * part / n_parts; item < stop; ++item) {
+                    pairs_of(item, [=](Index entry, Pair pair) {
+                        use_count(own_counts[entry * n_segments + pair.segment], pair);
+                    });
+                }
+            });
+        };
+        for_each_pair([](Index& count, Pair) { ++count; });
+        for (Index key = 0; key < n_keys; ++key) {
+            Index place = bounds_[key];
+            for (Index part = 0; part < n_parts; ++part) {
+                place += std::exchange(counts[part][key], place);
+            }
+            bounds_[key + 1] = place;
+        }
         sorted_ = Buffer<Pair>(bounds_.back(), 1);
-        std::vector<Index> next(bounds_);
-        for_each_pair(
-            [&](Index entry, Pair pair) { sorted_.data[next[entry * n_segments + pair.segment]++] = pair; });
+        for_each_pair([sorted = sorted_.data](Index& next_place, Pair pair) { sorted[next_place++] = pair; });
     }
 
     // The pairs that `indices`, (N, k), names. With no `weights` all are 1; with no segments there is one.
-    Pairs(Indices indices, Index n_entries, Input weights = {}, Segments segments = {nullptr, 1})
-        : Pairs(n_entries, segments.count, [&](auto visit) {
-              for (std::int32_t row = 0; row < indices.n_rows; ++row) {
-                  const auto segment = static_cast<std::int32_t>(segments.of_row ? segments.of_row[row] : 0);
-                  for (std::int32_t place = 0; place < indices.width; ++place) {
-                      visit(indices[row][place],
-                            {row, place, segment, weights.data ? weights[row][place] : 1});
-                  }
+    Pairs(Indices indices, Index n_entries, int n_threads, Input weights = {},
+          Segments segments = {nullptr, 1})
+        : Pairs(n_entries, segments.count, indices.n_rows, n_threads, [=](std::int32_t row, auto visit) {
+              const auto segment = static_cast<std::int32_t>(segments.of_row ? segments.of_row[row] : 0);
+              for (std::int32_t place = 0; place < indices.width; ++place) {
+                  visit(indices[row][place], {row, place, segment, weights.data ? weights[row][place] : 1});
               }
           }) {}
 
@@ -80,6 +98,8 @@ class Pairs {
     }
 
   private:
+    static constexpr Index kMostCounts = 1 << 17;
+
     Index n_segments_;
     std::vector<Index> bounds_;
     Buffer<Pair> sorted_{0, 1};

@@ -7,17 +7,25 @@ namespace {
 // Adds the pairs of a batch from `begin` to `end`, which share a segment, to the row `target` of the sums.
 void add_run(const Batch& batch, int begin, int end, Moments<float> sums, Index target) {
     const Index p = sums.first.width;
-    for (Index direction = 0; direction < p; direction += kLanes) {
-        Floats first{};
-        Floats second{};
+    for (Index panel = 0; panel < p; panel += kPanelWidth) {
+        Floats first[kPanelVectors] = {};
+        Floats second[kPanelVectors] = {};
         for (int number = begin; number < end; ++number) {
-            const Floats z = load(batch.coordinates[number] + direction);
-            const Floats weighted = batch.pairs[number].weight * z;
-            first += weighted;
-            second += weighted * z;
+#pragma GCC unroll 2
+            for (int vector = 0; vector < kPanelVectors; ++vector) {
+                const Floats z = load(batch.coordinates[number] + panel + vector * kLanes);
+                const Floats weighted = batch.pairs[number].weight * z;
+                first[vector] += weighted;
+                second[vector] += weighted * z;
+            }
         }
-        add_to_first(sums.first[target] + direction, first, p - direction);
-        add_to_first(sums.second[target] + direction, second, p - direction);
+#pragma GCC unroll 2
+        for (int vector = 0; vector < kPanelVectors; ++vector) {
+            const Index direction = panel + vector * kLanes;
+            if (direction >= p) break;
+            add_to_first(sums.first[target] + direction, first[vector], p - direction);
+            add_to_first(sums.second[target] + direction, second[vector], p - direction);
+        }
     }
     float mass = 0;
     for (int number = begin; number < end; ++number) {
@@ -43,7 +51,8 @@ void add_moments(Input values, Subspaces subspaces, const Pairs& pairs, Moments<
 void pool_moments(Input values, Indices indices, Subspaces subspaces, Input weights, Segments segments,
                   Moments<float> sums, int n_threads) {
     sums.clear();
-    add_moments(values, subspaces, Pairs(indices, subspaces.size(), weights, segments), sums, n_threads);
+    add_moments(values, subspaces, Pairs(indices, subspaces.size(), n_threads, weights, segments), sums,
+                n_threads);
 }
 
 // A pair adds `w (a.z + b.z^2 + c)` to the loss, where a, b and c are the gradients of its three sums.
@@ -71,7 +80,7 @@ void pool_moments_backward(Moments<const float> grad_sums, Input values, Indices
             }
         }
     };
-    const Pairs pairs(indices, subspaces.size(), weights, segments);
+    const Pairs pairs(indices, subspaces.size(), n_threads, weights, segments);
     dictionary_gradients(values, subspaces, pairs, true, gradient_of, gradients, n_threads);
     value_gradients(grad_coordinates, indices, subspaces, gradients.values, n_threads);
 }

@@ -2,6 +2,8 @@
 //
 // A tile's log-likelihoods are one product with [u, u^2], where u is the descriptor about the mixture's
 // mean, in units of its typical deviation. Few posteriors pass the cut-off, and only those are pooled.
+#include <numeric>
+
 #include "pool_residuals.h"
 #include "row_tile.h"
 #include "threads.h"
@@ -12,6 +14,9 @@ namespace {
 constexpr Index kRowsInATask = 8 * kTileRows;
 // Rows go through in blocks of this many scores, which bounds the memory should all posteriors count.
 constexpr Index kScoresInABlock = 1 << 22;
+
+// e^-20 is far below float32's rounding of a total that is at least 1.
+constexpr float kNegligibleLogit = -20;
 
 struct Posterior {
     std::int32_t row;
@@ -47,6 +52,7 @@ class Mixture {
     struct Workspace {
         RowTile powers;
         Buffer<Floats> likelihoods;
+        std::vector<std::int32_t> contenders{};
     };
 
     Workspace make_workspace() const {
@@ -66,8 +72,8 @@ class Mixture {
             const Index row = first_row + vector * kLanes;
             if (row >= values.n_rows) break;
             const unsigned real_lanes = (1u << std::min<Index>(kLanes, values.n_rows - row)) - 1;
-            const Floats per_total = 1 / exponentiate(likelihoods, vector);
-            for (std::int32_t component = 0; component < size_; ++component) {
+            const Floats per_total = 1 / exponentiate(workspace, vector);
+            for (std::int32_t component : workspace.contenders) {
                 const Floats posteriors = likelihoods[component][vector] * per_total;
                 for (unsigned lanes = ~lane_bits(posteriors <= least) & real_lanes; lanes;
                      lanes &= lanes - 1) {
@@ -89,14 +95,25 @@ class Mixture {
         }
     }
 
-    // Turns one vector's logits into likelihoods relative to the largest, and returns their total.
-    Floats exponentiate(Matrix<Floats> likelihoods, int vector) const {
+    // Turns one vector's logits into likelihoods relative to the largest, and returns their total. It skips
+    // the components that are negligible in every lane, and lists the others in `workspace.contenders`.
+    Floats exponentiate(Workspace& workspace, int vector) const {
+        const Matrix<Floats> likelihoods = workspace.likelihoods;
         Floats peak = likelihoods[0][vector];
         for (Index component = 1; component < size_; ++component) {
             peak = larger(likelihoods[component][vector], peak);
         }
+        std::vector<std::int32_t>& contenders = workspace.contenders;
+        contenders.resize(size_);
+        Index n_contenders = 0;
+        for (std::int32_t component = 0; component < size_; ++component) {
+            contenders[n_contenders] = component;
+            const Ints is_negligible = likelihoods[component][vector] - peak < kNegligibleLogit;
+            n_contenders += lane_bits(~is_negligible) != 0;
+        }
+        contenders.resize(n_contenders);
         Floats total{};
-        for (Index component = 0; component < size_; ++component) {
+        for (std::int32_t component : contenders) {
             likelihoods[component][vector] = exponential(likelihoods[component][vector] - peak);
             total += likelihoods[component][vector];
         }
@@ -133,12 +150,10 @@ void pool_posteriors(Input values, Input means, Input log_variances, const float
             }
             found[task] = std::move(posteriors);
         });
-        const Pairs pairs(means.n_rows, segments.count, [&](auto visit) {
-            for (Index task = 0; task < n_tasks; ++task) {
-                for (const auto& [row, component, posterior] : found[task]) {
-                    const auto segment = static_cast<std::int32_t>(segments.of_row[row]);
-                    visit(component, {row, 0, segment, weights ? weights[row] * posterior : posterior});
-                }
+        const Pairs pairs(means.n_rows, segments.count, n_tasks, n_threads, [&](Index task, auto visit) {
+            for (const auto& [row, component, posterior] : found[task]) {
+                const auto segment = static_cast<std::int32_t>(segments.of_row[row]);
+                visit(component, {row, 0, segment, weights ? weights[row] * posterior : posterior});
             }
         });
         add_residuals(values, means, pairs, sums, n_threads);

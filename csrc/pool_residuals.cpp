@@ -69,7 +69,8 @@ void add_residuals(Input values, Input centers, const Pairs& pairs, Moments<floa
 void pool_residuals(Input values, Indices indices, Input centers, Input weights, Segments segments,
                     Moments<float> sums, int n_threads) {
     sums.clear();
-    add_residuals(values, centers, Pairs(indices, centers.n_rows, weights, segments), sums, n_threads);
+    add_residuals(values, centers, Pairs(indices, centers.n_rows, n_threads, weights, segments), sums,
+                  n_threads);
 }
 
 }  // namespace lasc

@@ -49,14 +49,12 @@ struct Block {
     }
 
     // The pairs of the first `n_tasks`.
-    Pairs pairs(Index n_tasks, Index n_subspaces, Index n_segments) const {
-        return Pairs(n_subspaces, n_segments, [&](auto visit) {
-            for (Index task = 0; task < n_tasks; ++task) {
-                const Index first = task * kRowsInATask;
-                for (std::int32_t row = first; row < first + n_filled[task]; ++row) {
-                    for (std::int32_t place = 0; place < winners.width; ++place) {
-                        visit(winners[row][place], {row, place, segments.data[row], weights[row][place]});
-                    }
+    Pairs pairs(Index n_tasks, Index n_subspaces, Index n_segments, int n_threads) const {
+        return Pairs(n_subspaces, n_segments, n_tasks, n_threads, [&](Index task, auto visit) {
+            const Index first = task * kRowsInATask;
+            for (std::int32_t row = first; row < first + n_filled[task]; ++row) {
+                for (std::int32_t place = 0; place < winners.width; ++place) {
+                    visit(winners[row][place], {row, place, segments.data[row], weights[row][place]});
                 }
             }
         });
@@ -75,12 +73,9 @@ void add_blanks(const std::vector<std::atomic<Index>>& counts, const CenterSearc
     std::fill_n(block.values[0], kDescriptorSize, 0);
     block.search_tile(search, 0, 1, workspace);
     const Index n_segments = counts.size();
-    const Pairs pairs(subspaces.size(), n_segments, [&](auto visit) {
-        for (std::int32_t segment = 0; segment < n_segments; ++segment) {
-            for (std::int32_t place = 0; place < block.winners.width && counts[segment] > 0; ++place) {
-                visit(block.winners[0][place],
-                      {0, place, segment, counts[segment] * block.weights[0][place]});
-            }
+    const Pairs pairs(subspaces.size(), n_segments, n_segments, 1, [&](std::int32_t segment, auto visit) {
+        for (std::int32_t place = 0; place < block.winners.width && counts[segment] > 0; ++place) {
+            visit(block.winners[0][place], {0, place, segment, counts[segment] * block.weights[0][place]});
         }
     });
     add_moments(block.values, subspaces, pairs, sums, 1);
@@ -136,8 +131,8 @@ void pool_sift_moments(const Images& images, const SiftSettings& settings, Subsp
                 const Index first = begin + task * kRowsInATask;
                 describe_and_search(first, std::min(maps.end(), first + kRowsInATask), task, workspace);
             });
-            add_moments(block.values, subspaces, block.pairs(n_tasks, subspaces.size(), n_segments), sums,
-                        n_threads);
+            add_moments(block.values, subspaces,
+                        block.pairs(n_tasks, subspaces.size(), n_segments, n_threads), sums, n_threads);
         }
     }
     add_blanks(blank_counts, search, subspaces, make_workspace(), block, sums);

@@ -66,7 +66,7 @@ void Projector::compute_batch(Span span, bool with_coordinates) {
 }
 
 void project(Input values, Indices indices, Subspaces subspaces, Output coordinates, int n_threads) {
-    const Pairs pairs(indices, subspaces.size());
+    const Pairs pairs(indices, subspaces.size(), n_threads);
     for_each_projection(values, subspaces, pairs, n_threads, [&](Index, const Batch& batch) {
         for (int number = 0; number < batch.size; ++number) {
             const Pair& pair = batch.pairs[number];

@@ -148,11 +148,10 @@ void value_gradients(Input grad_coordinates, Indices indices, Subspaces subspace
     const Buffer<> transposed = transposed_bases(subspaces, n_threads);
     const Index rows_in_a_basis = transposed.n_rows / subspaces.size();
     for (std::int32_t place = 0; place < indices.width; ++place) {
-        const Pairs pairs(subspaces.size(), 1, [&](auto visit) {
-            for (std::int32_t row = 0; row < indices.n_rows; ++row) {
-                visit(indices[row][place], {row, place, 0, 1});
-            }
-        });
+        const auto pair_of = [&](std::int32_t row, auto visit) {
+            visit(indices[row][place], {row, place, 0, 1});
+        };
+        const Pairs pairs(subspaces.size(), 1, indices.n_rows, n_threads, pair_of);
         const std::vector<Span> spans = pairs.spans();
         const auto make_workspace = [&] { return Buffer<>(kPanelRows, subspaces.p(), 0); };
         parallel_for(spans.size(), n_threads, make_workspace, [&](const Buffer<>& gathered, Index task) {
@@ -172,7 +171,7 @@ void project_backward(Input grad_coordinates, Input values, Indices indices, Sub
         }
     };
     if (gradients.bases.n_rows > 0) {
-        const Pairs pairs(indices, subspaces.size());
+        const Pairs pairs(indices, subspaces.size(), n_threads);
         dictionary_gradients(values, subspaces, pairs, false, gather, gradients, n_threads);
     }
     value_gradients(grad_coordinates, indices, subspaces, gradients.values, n_threads);
