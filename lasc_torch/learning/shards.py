@@ -12,6 +12,7 @@ from torch import Tensor
 from lasc_torch._support import distributed
 from lasc_torch._support.files import replacing
 from lasc_torch._support.resources import free_memory, require_memory
+from lasc_torch.backends.devices import large_empty
 from lasc_torch.ops.scatter import gram_matrix
 
 SHARD_BYTES = 2**27
@@ -41,7 +42,7 @@ def regrouped(batches: Iterable[Tensor], size: int) -> Iterator[Tensor]:
     for batch in batches:
         while len(batch):
             if block is None:
-                block = batch.new_empty(size, *batch.shape[1:])
+                block = large_empty(batch, size, *batch.shape[1:])
             n_taken = min(len(batch), size - n_filled)
             block[n_filled : n_filled + n_taken] = batch[:n_taken]
             batch = batch[n_taken:]
