@@ -36,6 +36,7 @@ def test_snippet(name, stripes, tmp_path, monkeypatch, request):
     for part in ("train", "test"):
         (tmp_path / part).symlink_to(stripes / part)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lasc_torch._support.registration._REGISTERED", {})
     exec(compile(SNIPPETS[name], name, "exec"), {"__name__": "snippet"})
 
 

@@ -68,7 +68,8 @@ def search_subspaces(problem, backend):
     inputs = problem("values centers bases")
     exact = problem.in_float64("values centers bases")
     indices, _ = search_subspaces_op(*inputs, None, problem.sizes.k, False, backend, "float32")
-    _is_the_top(indices, reference.subspace_scores(*exact, None))
+    # A residual is a difference of two energies of about D, and rounds as those do.
+    _is_the_top(indices, reference.subspace_scores(*exact, None) - problem.sizes.dim)
     scores = reference.subspace_scores(*exact, problem.exact["bias"])
     indices, log_total = search_subspaces_op(
         *inputs, *problem("bias"), problem.sizes.k, True, backend, "float32"
