@@ -34,9 +34,10 @@ class Buffer : public Matrix<T> {
   public:
     Buffer(Index n_rows, Index width) : Matrix<T>{nullptr, n_rows, width} {
         // With small pages, touching a large buffer for the first time costs as much as filling it.
+        // Smaller ones are better left to malloc, which hands back memory that has been touched.
         constexpr Index kHugePage = 1 << 21;
         const Index size = std::max<Index>(1, n_rows * width * sizeof(T));
-        const Index alignment = size >= 2 * kHugePage ? kHugePage : 64;
+        const Index alignment = size >= 7 * kHugePage ? kHugePage : 64;
         void* memory = nullptr;
         if (posix_memalign(&memory, alignment, size) != 0) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE

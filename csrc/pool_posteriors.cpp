@@ -15,8 +15,8 @@ constexpr Index kRowsInATask = 8 * kTileRows;
 // Rows go through in blocks of this many scores, which bounds the memory should all posteriors count.
 constexpr Index kScoresInABlock = 1 << 22;
 
-// e^-20 is far below float32's rounding of a total that is at least 1.
-constexpr float kNegligibleLogit = -20;
+// e^-17 is below float32's rounding of a total that is at least 1.
+constexpr float kNegligibleLogit = -17;
 
 struct Posterior {
     std::int32_t row;
@@ -52,11 +52,12 @@ class Mixture {
     struct Workspace {
         RowTile powers;
         Buffer<Floats> likelihoods;
+        Buffer<Posterior> posteriors;
         std::vector<std::int32_t> contenders{};
     };
 
     Workspace make_workspace() const {
-        return {RowTile(2 * dim_), {logits_.n_blocks() * kBlockEntries, kTileVectors}};
+        return {RowTile(2 * dim_), {logits_.n_blocks() * kBlockEntries, kTileVectors}, {size_, kLanes}};
     }
 
     // Appends the posteriors above `least` of the tile that starts at `first_row`. A NaN counts as above.
@@ -73,14 +74,20 @@ class Mixture {
             if (row >= values.n_rows) break;
             const unsigned real_lanes = (1u << std::min<Index>(kLanes, values.n_rows - row)) - 1;
             const Floats per_total = 1 / exponentiate(workspace, vector);
+            // Every lane is written and only some are kept, as no branch on them could be predicted.
+            Posterior* next = workspace.posteriors.data;
             for (std::int32_t component : workspace.contenders) {
                 const Floats posteriors = likelihoods[component][vector] * per_total;
-                for (unsigned lanes = ~lane_bits(posteriors <= least) & real_lanes; lanes;
-                     lanes &= lanes - 1) {
-                    const int lane = __builtin_ctz(lanes);
-                    found.push_back({static_cast<std::int32_t>(row + lane), component, posteriors[lane]});
+                const unsigned kept_lanes = ~lane_bits(posteriors <= least) & real_lanes;
+                float lanes[kLanes];
+                store(lanes, posteriors);
+#pragma GCC unroll 16
+                for (int lane = 0; lane < kLanes; ++lane) {
+                    *next = {static_cast<std::int32_t>(row + lane), component, lanes[lane]};
+                    next += (kept_lanes >> lane) & 1;
                 }
             }
+            found.insert(found.end(), workspace.posteriors.data, next);
         }
     }
 
@@ -150,12 +157,13 @@ void pool_posteriors(Input values, Input means, Input log_variances, const float
             }
             found[task] = std::move(posteriors);
         });
-        const Pairs pairs(means.n_rows, segments.count, n_tasks, n_threads, [&](Index task, auto visit) {
-            for (const auto& [row, component, posterior] : found[task]) {
+        const auto pairs_of = [&found, segments, weights](Index task, auto visit) {
+            for (const auto [row, component, posterior] : found[task]) {
                 const auto segment = static_cast<std::int32_t>(segments.of_row[row]);
                 visit(component, {row, 0, segment, weights ? weights[row] * posterior : posterior});
             }
-        });
+        };
+        const Pairs pairs(means.n_rows, segments.count, n_tasks, n_threads, pairs_of);
         add_residuals(values, means, pairs, sums, n_threads);
     }
 }
