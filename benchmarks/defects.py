@@ -21,7 +21,7 @@ import lasc_torch as lt
 from benchmarks.defects_peers import OneSubspace, PatchCore, coreset
 from benchmarks.timing import Row, Setup, race
 from lasc_torch._support.seeds import random_places, seeded
-from lasc_torch.data.folders import find_images, subfolders
+from lasc_torch.data.folders import find_images
 from lasc_torch.tasks.anomaly_defaults import defect_features
 from lasc_torch.tasks.anomaly_evaluation import LabelledImages, checked_sizes, pixel_curves, summarize
 from lasc_torch.tasks.anomaly_maps import distances, spread
@@ -121,7 +121,8 @@ def study(product: Path, device: torch.device) -> Results:
 
 
 def studies(setup: Setup) -> dict[str, Results]:
-    return {folder.name: study(folder, setup.device) for folder in subfolders(setup.data / "defects")}
+    products = sorted(test.parent for test in setup.data.glob("defects/*/test"))
+    return {folder.name: study(folder, setup.device) for folder in products}
 
 
 def run(setup: Setup) -> Iterator[Row]:
