@@ -90,6 +90,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         True
     """
 
+    encoder: LASC | None
     encoder_: LASC
 
     def __init__(

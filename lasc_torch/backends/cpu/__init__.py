@@ -18,7 +18,8 @@ def describe() -> str:
     """What `lasc info` says of these kernels."""
     if native.instruction_sets():
         return f"compiled kernels, for {native.instruction_sets()[0]}"
-    return f"{native.NOT_BUILT}. Without them, images take about four times as long on a CPU"
+    cost = "dense SIFT takes about six times as long on a CPU, and LASC at least twice as long"
+    return f"{native.NOT_BUILT}. Without them, {cost}"
 
 
 BACKEND = add_backend(Backend("cpu", "cpu", conditions=(_on_a_cpu, _is_built, in_float32)))
