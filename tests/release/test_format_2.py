@@ -1,0 +1,31 @@
+"""Files of format version 2 keep opening. `format_2.py` wrote them and their outputs."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lasc_torch as lt
+from tests.helpers import close
+from tests.release import format_2, pin
+
+PINNED = Path(__file__).parent / "format-2"
+INPUTS = dict(np.load(format_2.FORMAT_1 / "arrays.npz"))
+OUTPUTS = dict(np.load(PINNED / "outputs.npz"))
+SAVED = sorted(file.stem for file in PINNED.glob("*.safetensors"))
+
+
+def _load(name):
+    return lt.load(PINNED / f"{name}.safetensors", "cpu", backbone=pin.small_network())
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_it_gives_the_same_outputs(name):
+    for key, value in format_2.outputs(_load(name), INPUTS).items():
+        close(value, OUTPUTS[f"{name}.{key}"], 1e-2 if name == "tsne" else 1e-3)
+
+
+def test_every_class_that_can_be_saved_has_a_file():
+    never_saved = {"Bags", "Encoder", "Features", "BackendError", "UnreadableImageError"}
+    classes = {name for name in lt.__all__ if name[0].isupper()} - never_saved
+    assert {type(_load(name)).__name__ for name in SAVED} == classes | {"Pipeline"}
