@@ -140,7 +140,13 @@ def test_two_processes_give_one_process_s_result(config_file, tmp_path, monkeypa
     one, two = _scores(tmp_path / "one"), _scores(tmp_path / "two")
     assert len(one) == len(two) == 9
     for name, scores in one.items():
-        close(two[name], scores, 1e-3)
+        # The Gram matrix rounds differently, and the SVM may then stop elsewhere within its tolerance.
+        close(two[name], scores, 1e-2)
+    kept = {file.name: fetch(file, CPU) for file in (tmp_path / "one/cache").glob("*.safetensors")}
+    dictionaries = {name: tensors for name, tensors in kept.items() if "fitted" in tensors}
+    assert len(dictionaries) == 2
+    for name, tensors in dictionaries.items():
+        torch.testing.assert_close(fetch(tmp_path / "two/cache" / name, CPU), tensors)
 
 
 @register
