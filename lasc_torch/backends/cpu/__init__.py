@@ -18,8 +18,7 @@ def describe() -> str:
     """What `lasc info` says of these kernels."""
     if native.instruction_sets():
         return f"compiled kernels, for {native.instruction_sets()[0]}"
-    cost = "dense SIFT takes about six times as long on a CPU, and LASC at least twice as long"
-    return f"{native.NOT_BUILT}. Without them, {cost}"
+    return native.NOT_BUILT
 
 
 BACKEND = add_backend(Backend("cpu", "cpu", conditions=(_on_a_cpu, _is_built, in_float32)))

@@ -29,5 +29,6 @@ def test_without_a_build_auto_takes_torch_and_says_what_is_missing(monkeypatch):
     monkeypatch.setattr(native, "instruction_sets", tuple)
     assert backend_for(JOB).name == "torch"
     assert "no C++ compiler" in cpu.describe()
+    assert "times as long" in cpu.BACKEND.obstacle(JOB)
     with pytest.raises(lt.BackendError, match="install GCC or Clang"):
         lt.DenseSIFT(backend="cpu")(torch.rand(1, 1, 20, 20))
