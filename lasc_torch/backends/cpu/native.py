@@ -10,7 +10,7 @@ from torch import Tensor
 
 NOT_BUILT = (
     "the compiled kernels were not built, as the install found no C++ compiler. Without them dense SIFT takes "
-    "about six times as long on a CPU, and LASC at least twice as long; "
+    "about six times as long on a CPU, and LASC about twice as long; "
     "install GCC or Clang with Python's headers, and then install lasc_torch again"
 )
 
