@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 NOT_BUILT = (
-    "the compiled kernels were not built, as the install found no C++ compiler. Without them dense SIFT takes "
-    "about six times as long on a CPU, and LASC about twice as long; "
+    "the compiled kernels were not built, as the install found no C++ compiler. "
+    "Without them dense SIFT takes about six times as long on a CPU, and LASC about twice as long; "
     "install GCC or Clang with Python's headers, and then install lasc_torch again"
 )
 
