@@ -12,6 +12,7 @@ import torch
 import lasc_torch as lt
 from benchmarks import publish
 from lasc_torch._support.public_names import PUBLIC_NAMES
+from lasc_torch._support.registration import _REGISTERED
 from tests.helpers import ROOT
 
 SNIPPETS = {
@@ -29,6 +30,23 @@ DOWNLOADS = re.compile(
 )
 
 
+def _forget_classes_of_users():
+    for name, kind in list(_REGISTERED.items()):
+        if not kind.__module__.startswith("lasc_torch"):
+            del _REGISTERED[name]
+
+
+@pytest.fixture
+def _as_in_a_new_program():
+    """Only the library's own classes are registered, and a snippet's do not outlast it."""
+    before = dict(_REGISTERED)
+    _forget_classes_of_users()
+    yield
+    _forget_classes_of_users()
+    _REGISTERED.update(before)
+
+
+@pytest.mark.usefixtures("_as_in_a_new_program")
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_snippet(name, stripes, tmp_path, monkeypatch, request):
     if DOWNLOADS.search(SNIPPETS[name]):
@@ -36,7 +54,6 @@ def test_snippet(name, stripes, tmp_path, monkeypatch, request):
     for part in ("train", "test"):
         (tmp_path / part).symlink_to(stripes / part)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("lasc_torch._support.registration._REGISTERED", {})
     exec(compile(SNIPPETS[name], name, "exec"), {"__name__": "snippet"})
 
 
