@@ -44,14 +44,44 @@ LASC_INLINE void store(float* target, Vector vector) {
     std::memcpy(target, &vector, sizeof vector);
 }
 
+// A comparison's result as a bit for each lane.
+LASC_INLINE unsigned lane_bits(Ints mask) {
+#if LASC_LANES == 16 && defined(__AVX512DQ__)
+    return _mm512_movepi32_mask(reinterpret_cast<__m512i>(mask));
+#elif LASC_LANES == 8
+    return _mm256_movemask_ps(reinterpret_cast<__m256>(mask));
+#elif LASC_LANES == 4 && defined(__SSE2__)
+    return _mm_movemask_ps(reinterpret_cast<__m128>(mask));
+#else
+    unsigned bits = 0;
+    for (int lane = 0; lane < kLanes; ++lane) {
+        bits |= mask[lane] & (1u << lane);
+    }
+    return bits;
+#endif
+}
+
 // Like `load`, but reads no more than `count` floats. The other lanes are zero.
+// It stays in registers, as loading a vector that was just stored in parts would stall.
 LASC_INLINE Floats load_first(const float* source, Index count) {
     if (count >= kLanes) return load(source);
-    float lanes[kLanes] = {};
-    for (Index lane = 0; lane < count; ++lane) {
-        lanes[lane] = source[lane];
+    Ints lanes;
+    for (int lane = 0; lane < kLanes; ++lane) {
+        lanes[lane] = lane;
     }
-    return load(lanes);
+    const Ints is_wanted = lanes < static_cast<std::int32_t>(count);
+#if LASC_LANES == 16 && defined(__AVX512DQ__)
+    return _mm512_maskz_loadu_ps(lane_bits(is_wanted), source);
+#elif LASC_LANES == 8
+    return _mm256_maskload_ps(source, reinterpret_cast<__m256i>(is_wanted));
+#else
+    Floats vector{};
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes; ++lane) {
+        if (is_wanted[lane]) vector[lane] = source[lane];
+    }
+    return vector;
+#endif
 }
 
 // Like `store`, but writes no more than `count` floats.
@@ -109,23 +139,6 @@ LASC_INLINE float sum_of_lanes(Vector vector) {
         quads[0] += quads[quad];
     }
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
-}
-
-// A comparison's result as a bit for each lane.
-LASC_INLINE unsigned lane_bits(Ints mask) {
-#if LASC_LANES == 16 && defined(__AVX512DQ__)
-    return _mm512_movepi32_mask(reinterpret_cast<__m512i>(mask));
-#elif LASC_LANES == 8
-    return _mm256_movemask_ps(reinterpret_cast<__m256>(mask));
-#elif LASC_LANES == 4 && defined(__SSE2__)
-    return _mm_movemask_ps(reinterpret_cast<__m128>(mask));
-#else
-    unsigned bits = 0;
-    for (int lane = 0; lane < kLanes; ++lane) {
-        bits |= mask[lane] & (1u << lane);
-    }
-    return bits;
-#endif
 }
 
 // e^x for x <= 0, to 2e-7 of itself. Below e^-60 it stops falling, which keeps denormal numbers away.
