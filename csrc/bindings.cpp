@@ -3,6 +3,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <cmath>
+
 #include "arguments.h"
 #include "sift_cells.h"
 
@@ -138,12 +140,16 @@ void dense_sift(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& sca
 }
 
 void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& scales, Index stride,
-                       bool root, const In& centers, const In& bases, double scale, Index k,
+                       bool root, double position, const In& centers, const In& bases, double scale, Index k,
                        const Sizes& cuts_down, const Sizes& cuts_across, const MomentArrays<float>& sums,
                        int n_threads) {
     const Images images = view_images(pixels, sizes);
     const Subspaces subspaces = view_subspaces(centers, bases);
-    require(subspaces.dim() == kDescriptorSize, "dense SIFT has 128 dimensions, and the dictionary has not");
+    require(std::abs(position) <= std::numeric_limits<float>::max(), "position must be finite");
+    const Index dim = kDescriptorSize + (position == 0 ? 0 : 2);
+    require(subspaces.dim() == dim, "the descriptors have " + std::to_string(dim) +
+                                        " dimensions, and the dictionary has " +
+                                        std::to_string(subspaces.dim()));
     require_k(k, subspaces.centers);
     for (const Sizes* cuts : {&cuts_down, &cuts_across}) {
         const auto is_in_range = [](Index n_cells) { return 1 <= n_cells && n_cells <= 64; };
@@ -152,8 +158,9 @@ void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTupl
     }
     const Regions regions{cuts_down, cuts_across};
     const Index n_segments = images.shapes.size() * regions.count();
-    lasc::pool_sift_moments(images, sift_settings(scales, stride, root), subspaces, scale, k, regions,
-                            view_moments(sums, n_segments, subspaces.size(), subspaces.p()), n_threads);
+    lasc::pool_sift_moments(images, sift_settings(scales, stride, root), position, subspaces, scale, k,
+                            regions, view_moments(sums, n_segments, subspaces.size(), subspaces.p()),
+                            n_threads);
 }
 
 // No argument is converted, as a converted output would be a copy.

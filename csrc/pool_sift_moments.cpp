@@ -2,6 +2,7 @@
 //
 // A tile is searched as soon as it is described, and a block is pooled while it is still in the cache.
 // Blank descriptors are all the same, so they are only counted, and pooled once for each segment.
+// With their positions appended they differ, and are treated like any other.
 #include "dense_sift.h"
 #include "projection.h"
 #include "search_centers.h"
@@ -28,8 +29,8 @@ Index count_bands(const std::vector<Index>& cuts) {
 
 // Descriptors with their winners. Each task has its own rows, and fills the first of them.
 struct Block {
-    Block(Index n_tasks, Index k)
-        : values(n_tasks * kRowsInATask, kDescriptorSize),
+    Block(Index n_tasks, Index dim, Index k)
+        : values(n_tasks * kRowsInATask, dim),
           segments(values.n_rows, 1),
           winners(values.n_rows, k),
           weights(values.n_rows, k),
@@ -37,7 +38,7 @@ struct Block {
 
     // Finds the winners of `n_rows` from `first` on, and the softmax of their scores.
     void search_tile(const CenterSearch& search, Index first, Index n_rows, SearchWorkspace& workspace) {
-        search.rank({values[first], n_rows, kDescriptorSize}, workspace);
+        search.rank({values[first], n_rows, values.width}, workspace);
         workspace.ranking.take_softmax();
         for (int row = 0; row < n_rows; ++row) {
             for (Index place = 0; place < winners.width; ++place) {
@@ -70,7 +71,7 @@ struct Block {
 // One blank descriptor for each segment that has any, with their number as a factor on its weights.
 void add_blanks(const std::vector<std::atomic<Index>>& counts, const CenterSearch& search,
                 Subspaces subspaces, SearchWorkspace workspace, Block& block, Moments<float> sums) {
-    std::fill_n(block.values[0], kDescriptorSize, 0);
+    std::fill_n(block.values[0], block.values.width, 0);
     block.search_tile(search, 0, 1, workspace);
     const Index n_segments = counts.size();
     const Pairs pairs(subspaces.size(), n_segments, n_segments, 1, [&](std::int32_t segment, auto visit) {
@@ -79,6 +80,11 @@ void add_blanks(const std::vector<std::atomic<Index>>& counts, const CenterSearc
         }
     });
     add_moments(block.values, subspaces, pairs, sums, 1);
+}
+
+void append_position(const DescriptorReader& reader, float position, float* descriptor) {
+    descriptor[kDescriptorSize] = position * (reader.x() - 0.5f);
+    descriptor[kDescriptorSize + 1] = position * (reader.y() - 0.5f);
 }
 
 }  // namespace
@@ -91,15 +97,18 @@ Index Regions::at(float x, float y) const {
     return band_at(y, cuts_down) * count_bands(cuts_across) + band_at(x, cuts_across);
 }
 
-void pool_sift_moments(const Images& images, const SiftSettings& settings, Subspaces subspaces, float scale,
-                       Index k, const Regions& regions, Moments<float> sums, int n_threads) {
+void pool_sift_moments(const Images& images, const SiftSettings& settings, float position,
+                       Subspaces subspaces, float scale, Index k, const Regions& regions, Moments<float> sums,
+                       int n_threads) {
     sums.clear();
+    const Index dim = subspaces.dim();
+    const bool with_position = dim > kDescriptorSize;
     const CenterSearch search(subspaces.centers, scale);
-    const auto make_workspace = [&] { return SearchWorkspace{RowTile(kDescriptorSize), {k, false}}; };
+    const auto make_workspace = [&] { return SearchWorkspace{RowTile(dim), {k, false}}; };
     const Index n_regions = regions.count();
     const Index n_segments = images.shapes.size() * n_regions;
     std::vector<std::atomic<Index>> blank_counts(n_segments);
-    Block block(std::min(kTasksInABlock, count_descriptors(images, settings) / kRowsInATask + 1), k);
+    Block block(std::min(kTasksInABlock, count_descriptors(images, settings) / kRowsInATask + 1), dim, k);
     CellMaps maps(images, settings, n_threads);
 
     const auto describe_and_search = [&](Index begin, Index end, Index task, SearchWorkspace& workspace) {
@@ -109,7 +118,11 @@ void pool_sift_moments(const Images& images, const SiftSettings& settings, Subsp
         for (Index descriptor = begin; descriptor < end; ++descriptor) {
             reader.seek(descriptor);
             const Index segment = reader.image() * n_regions + regions.at(reader.x(), reader.y());
-            if (!reader.describe(block.values[row])) {
+            const bool is_blank = !reader.describe(block.values[row]);
+            if (with_position) {
+                if (is_blank) std::fill_n(block.values[row], kDescriptorSize, 0);
+                append_position(reader, position, block.values[row]);
+            } else if (is_blank) {
                 blank_counts[segment].fetch_add(1, std::memory_order_relaxed);
                 continue;
             }
@@ -135,7 +148,7 @@ void pool_sift_moments(const Images& images, const SiftSettings& settings, Subsp
                         block.pairs(n_tasks, subspaces.size(), n_segments, n_threads), sums, n_threads);
         }
     }
-    add_blanks(blank_counts, search, subspaces, make_workspace(), block, sums);
+    if (!with_position) add_blanks(blank_counts, search, subspaces, make_workspace(), block, sums);
 }
 
 }  // namespace lasc

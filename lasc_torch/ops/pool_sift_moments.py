@@ -31,20 +31,23 @@ def pool_sift_moments(
     scale: Tensor,
     k: int,
     pyramid: Pyramid,
+    position: float = 0.0,
     backend: str = "auto",
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Describe images, and pool each descriptor in its k nearest subspaces. It has no gradient.
 
     Args:
         images: With `bin_sizes`, `stride` and `root`, as for `dense_sift`.
-        centers: `(M, 128)`.
-        bases: `(M, 128, p)`.
+        centers: `(M, D)`, where D is 128, or 130 with a `position`.
+        bases: `(M, D, p)`.
         scale: The weights are the softmax of `-scale |y - mu|^2` over the k nearest centres.
         pyramid: Its regions in each image are the segments.
+        position: Unless it is 0, every descriptor, blank or not, gets two more channels:
+            `position * (x - 0.5)` and `position * (y - 0.5)`.
 
     Returns:
         The three sums of `pool_moments`.
     """
     run = choose(_OP, backend, centers)
-    sift = (*packed(images), list(bin_sizes), stride, root)
+    sift = (*packed(images), list(bin_sizes), stride, root, float(position))
     return run(*sift, centers, bases, scale, k, *pyramid.cuts, len(images) * pyramid.n_regions)

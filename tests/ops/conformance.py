@@ -168,13 +168,21 @@ def check_dense_sift(images, bin_sizes, stride, backend, device):
 
 
 def check_pool_sift_moments(images, bin_sizes, stride, backend, device):
+    for position in (0.0, 0.75):
+        _check_sift_moments_at(position, images, bin_sizes, stride, backend, device)
+
+
+def _check_sift_moments_at(position, images, bin_sizes, stride, backend, device):
+    dim = 130 if position else 128
     generator = torch.Generator().manual_seed(stride)
-    centers = torch.rand(7, 128, generator=generator) / 6
-    bases = torch.linalg.qr(torch.randn(7, 128, 5, generator=generator)).Q
+    centers = torch.rand(7, dim, generator=generator) / 6
+    bases = torch.linalg.qr(torch.randn(7, dim, 5, generator=generator)).Q
     pyramid = Pyramid(PYRAMID)
     expected = []
     for image in images:
         values, xy = reference.dense_sift([image], bin_sizes, stride, False)
+        if position:
+            values = torch.cat([values, position * (xy.double() - 0.5)], 1)
         scores, indices = reference.center_scores(values, centers.double(), 9).topk(3)
         dictionary = (centers.double(), bases.double())
         expected.append(
@@ -190,6 +198,7 @@ def check_pool_sift_moments(images, bin_sizes, stride, backend, device):
         scale=torch.tensor(9.0, device=device),
         k=3,
         pyramid=pyramid,
+        position=position,
         backend=backend,
     )
     _all_same(found, [torch.cat(sums) for sums in zip(*expected, strict=True)], 1e-4)

@@ -13,6 +13,7 @@ def pool_sift_moments(
     bin_sizes: list[int],
     stride: int,
     root: bool,
+    position: float,
     centers: Tensor,
     bases: Tensor,
     scale: Tensor,
@@ -22,6 +23,6 @@ def pool_sift_moments(
     n_segments: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     sums = empty_moments(n_segments, len(bases), bases.shape[2])
-    sift = (pixels, sizes, scales(bin_sizes), stride, root)
+    sift = (pixels, sizes, scales(bin_sizes), stride, root, position)
     native.run("pool_sift_moments", *sift, centers, bases, float(scale), k, cuts_down, cuts_across, sums)
     return sums

@@ -13,7 +13,9 @@ import lasc_torch as lt
 from lasc_torch.backends.cpu import native
 from lasc_torch.ops.dense_sift import dense_sift, dense_sift_op
 from lasc_torch.ops.pool_moments import pool_moments_op
+from lasc_torch.ops.pool_sift_moments import pool_sift_moments
 from lasc_torch.ops.project import project_op
+from lasc_torch.ops.pyramid import Pyramid
 from lasc_torch.ops.search_centers import search_centers
 from lasc_torch.pipeline.pixels_to_sums import pool_images
 from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
@@ -82,6 +84,36 @@ def test_the_short_cut_from_pixels_gives_the_sums_of_the_long_way(photos_and_las
     monkeypatch.setattr(lt.DenseSIFT, "forward", None)
     found = pool_images(sift, lasc, photos)
     close(found / expected.abs().max(), expected / expected.abs().max(), 1e-4)
+
+
+def _sift_moments(images, centers, bases, position):
+    search = {"scale": torch.tensor(9.0), "k": 3, "pyramid": Pyramid(((1, 1),))}
+    return pool_sift_moments(images, [4], 2, centers, bases, root=True, position=position, **search)
+
+
+def test_blank_descriptors_with_positions_are_pooled_as_the_long_way_does():
+    """There are several blocks, so blank descriptors land on rows that others have filled."""
+    images = [*problems.images([(1, 400, 380)], torch.uint8), torch.zeros(1, 60, 50, dtype=torch.uint8)]
+    centers = torch.randn(6, 130) / 20
+    bases = torch.linalg.qr(torch.randn(6, 130, 48)).Q
+    bags = lt.DenseSIFT((4,), 2)(images)
+    values = torch.cat([bags.values, 0.5 * (bags.xy - 0.5)], 1)
+    nearest = search_centers(values, centers, 3, torch.tensor(9.0))
+    segments = torch.arange(2).repeat_interleave(torch.tensor(bags.lengths))
+    pairs = (values, nearest.indices, centers, bases, nearest.scores.softmax(1))
+    expected = pool_moments_op(*pairs, segments, 2, "cpu", "float32")
+    for found_sums, sums in zip(_sift_moments(images, centers, bases, 0.5), expected, strict=True):
+        largest = sums.abs().amax((1, 2), keepdim=True)
+        close(found_sums / largest, sums / largest, 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("dim", "position", "message"),
+    [(128, 0.5, "have 130 dimensions"), (130, 0, "have 128 dimensions"), (130, torch.nan, "must be finite")],
+)
+def test_a_position_must_suit_the_dictionary(dim, position, message):
+    with pytest.raises(ValueError, match=message):
+        _sift_moments([torch.rand(1, 20, 20)], torch.rand(4, dim), torch.rand(4, dim, 2), position)
 
 
 def _everything(photos, sift, lasc):
