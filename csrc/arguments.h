@@ -137,11 +137,31 @@ inline Images view_images(const Pixels& pixels, const Sizes& sizes) {
         require(
             std::min(shape.height, shape.width) >= 0 && std::max(shape.height, shape.width) <= kLongestSide,
             "an image's side is out of range");
+        images.first_pixels.push_back(pixels.size() - n_left);
         n_left -= shape.channels * shape.height * shape.width;
         images.shapes.push_back(shape);
     }
     require(n_left == 0, "the images' sizes do not add up to the number of pixels");
     return images;
+}
+
+// Where an op on images writes: all of its descriptors, or the chosen ones.
+struct Described {
+    const Index* chosen;
+    Output values;
+    Output xy;
+};
+
+inline Described view_described(const std::optional<IndicesIn>& chosen_array, const Out& values,
+                                const Out& xy, Index n_rows, Index dim) {
+    Indices chosen{};
+    if (chosen_array) {
+        chosen = view_indices("the chosen rows", *chosen_array, {kAny}, n_rows);
+        n_rows = chosen.width;
+        require(std::is_sorted(chosen.data, chosen.data + n_rows), "the chosen rows must rise");
+    }
+    return {chosen.data, view("the descriptors", values, {n_rows, dim}),
+            view("the positions", xy, {n_rows, 2})};
 }
 
 // Each scale's bin size, Gaussian, window and least mass.

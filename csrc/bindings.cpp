@@ -124,19 +124,12 @@ void pool_posteriors(const In& values_in, const In& means_in, const In& log_vari
 }
 
 void dense_sift(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& scales, Index stride, bool root,
-                const std::optional<IndicesIn>& chosen_in, const Out& values, const Out& xy, int n_threads) {
+                const std::optional<IndicesIn>& chosen, const Out& values, const Out& xy, int n_threads) {
     const Images images = view_images(pixels, sizes);
     const SiftSettings settings = sift_settings(scales, stride, root);
-    Index n_rows = count_descriptors(images, settings);
-    Indices chosen{};
-    if (chosen_in) {
-        chosen = view_indices("the chosen rows", *chosen_in, {kAny}, n_rows);
-        n_rows = chosen.width;
-        require(std::is_sorted(chosen.data, chosen.data + n_rows), "the chosen rows must rise");
-    }
-    const Output descriptors = view("the descriptors", values, {n_rows, kDescriptorSize});
-    const Output positions = view("the positions", xy, {n_rows, 2});
-    if (n_rows > 0) lasc::dense_sift(images, settings, chosen.data, descriptors, positions, n_threads);
+    const Described out =
+        view_described(chosen, values, xy, count_descriptors(images, settings), kDescriptorSize);
+    if (out.values.n_rows > 0) lasc::dense_sift(images, settings, out.chosen, out.values, out.xy, n_threads);
 }
 
 void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& scales, Index stride,

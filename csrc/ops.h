@@ -57,6 +57,17 @@ struct Images {
     const std::uint8_t* bytes;
     const float* floats;
     std::vector<ImageShape> shapes;
+    std::vector<Index> first_pixels;
+
+    // Calls `read(pixels, white)` with an image's pixels in their own type, and the level that stands for 1.
+    template <class Read>
+    void visit(Index image, Read read) const {
+        if (bytes) {
+            read(bytes + first_pixels[image], 255.0f);
+        } else {
+            read(floats + first_pixels[image], 1.0f);
+        }
+    }
 };
 
 // One scale of dense SIFT; see `lasc_torch/backends/sift_geometry.py`.

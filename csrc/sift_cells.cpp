@@ -250,11 +250,7 @@ std::vector<CellMap> lay_out_maps(const Images& images, const SiftSettings& sett
 }
 
 CellMaps::CellMaps(const Images& images, const SiftSettings& settings, int n_threads)
-    : images_(images), n_threads_(n_threads), maps_(lay_out_maps(images, settings)), first_pixels_(1) {
-    for (const ImageShape& shape : images.shapes) {
-        first_pixels_.push_back(first_pixels_.back() + shape.channels * shape.height * shape.width);
-    }
-}
+    : images_(images), n_threads_(n_threads), maps_(lay_out_maps(images, settings)) {}
 
 bool CellMaps::advance() {
     first_map_ = end_map_;
@@ -307,11 +303,9 @@ const CellMap& CellMaps::map_of(Index descriptor) const {
 }
 
 void CellMaps::convert_to_gray(Index image, Output gray) const {
-    if (images_.bytes) {
-        convert_pixels(images_.bytes + first_pixels_[image], images_.shapes[image], 255, gray);
-    } else {
-        convert_pixels(images_.floats + first_pixels_[image], images_.shapes[image], 1, gray);
-    }
+    images_.visit(image, [&](const auto* pixels, float white) {
+        convert_pixels(pixels, images_.shapes[image], white, gray);
+    });
 }
 
 }  // namespace lasc

@@ -60,7 +60,6 @@ class CellMaps {
     const Images& images_;
     int n_threads_;
     std::vector<CellMap> maps_;
-    std::vector<Index> first_pixels_;
     Index first_map_ = 0;
     Index end_map_ = 0;
     Buffer<> memory_{0, 1};

@@ -18,15 +18,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lasc_torch.backends.packing import Shape
+
 N_ANGLES = 8
 N_CELLS = 4
 DESCRIPTOR_SIZE = N_CELLS * N_CELLS * N_ANGLES
 CLIP = 0.2
 GRAY_WEIGHTS = (0.299, 0.587, 0.114)
 _LEAST_CONTRAST = 0.005
-
-Shape = tuple[int, int, int]
-"""An image's channels, height and width."""
 
 
 class Filters(NamedTuple):
@@ -65,8 +64,3 @@ def count_along(length: int, bin_size: int, stride: int) -> int:
 def count_descriptors(shape: Shape, bin_sizes: Sequence[int], stride: int) -> int:
     _, height, width = shape
     return sum(count_along(height, size, stride) * count_along(width, size, stride) for size in bin_sizes)
-
-
-def as_shapes(sizes: Sequence[int]) -> list[Shape]:
-    """From `[C, H, W, C, H, W, ...]`, which is how a custom op takes the shapes of its images."""
-    return list(zip(sizes[::3], sizes[1::3], sizes[2::3], strict=True))

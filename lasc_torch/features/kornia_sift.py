@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lasc_torch.backends.packing import packed
 from lasc_torch.backends.sift_geometry import DESCRIPTOR_SIZE
 from lasc_torch.backends.torch.dense_sift import as_gray, dense_sift
-from lasc_torch.ops.dense_sift import packed
 from lasc_torch.ops.positions import grid_positions
 
 
@@ -62,7 +62,7 @@ def _vote(smooth: Tensor) -> Tensor:
 
 
 def vlfeat_descriptors(
-    images: Tensor, bin_sizes: Sequence[int], stride: int, root: bool
+    images: Tensor | Sequence[Tensor], bin_sizes: Sequence[int], stride: int, root: bool
 ) -> tuple[Tensor, Tensor]:
     """VLFeat's descriptors `(B * N, 128)` from kornia's histograms, and their positions `(B * N, 2)`."""
     return dense_sift(*packed(images), list(bin_sizes), stride, root, None, _vote)

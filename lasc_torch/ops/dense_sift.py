@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch.backends import sift_geometry
+from lasc_torch.backends.packing import as_shapes, empty_descriptors, packed
 from lasc_torch.backends.registry import Job, backend_for
 from lasc_torch.ops import portable
 from lasc_torch.ops.definition import custom_op
@@ -44,19 +45,6 @@ def dense_sift(
     return dense_sift_op(pixels, sizes, list(bin_sizes), stride, root, chosen, backend)
 
 
-def packed(images: Tensor | Sequence[Tensor]) -> tuple[Tensor, list[int]]:
-    """All pixels end to end, in uint8 if all are and else in float32, and `[C, H, W, C, H, W, ...]`."""
-    if isinstance(images, Tensor):
-        sizes = list(images.shape[1:]) * len(images)
-        parts = [images.detach().flatten()]
-    else:
-        sizes = [size for image in images for size in image.shape]
-        parts = [image.detach().flatten() for image in images]
-    if any(part.dtype != torch.uint8 for part in parts):
-        parts = [part / 255 if part.dtype == torch.uint8 else part.float() for part in parts]
-    return parts[0] if len(parts) == 1 else torch.cat(parts), sizes
-
-
 def _fake(
     pixels: Tensor,
     sizes: list[int],
@@ -66,10 +54,8 @@ def _fake(
     chosen: Tensor | None,
     backend: str,
 ) -> tuple[Tensor, Tensor]:
-    counts = [sift_geometry.count_descriptors(s, bin_sizes, stride) for s in sift_geometry.as_shapes(sizes)]
-    n_rows = sum(counts) if chosen is None else chosen.shape[0]
-    values = pixels.new_empty(n_rows, sift_geometry.DESCRIPTOR_SIZE, dtype=torch.float32)
-    return values, values.new_empty(n_rows, 2)
+    n_rows = sum(sift_geometry.count_descriptors(shape, bin_sizes, stride) for shape in as_shapes(sizes))
+    return empty_descriptors(pixels, n_rows, sift_geometry.DESCRIPTOR_SIZE, chosen)
 
 
 @custom_op("dense_sift", _fake)

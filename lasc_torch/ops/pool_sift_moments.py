@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from lasc_torch.backends.packing import packed
 from lasc_torch.backends.registry import Job, backend_for, choose
-from lasc_torch.ops.dense_sift import packed
 from lasc_torch.ops.pyramid import Pyramid
 
 _OP = "pool_sift_moments"

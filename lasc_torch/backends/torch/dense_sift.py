@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,7 @@ from torch import Tensor
 from lasc_torch.backends import sift_geometry
 from lasc_torch.backends.devices import tile_rows
 from lasc_torch.backends.sift_geometry import CLIP, DESCRIPTOR_SIZE, GRAY_WEIGHTS, N_ANGLES, N_CELLS
+from lasc_torch.backends.torch.images import describe_packed
 
 # Stands in for zero under a square root, which MKL takes ten times as long over.
 _TINY = 1e-24
@@ -121,20 +122,8 @@ def dense_sift(
     chosen: Tensor | None,
     vote: Vote = vote,
 ) -> tuple[Tensor, Tensor]:
-    shapes = sift_geometry.as_shapes(sizes)
-    n_rows = sum(sift_geometry.count_descriptors(shape, bin_sizes, stride) for shape in shapes)
-    values = pixels.new_empty(n_rows, DESCRIPTOR_SIZE, dtype=torch.float32)
-    xy = values.new_empty(n_rows, 2)
-    first_pixel = 0
-    first_row = 0
-    for shape, run in groupby(shapes):
-        n_images = len(list(run))
-        count = sift_geometry.count_descriptors(shape, bin_sizes, stride)
-        images = pixels.narrow(0, first_pixel, n_images * math.prod(shape)).view(n_images, *shape)
-        outputs = [
-            t.narrow(0, first_row, n_images * count).unflatten(0, (n_images, count)) for t in (values, xy)
-        ]
-        _fill_equal_images(as_gray(images), bin_sizes, stride, root, vote, *outputs)
-        first_pixel += images.numel()
-        first_row += n_images * count
-    return (values, xy) if chosen is None else (values[chosen], xy[chosen])
+    def fill(images: Tensor, values: Tensor, xy: Tensor) -> None:
+        _fill_equal_images(as_gray(images), bin_sizes, stride, root, vote, values, xy)
+
+    count = partial(sift_geometry.count_descriptors, bin_sizes=bin_sizes, stride=stride)
+    return describe_packed(pixels, sizes, DESCRIPTOR_SIZE, count, fill, chosen)

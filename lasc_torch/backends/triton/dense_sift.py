@@ -1,20 +1,11 @@
 """Dense SIFT of a batch of images, in six launches for each scale whatever their sizes.
 
-Every map of the batch lies in one buffer, image after image, and a table tells each program where
-its image is. For a colour image with 10 and 3 descriptors at two scales, and then a grey one with 1 and 0:
-
-    channels  height  width  first value  first pixel  first rows
-    3         20      30     0            0            0, 10
-    1         16      16     1800         600          13, 14
-
-The first value is its place among the packed pixels, the first pixel its place in the buffers, and the
-first rows those of its descriptors at each scale. Each image gets as many programs as the largest needs,
-and the spare ones end at once.
+Every map of the batch lies in one buffer, image after image, and `image_table` tells each program where.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,8 +14,19 @@ import triton.language as tl
 from torch import Tensor
 
 from lasc_torch.backends import sift_geometry
-from lasc_torch.backends.sift_geometry import DESCRIPTOR_SIZE, N_ANGLES, Shape
-from lasc_torch.backends.triton.launch import launch
+from lasc_torch.backends.packing import Shape, as_shapes, empty_descriptors
+from lasc_torch.backends.sift_geometry import DESCRIPTOR_SIZE, N_ANGLES
+from lasc_torch.backends.triton.image_table import (
+    CHANNELS,
+    FIRST_PLACE,
+    FIRST_VALUE,
+    destinations_of,
+    find_image,
+    find_rows,
+    image_table,
+    launch_on_images,
+    white_of,
+)
 
 # atan(x) / 45 degrees = x * polynomial(x^2) on [0, 1], to 1e-7: a least-squares fit, highest power first.
 _ARCTANGENT = tl.constexpr(
@@ -41,25 +43,11 @@ _ARCTANGENT = tl.constexpr(
 )
 _GRAY_WEIGHTS = tl.constexpr(sift_geometry.GRAY_WEIGHTS)
 _CLIP = tl.constexpr(sift_geometry.CLIP)
-_CHANNELS, _HEIGHT, _WIDTH, _FIRST_VALUE, _FIRST_PIXEL, _FIRST_ROWS = map(tl.constexpr, range(6))
 
 _PIXELS_AT_ONCE = 256
 _DESCRIPTORS_AT_ONCE = 16
 # The buffers take 72 bytes a pixel.
 _MOST_PIXELS_IN_A_RUN = 2**25
-# Places within an image are 32-bit, since a GPU divides 64-bit integers slowly.
-_MOST_PIXELS_IN_AN_IMAGE = 2**31 - _PIXELS_AT_ONCE
-
-
-@triton.jit
-def _find_image(
-    table: tl.tensor, n_fields: tl.tensor, programs_per_image: tl.tensor, BLOCK: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """This program's row of the table, that image's height and width, and the first of its `BLOCK` places."""
-    image = table + tl.program_id(0) // programs_per_image * n_fields
-    height = tl.load(image + _HEIGHT).to(tl.int32)
-    width = tl.load(image + _WIDTH).to(tl.int32)
-    return image, height, width, tl.program_id(0) % programs_per_image * BLOCK
 
 
 @triton.jit(do_not_specialize=["n_fields", "programs_per_image"])
@@ -72,17 +60,17 @@ def gray_kernel(
     white: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    image, height, width, first_place = find_image(table, n_fields, programs_per_image, BLOCK)
     area = height * width
     places = first_place + tl.arange(0, BLOCK)
     live = places < area
-    first_channel = pixels + tl.load(image + _FIRST_VALUE) + places
+    first_channel = pixels + tl.load(image + FIRST_VALUE) + places
     gray = tl.load(first_channel, live, 0).to(tl.float32)
-    if tl.load(image + _CHANNELS) == 3:
+    if tl.load(image + CHANNELS) == 3:
         green = tl.load(first_channel + area, live, 0).to(tl.float32)
         blue = tl.load(first_channel + area + area, live, 0).to(tl.float32)
         gray = gray * _GRAY_WEIGHTS[0] + green * _GRAY_WEIGHTS[1] + blue * _GRAY_WEIGHTS[2]
-    tl.store(out + tl.load(image + _FIRST_PIXEL) + places, gray / white, live)
+    tl.store(out + tl.load(image + FIRST_PLACE) + places, gray / white, live)
 
 
 @triton.jit(
@@ -106,7 +94,7 @@ def filter_kernel(
 
     The pass down comes first, so the pass across finds only every `step`-th row.
     """
-    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    image, height, width, first_place = find_image(table, n_fields, programs_per_image, BLOCK)
     out_width = width if DOWN else tl.cdiv(width, step)
     n_places = tl.cdiv(height, step) * out_width
     if first_place < n_places:
@@ -114,7 +102,7 @@ def filter_kernel(
         live = (places < n_places)[:, None]
         y = places // out_width
         x = places % out_width
-        first_pixel = tl.load(image + _FIRST_PIXEL)
+        first_pixel = tl.load(image + FIRST_PLACE)
         lanes = tl.arange(0, LANES)[None, :]
         total = tl.zeros((BLOCK, LANES), tl.float32)
         tap = 0
@@ -167,11 +155,11 @@ def vote_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     """Share each gradient's length between its two nearest of 8 angles."""
-    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    image, height, width, first_place = find_image(table, n_fields, programs_per_image, BLOCK)
     if first_place < height * width:
         places = first_place + tl.arange(0, BLOCK)
         live = places < height * width
-        pixels = tl.load(image + _FIRST_PIXEL) + places
+        pixels = tl.load(image + FIRST_PLACE) + places
         across = _slope(smooth + pixels, live, places % width, width, 1)
         down = _slope(smooth + pixels, live, places // width, height, width)
         bins = tl.arange(0, 8)[None, :]
@@ -219,16 +207,12 @@ def describe_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     """Gather 4 x 4 cells of 8 angles, which were pooled at every `step`-th pixel, into each descriptor."""
-    image, height, width, first_place = _find_image(table, n_fields, programs_per_image, BLOCK)
+    image, height, width, first_place = find_image(table, n_fields, programs_per_image, BLOCK)
     n_columns = _count_along(width, bin_size, stride)
     count = _count_along(height, bin_size, stride) * n_columns
     if first_place < count:
         places = first_place + tl.arange(0, BLOCK)[:, None]
-        live = places < count
-        rows = tl.load(image + _FIRST_ROWS + scale) + places
-        if destinations is not None:
-            rows = tl.load(destinations + rows, live, -1)
-            live = rows >= 0
+        rows, live = find_rows(image, scale, places, places < count, destinations)
         top = places // n_columns * stride
         left = places % n_columns * stride
 
@@ -237,7 +221,7 @@ def describe_kernel(
         cell_column = channels // 8 % 4
         y = top // step + cell_row * (bin_size // step)
         x = left // step + cell_column * (bin_size // step)
-        sources = tl.load(image + _FIRST_PIXEL) + y * tl.cdiv(width, step) + x
+        sources = tl.load(image + FIRST_PLACE) + y * tl.cdiv(width, step) + x
         histograms = tl.load(cells + sources * 8 + channels % 8, live, 0.0)
         histograms *= tl.load(window + cell_row) * tl.load(window + cell_column)
         tl.store(out_values + rows * 128 + channels, _normalized(histograms, least_mass, ROOT), live)
@@ -249,48 +233,30 @@ def describe_kernel(
 
 
 class _Run:
-    """Images that are described together: their table, and their buffers."""
+    """Images that are described together, and their buffers."""
 
     def __init__(self, table: Tensor, shapes: Sequence[Shape], pixels: Tensor) -> None:
-        self.table = table
         self.shapes = shapes
         n_pixels = sum(height * width for _, height, width in shapes)
         self.gray = pixels.new_empty(n_pixels, 1, dtype=torch.float32)
         self.smooth = torch.empty_like(self.gray)
         self.votes = self.gray.new_empty(n_pixels, N_ANGLES)
         self.filtered_down = torch.empty_like(self.votes)
-        white = 255.0 if pixels.dtype == torch.uint8 else 1.0
-        self.launch(gray_kernel, self._most_pixels(), pixels, self.gray, white)
-
-    def launch(
-        self, kernel: Any, most_places: int, *arguments: Any, block: int = _PIXELS_AT_ONCE, **constants: Any
-    ) -> None:
-        """Run `kernel` with enough programs for `most_places` in each image."""
-        programs_per_image = triton.cdiv(most_places, block)
-        grid = (len(self.shapes) * programs_per_image,)
-        launch(
-            kernel,
-            grid,
-            self.table,
-            self.table.shape[1],
-            programs_per_image,
-            *arguments,
-            BLOCK=block,
-            **constants,
-        )
+        self._launch = partial(launch_on_images, table, block=_PIXELS_AT_ONCE)
+        self._launch(gray_kernel, self._most_pixels(), pixels, self.gray, white_of(pixels))
 
     def pooled_votes(self, gaussian: Tensor, triangle: Tensor, step: int) -> Tensor:
         """One scale's cells, at every `step`-th pixel. The next call overwrites them."""
         self._filter(self.gray, self.smooth, gaussian, 1)
-        self.launch(vote_kernel, self._most_pixels(), self.smooth, self.votes)
+        self._launch(vote_kernel, self._most_pixels(), self.smooth, self.votes)
         self._filter(self.votes, self.votes, triangle, step)
         return self.votes
 
     def _filter(self, maps: Tensor, out: Tensor, taps: Tensor, step: int) -> None:
         down = (maps, self.filtered_down, taps, len(taps), step)
         across = (self.filtered_down, out, taps, len(taps), step)
-        self.launch(filter_kernel, self._most_pixels(step, 1), *down, DOWN=True, LANES=maps.shape[1])
-        self.launch(filter_kernel, self._most_pixels(step, step), *across, DOWN=False, LANES=maps.shape[1])
+        self._launch(filter_kernel, self._most_pixels(step, 1), *down, DOWN=True, LANES=maps.shape[1])
+        self._launch(filter_kernel, self._most_pixels(step, step), *across, DOWN=False, LANES=maps.shape[1])
 
     def _most_pixels(self, step_down: int = 1, step_across: int = 1) -> int:
         return max(
@@ -303,32 +269,12 @@ def _in_runs(shapes: Sequence[Shape]) -> list[list[Shape]]:
     room = 0
     for shape in shapes:
         _, height, width = shape
-        if height * width > _MOST_PIXELS_IN_AN_IMAGE:
-            raise ValueError(f"an image of {height} x {width} is too large for a GPU; cut it into parts")
         if not runs or height * width > room:
             runs.append([])
             room = _MOST_PIXELS_IN_A_RUN
         runs[-1].append(shape)
         room -= height * width
     return runs
-
-
-def _table(runs: Sequence[Sequence[Shape]], bin_sizes: Sequence[int], stride: int) -> tuple[Tensor, int]:
-    """The table of all images, `(images, 5 + scales)` on the host, and the number of descriptors."""
-    lines = []
-    first_value = 0
-    first_row = 0
-    for run in runs:
-        first_pixel = 0
-        for shape in run:
-            line = [*shape, first_value, first_pixel]
-            for bin_size in bin_sizes:
-                line.append(first_row)
-                first_row += sift_geometry.count_descriptors(shape, [bin_size], stride)
-            lines.append(line)
-            first_value += math.prod(shape)
-            first_pixel += math.prod(shape[1:])
-    return torch.tensor(lines, dtype=torch.int64, device="cpu"), first_row
 
 
 def _taps(bin_sizes: Sequence[int], device: torch.device) -> list[Sequence[Tensor]]:
@@ -339,22 +285,18 @@ def _taps(bin_sizes: Sequence[int], device: torch.device) -> list[Sequence[Tenso
     return [parts[first : first + 3] for first in range(0, len(parts), 3)]
 
 
-def _destinations(chosen: Tensor, n_rows: int) -> Tensor:
-    """Each descriptor's place among the chosen, or -1."""
-    places = torch.arange(len(chosen), device=chosen.device)
-    return places.new_full((n_rows,), -1).index_copy_(0, chosen, places)
-
-
 def dense_sift(
     pixels: Tensor, sizes: list[int], bin_sizes: list[int], stride: int, root: bool, chosen: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    runs = _in_runs(sift_geometry.as_shapes(sizes))
-    table, n_rows = _table(runs, bin_sizes, stride)
-    values = pixels.new_empty(n_rows if chosen is None else len(chosen), DESCRIPTOR_SIZE, dtype=torch.float32)
-    xy = values.new_empty(len(values), 2)
+    def count_by_scale(shape: Shape) -> list[int]:
+        return [sift_geometry.count_descriptors(shape, [bin_size], stride) for bin_size in bin_sizes]
+
+    runs = _in_runs(as_shapes(sizes))
+    table, n_rows = image_table(runs, lambda shape: math.prod(shape[1:]), count_by_scale)
+    values, xy = empty_descriptors(pixels, n_rows, DESCRIPTOR_SIZE, chosen)
     if len(values) == 0:
         return values, xy
-    destinations = None if chosen is None else _destinations(chosen, n_rows)
+    destinations = destinations_of(chosen, n_rows)
     tables = table.to(pixels.device, non_blocking=True).split([len(shapes) for shapes in runs])
     taps = _taps(bin_sizes, pixels.device)
     for shapes, its_table in zip(runs, tables, strict=True):
@@ -363,7 +305,8 @@ def dense_sift(
             gaussian, triangle, window = taps[scale]
             # Pool only where some descriptor has a cell.
             step = math.gcd(stride, bin_size)
-            run.launch(
+            launch_on_images(
+                its_table,
                 describe_kernel,
                 max(sift_geometry.count_descriptors(shape, [bin_size], stride) for shape in shapes),
                 run.pooled_votes(gaussian, triangle, step),

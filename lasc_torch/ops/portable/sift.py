@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch.backends import sift_geometry
+from lasc_torch.backends.packing import as_floats
 from lasc_torch.backends.sift_geometry import CLIP, DESCRIPTOR_SIZE, GRAY_WEIGHTS, N_ANGLES, N_CELLS
 
 _TINY = 1e-20
@@ -15,7 +16,7 @@ _TINY = 1e-20
 
 def dense_sift(images: Tensor, bin_sizes: Sequence[int], stride: int, root: bool) -> tuple[Tensor, Tensor]:
     """The descriptors `(B * N, 128)` and positions `(B * N, 2)` of a batch `(B, 1|3, H, W)`."""
-    gray = images.float() / 255 if images.dtype == torch.uint8 else images.float()
+    gray = as_floats(images)
     n_images, n_channels, height, width = images.shape
     if n_channels == 3:
         gray = (gray * gray.new_tensor(GRAY_WEIGHTS)[:, None, None]).sum(1, keepdim=True)
