@@ -1,18 +1,16 @@
 """Dense SIFT at several scales."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from lasc_torch._support import checks
-from lasc_torch._support.seeds import random_places
 from lasc_torch.backends import sift_geometry
 from lasc_torch.backends.registry import backend_names
-from lasc_torch.bags import Bags
 from lasc_torch.features import kornia_sift
-from lasc_torch.features.base import Features, Images, check_images
+from lasc_torch.features.base import Images
+from lasc_torch.features.dense import DenseFeatures
 from lasc_torch.ops.dense_sift import dense_sift
 
 MAX_BIN_SIZE = 128
@@ -21,7 +19,7 @@ MAX_STRIDE = 2**31 - 1
 _DIRICHLET_OFFSET = 1e-3
 
 
-class DenseSIFT(Features):
+class DenseSIFT(DenseFeatures):
     """Dense SIFT: by default VLFeat's PHOW descriptor, which the LASC paper used, as RootSIFT.
 
     A descriptor covers 4 x 4 cells and has the channels `(cell row * 4 + cell column) * 8 + angle`.
@@ -67,75 +65,34 @@ class DenseSIFT(Features):
         if descriptor == "kornia" and backend not in ("auto", "torch", "kornia"):
             raise ValueError(f"descriptor='kornia' has no form for backend={backend!r}; use backend='auto'")
 
-    def count(self, height: int, width: int) -> int:
-        """How many descriptors an image gives.
-
-        Args:
-            height: The image's height in pixels.
-            width: The image's width in pixels.
-
-        Returns:
-            The length of its bag.
-
-        Example:
-            >>> DenseSIFT().count(375, 500)
-            52590
-        """
-        return sum(rows * columns for rows, columns in self.grids(height, width))
-
     def grids(self, height: int, width: int) -> list[tuple[int, int]]:
         along = kornia_sift.count_along if self.descriptor == "kornia" else sift_geometry.count_along
         return [
             (along(height, size, self.stride), along(width, size, self.stride)) for size in self.bin_sizes
         ]
 
-    def forward(self, images: Images) -> Bags:
-        if self._uses_kornia or len(images) == 0:
-            return super().forward(images)
-        check_images(images)
-        values, xy = self._run_op(images)
-        grids = [self.grids(*image.shape[1:]) for image in images]
-        return Bags(values, [0, *accumulate(self._counts(images))], xy, grids=grids)
-
-    def sample(self, images: Images, quota: int, generator: torch.Generator) -> Tensor:
-        if self._uses_kornia:
-            return super().sample(images, quota, generator)
-        check_images(images)
-        counts = self._counts(images)
-        chosen = [
-            first_row + random_places(count, quota, generator)
-            for count, first_row in zip(counts, [0, *accumulate(counts)], strict=False)
-        ]
-        return self._run_op(images, torch.cat(chosen).to(images[0].device, non_blocking=True))[0]
-
     @torch.no_grad()
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        if self.descriptor == "kornia":
-            values, xy = kornia_sift.stock_descriptors(images, self.bin_sizes, self.stride, self._is_root)
-            return self._transformed(values), xy
-        if self.backend == "kornia":
-            values, xy = kornia_sift.vlfeat_descriptors(images, self.bin_sizes, self.stride, self._is_root)
-            values = self._transformed(values)
-        else:
-            values, xy = self._run_op(images)
-        count = self.count(*images.shape[2:])
-        return values.unflatten(0, (images.shape[0], count)), xy[:count]
+        if self.descriptor != "kornia":
+            return super().describe(images)
+        values, xy = kornia_sift.stock_descriptors(images, self.bin_sizes, self.stride, self._is_root)
+        return self._transformed(values), xy
 
     @property
-    def _uses_kornia(self) -> bool:
-        return "kornia" in (self.descriptor, self.backend)
+    def _takes_any_sizes(self) -> bool:
+        return "kornia" not in (self.descriptor, self.backend)
 
     @property
     def _is_root(self) -> bool:
         return self.transform != "plain"
 
-    def _counts(self, images: Images) -> list[int]:
-        return [self.count(*image.shape[1:]) for image in images]
-
     def _run_op(self, images: Images, chosen: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        values, xy = dense_sift(
-            images, self.bin_sizes, self.stride, root=self._is_root, chosen=chosen, backend=self.backend
-        )
+        if self.backend == "kornia":
+            values, xy = kornia_sift.vlfeat_descriptors(images, self.bin_sizes, self.stride, self._is_root)
+        else:
+            values, xy = dense_sift(
+                images, self.bin_sizes, self.stride, root=self._is_root, chosen=chosen, backend=self.backend
+            )
         return self._transformed(values), xy
 
     def _transformed(self, values: Tensor) -> Tensor:
