@@ -17,7 +17,7 @@ from benchmarks.heads import NetVLAD
 from benchmarks.throughput import FULL, SMALL, Amounts, Throughput
 from benchmarks.timing import Row, Setup
 from lasc_torch.backends.registry import BACKENDS
-from lasc_torch.backends.triton.cases import Sizes, cases_of, converted
+from lasc_torch.backends.triton.cases import IMAGE_OPS, Sizes, cases_of, converted
 from lasc_torch.experiments import diagnosis
 
 # No part starts later than this, which leaves two minutes of the eight for the last one.
@@ -70,7 +70,7 @@ class Trial(Throughput):
         sizes = Sizes(
             n_rows=4096 * self.amounts.photos_in_a_batch, n_entries=self.amounts.n_subspaces, n_segments=64
         )
-        for op in [op for op in BACKENDS["triton"].entries if op != "dense_sift"]:
+        for op in [op for op in BACKENDS["triton"].entries if op not in IMAGE_OPS]:
             arguments = converted(cases_of(op, sizes, "float32")[0], self.device)
             for backend in self._backends:
                 work = partial(BACKENDS[backend].entries[op].function, *arguments)

@@ -132,6 +132,16 @@ void dense_sift(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& sca
     if (out.values.n_rows > 0) lasc::dense_sift(images, settings, out.chosen, out.values, out.xy, n_threads);
 }
 
+void dense_color(const Pixels& pixels, const Sizes& sizes, Index cell_size,
+                 const std::optional<IndicesIn>& chosen, const Out& values, const Out& xy, int n_threads) {
+    const Images images = view_images(pixels, sizes);
+    require(cell_size >= 1, "the cell size must be at least 1");
+    const Described out =
+        view_described(chosen, values, xy, count_color_descriptors(images, cell_size), kColorSize);
+    if (out.values.n_rows > 0)
+        lasc::dense_color(images, cell_size, out.chosen, out.values, out.xy, n_threads);
+}
+
 void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& scales, Index stride,
                        bool root, double position, const In& centers, const In& bases, double scale, Index k,
                        const Sizes& cuts_down, const Sizes& cuts_across, const MomentArrays<float>& sums,
@@ -181,5 +191,6 @@ LASC_MODULE(LASC_MODULE_NAME, module) {
     define(module, "pool_residuals", pool_residuals);
     define(module, "pool_posteriors", pool_posteriors);
     define(module, "dense_sift", dense_sift);
+    define(module, "dense_color", dense_color);
     define(module, "pool_sift_moments", pool_sift_moments);
 }

@@ -132,6 +132,14 @@ Index count_descriptors(const Images& images, const SiftSettings& settings);
 void dense_sift(const Images& images, const SiftSettings& settings, const Index* chosen, Output values,
                 Output xy, int n_threads);
 
+constexpr int kColorSize = 96;
+
+Index count_color_descriptors(const Images& images, Index cell_size);
+
+// `chosen` is as for `dense_sift`.
+void dense_color(const Images& images, Index cell_size, const Index* chosen, Output values, Output xy,
+                 int n_threads);
+
 // Subspaces of 130 dimensions take `position * (xy - 0.5)` as the last two.
 void pool_sift_moments(const Images& images, const SiftSettings& settings, float position,
                        Subspaces subspaces, float scale, Index k, const Regions& regions, Moments<float> sums,

@@ -1,4 +1,4 @@
-// The inner loop of every kernel but dense SIFT: a small matrix product that stays in registers.
+// The inner loop of every kernel on descriptors: a small matrix product that stays in registers.
 #pragma once
 
 #include "simd.h"

@@ -84,6 +84,21 @@ LASC_INLINE Floats load_first(const float* source, Index count) {
 #endif
 }
 
+// The same from bytes.
+LASC_INLINE Floats load_first(const std::uint8_t* source, Index count) {
+    Ints levels{};
+    if (count >= kLanes) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+            levels[lane] = source[lane];
+        }
+    } else {
+        for (Index lane = 0; lane < count; ++lane) {
+            levels[lane] = source[lane];
+        }
+    }
+    return __builtin_convertvector(levels, Floats);
+}
+
 // Like `store`, but writes no more than `count` floats.
 LASC_INLINE void store_first(float* target, Floats vector, Index count) {
     if (count >= kLanes) return store(target, vector);

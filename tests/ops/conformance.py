@@ -2,6 +2,7 @@
 
 import torch
 
+from lasc_torch.ops.dense_color import dense_color
 from lasc_torch.ops.dense_sift import dense_sift
 from lasc_torch.ops.energies import energies_op
 from lasc_torch.ops.pool_moments import pool_moments_backward_op, pool_moments_op
@@ -167,6 +168,17 @@ def check_dense_sift(images, bin_sizes, stride, backend, device):
     _all_same(found, [result[chosen] for result in expected], tolerance)
 
 
+def check_dense_color(images, cell_sizes, stride, backend, device):
+    """It chooses every `stride`-th row."""
+    given = [image.to(device) for image in images]
+    for cell_size in cell_sizes:
+        expected = reference.dense_color(images, cell_size)
+        _all_same(dense_color(given, cell_size, backend=backend), expected, 1e-6)
+        chosen = torch.arange(len(expected[0]))[::stride]
+        found = dense_color(given, cell_size, chosen=chosen.to(device), backend=backend)
+        _all_same(found, [result[chosen] for result in expected], 1e-6)
+
+
 def check_pool_sift_moments(images, bin_sizes, stride, backend, device):
     for position in (0.0, 0.75):
         _check_sift_moments_at(position, images, bin_sizes, stride, backend, device)
@@ -204,4 +216,8 @@ def _check_sift_moments_at(position, images, bin_sizes, stride, backend, device)
     _all_same(found, [torch.cat(sums) for sums in zip(*expected, strict=True)], 1e-4)
 
 
-OF_IMAGES = {"dense_sift": check_dense_sift, "pool_sift_moments": check_pool_sift_moments}
+OF_IMAGES = {
+    "dense_sift": check_dense_sift,
+    "dense_color": check_dense_color,
+    "pool_sift_moments": check_pool_sift_moments,
+}

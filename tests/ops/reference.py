@@ -93,3 +93,22 @@ def dense_sift(images, bin_sizes, stride, root):
                 values.append(F.normalize(histogram.sqrt() if root else histogram, dim=0)[None])
                 xy.append(position)
     return torch.cat(values), torch.tensor(xy).view(-1, 2)
+
+
+def dense_color(images, cell_size):
+    opponents = torch.tensor([[1, -1, 0], [1, 1, -2], [1, 1, 1]]).double()
+    opponents = F.normalize(opponents) * torch.tensor([[1], [1], [0.5]])
+    values = [torch.zeros(0, 96).double()]
+    xy = []
+    side = 4 * cell_size
+    for image in images:
+        rgb = image.double().expand(3, -1, -1) / (255 if image.dtype == torch.uint8 else 1)
+        channels = torch.einsum("oc,chw->ohw", opponents, rgb)
+        height, width = image.shape[1:]
+        for y in range(0, height - side + 1, cell_size):
+            for x in range(0, width - side + 1, cell_size):
+                cells = channels[:, y : y + side, x : x + side].reshape(3, 4, cell_size, 4, cell_size)
+                numbers = torch.cat([cells.mean((2, 4)), cells.std((2, 4), correction=0)])
+                values.append(numbers.permute(1, 2, 0).reshape(1, 96))
+                xy.append([(x + side / 2) / width, (y + side / 2) / height])
+    return torch.cat(values), torch.tensor(xy).view(-1, 2)

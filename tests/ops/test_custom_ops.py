@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from lasc_torch.ops.dense_color import dense_color_op
 from lasc_torch.ops.dense_sift import dense_sift_op
 from lasc_torch.ops.energies import energies_op
 from lasc_torch.ops.pool_moments import pool_moments_backward_op, pool_moments_op
@@ -40,6 +41,7 @@ def test_schemas_fakes_and_gradients_pass_opcheck(backend, device):
             *options,
         ),
         dense_sift_op: (torch.rand(300, device=device), [1, 15, 20], [4], 4, True, None, backend),
+        dense_color_op: (torch.rand(900, device=device), [3, 15, 20], 3, None, backend),
     }
     for op, arguments in calls.items():
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}

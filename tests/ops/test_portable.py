@@ -10,6 +10,7 @@ from lasc_torch.ops import portable
 from lasc_torch.ops.dense_sift import dense_sift
 from lasc_torch.ops.rows import Rows
 from tests.helpers import close
+from tests.ops import problems, reference
 
 
 def _case(n_rows, n_entries, k, crowded):
@@ -70,6 +71,17 @@ def test_dense_sift_with_a_flat_part_and_a_scale_that_does_not_fit(channels, str
     close(xy, expected_xy, 1e-6)
 
 
+@pytest.mark.parametrize(("channels", "dtype"), [(3, torch.uint8), (1, torch.float32)])
+def test_dense_color(channels, dtype):
+    images = torch.stack(problems.images([(channels, 23, 31)] * 2, dtype))
+    for found, expected in zip(
+        portable.dense_color(images, 4), reference.dense_color(images, 4), strict=True
+    ):
+        close(found, expected, 1e-6)
+
+
 def test_an_image_smaller_than_any_descriptor_is_refused():
     with pytest.raises(ValueError, match="smaller than a descriptor"):
         portable.dense_sift(torch.rand(1, 1, 12, 40), (4,), 4, True)
+    with pytest.raises(ValueError, match="smaller than a descriptor"):
+        portable.dense_color(torch.rand(1, 1, 15, 40), 4)

@@ -23,6 +23,7 @@ def describe() -> str:
 
 BACKEND = add_backend(Backend("cpu", "cpu", conditions=(_on_a_cpu, _is_built, in_float32)))
 BACKEND.register("dense_sift", f"{__name__}.dense_sift:dense_sift")
+BACKEND.register("dense_color", f"{__name__}.dense_color:dense_color")
 BACKEND.register("search_centers", f"{__name__}.search_centers:search_centers")
 BACKEND.register("search_centers_backward", f"{__name__}.search_centers:search_centers_backward")
 BACKEND.register("search_subspaces", f"{__name__}.search_subspaces:search_subspaces")

@@ -52,6 +52,7 @@ BACKEND = add_backend(
     Backend("triton", "cuda", conditions=(_on_a_supported_card, in_float32), is_trusted=_is_trusted)
 )
 BACKEND.register("dense_sift", f"{__name__}.dense_sift:dense_sift")
+BACKEND.register("dense_color", f"{__name__}.dense_color:dense_color")
 BACKEND.register("search_centers", f"{__name__}.search_centers:search_centers", _few_winners)
 BACKEND.register(
     "search_subspaces", f"{__name__}.search_subspaces:search_subspaces", _few_winners, _small_subspaces

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch.backends.registry import BACKENDS, Job
-from lasc_torch.backends.triton.cases import Arguments, Sizes, cases_of, converted
+from lasc_torch.backends.triton.cases import IMAGE_OPS, Arguments, Sizes, cases_of, converted
 
 _TOLERANCES = {"float32": 1e-4, "tf32": 2e-2, "bfloat16": 1e-1}
 _CPU = torch.device("cpu")
@@ -37,8 +37,8 @@ def compare(backend: str, job: Job, precision: str = "float32") -> Outcome:
     """Run `backend`'s entry for `job.op` on `job.device`."""
     function = BACKENDS[backend].entries[job.op].function
     reference = BACKENDS["torch"].entries[job.op].function
-    # Dense SIFT is float32 in every backend.
-    exact_dtype = torch.float32 if job.op == "dense_sift" else torch.float64
+    # The ops on images are float32 in every backend.
+    exact_dtype = torch.float32 if job.op in IMAGE_OPS else torch.float64
     errors = []
     for arguments in cases_of(job.op, _sizes_like(job), precision):
         found = _as_tuple(function(*converted(arguments, job.device)))

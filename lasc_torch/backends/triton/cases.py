@@ -10,6 +10,8 @@ from lasc_torch._support.seeds import seeded
 
 Arguments = tuple[Any, ...]
 
+IMAGE_OPS = ("dense_sift", "dense_color")
+
 _LONG_GROUP = 1030
 
 
@@ -27,7 +29,7 @@ class Sizes(NamedTuple):
 def cases_of(op: str, sizes: Sizes, precision: str) -> list[Arguments]:
     """The arguments of one call for each variant of `op`, on the CPU. The usual variant comes first."""
     with torch.device("cpu"):
-        return _image_cases() if op == "dense_sift" else _descriptor_cases(sizes, precision)[op]
+        return _image_cases()[op] if op in IMAGE_OPS else _descriptor_cases(sizes, precision)[op]
 
 
 def converted(arguments: Arguments, device: torch.device, dtype: torch.dtype = torch.float32) -> Arguments:
@@ -43,14 +45,15 @@ def converted(arguments: Arguments, device: torch.device, dtype: torch.dtype = t
     return tuple(map(convert, arguments))
 
 
-def _image_cases() -> list[Arguments]:
+def _image_cases() -> dict[str, list[Arguments]]:
     shapes = [(3, 21, 26), (1, 5, 4), (1, 27, 19)]
     sizes = [size for shape in shapes for size in shape]
     pixels = torch.randint(256, (sum(map(math.prod, shapes)),), generator=seeded(0), dtype=torch.uint8)
-    return [
-        (pixels, sizes, [4, 6], 4, True, None),
-        (pixels / 255, sizes, [3], 5, False, torch.tensor([1, 4, 13])),
-    ]
+    chosen = torch.tensor([1, 4, 13])
+    return {
+        "dense_sift": [(pixels, sizes, [4, 6], 4, True, None), (pixels / 255, sizes, [3], 5, False, chosen)],
+        "dense_color": [(pixels, sizes, 2, None), (pixels / 255, sizes, 3, chosen)],
+    }
 
 
 def _descriptor_cases(sizes: Sizes, precision: str) -> dict[str, list[Arguments]]:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import lasc_torch as lt
 from lasc_torch.backends.cpu import native
+from lasc_torch.ops.dense_color import dense_color, dense_color_op
 from lasc_torch.ops.dense_sift import dense_sift, dense_sift_op
 from lasc_torch.ops.pool_moments import pool_moments_op
 from lasc_torch.ops.pool_sift_moments import pool_sift_moments
@@ -118,7 +119,7 @@ def test_a_position_must_suit_the_dictionary(dim, position, message):
 
 def _everything(photos, sift, lasc):
     tokens = blobs(6000, 20).view(2, -1, 20).requires_grad_()
-    results = [sift(photos[1:]).values, pool_images(sift, lasc, photos[1:])]
+    results = [sift(photos[1:]).values, pool_images(sift, lasc, photos[1:]), *dense_color(photos, 6)]
     for name in ("lasc", "likelihood", "residual", "fisher", "vlad"):
         with _threads(1):
             encoder = fitted(name, 20, trainable=name == "lasc")
@@ -224,3 +225,5 @@ def test_other_bad_arguments_are_refused():
     ):
         with pytest.raises(ValueError, match=message):
             dense_sift_op(torch.rand(400), sizes, [4], 4, True, chosen, "cpu")
+        with pytest.raises(ValueError, match=message):
+            dense_color_op(torch.rand(400), sizes, 4, chosen, "cpu")

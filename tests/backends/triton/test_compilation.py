@@ -41,7 +41,7 @@ def compiled():
 
 
 def test_every_kernel_compiles_without_spills_or_repeated_products(compiled):
-    assert len(compiled["hopper"]) == 17
+    assert len(compiled["hopper"]) == 19
     for name, needs in compiled["hopper"].items():
         assert needs["spilled_bytes"] == 0, name
         assert needs["products"] <= 1.1, name
