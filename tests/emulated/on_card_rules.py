@@ -9,6 +9,7 @@ from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.backends.registry import BACKENDS
 from lasc_torch.backends.triton.launch import diverted
 from lasc_torch.backends.triton.pool_residuals import pool_residuals
+from lasc_torch.features.color import DenseColor
 from lasc_torch.learning.shards import Shards
 from lasc_torch.pipeline.bag_source import BagSource
 from lasc_torch.pipeline.codes import stored_codes
@@ -123,6 +124,18 @@ def test_photos_of_many_shapes_take_the_launches_of_one_shape_and_no_wait(card):
     assert equal["launches"] == mixed["launches"] <= 150
     assert equal["waits"] == mixed["waits"] == 0
     assert equal["bytes up"] < 1.01 * 64 * 3 * 100 * 120
+
+
+def test_dense_color_of_many_shapes_takes_two_kernels_and_no_wait(card):
+    images = [torch.rand(3, 30, 24 + place) for place in range(9)]
+    on_the_card = [image.cuda() for image in images]
+    with card.never_waiting(), card.counting() as counts:
+        bags = DenseColor()(on_the_card)
+        sample = DenseColor().sample(on_the_card, 1, torch.Generator().manual_seed(0))
+    assert counts.kernels == {"color_cells_kernel": 2, "color_blocks_kernel": 2}
+    close(bags.values, DenseColor()(images).values)
+    close(sample, DenseColor().sample(images, 1, torch.Generator().manual_seed(0)))
+    close(DenseColor(backend="torch")(on_the_card).values, bags.values)
 
 
 def test_timing_stages_adds_no_wait(card):
