@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 import lasc_torch as lt
+from lasc_torch.encoders.streams import Stream, StreamEncoder
 
 ROOT = Path(__file__).parents[1]
 PYRAMID = ((1, 1), (3, 1), (2, 2))
@@ -56,3 +57,35 @@ def python(*arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def smooth_images(n, side=45, seed=0):
+    """Colour noise with structure at SIFT's scale. A side of 45 centres the grid of `DenseSIFT((4,))`."""
+    coarse = torch.rand(n, 3, 9, 9, generator=torch.Generator().manual_seed(seed))
+    return torch.nn.functional.interpolate(coarse, side, mode="bicubic").clamp(0, 1)
+
+
+def small_streams(**more):
+    """A classifier shaped like `preset="compact"`, with small dictionaries."""
+    upright = lt.SymmetricLASC(130, 16, 4)
+    streams = {
+        "upright": Stream("sift", upright, 0.7, choices=({"invariance": "none"}, {"power": 0.5})),
+        "turned": Stream("sift", upright.with_settings(invariance="turns"), 0.2),
+        "color": Stream("color", lt.LASC(48, 3, 4), 0.1, channels=(48, 96)),
+    }
+    features = {"sift": lt.WithPosition(lt.DenseSIFT((4,))), "color": lt.DenseColor(4)}
+    return lt.ImageClassifier(features, StreamEncoder(streams), **more)
+
+
+class TinyTransformer(torch.nn.Module):
+    """Patches of 8 pixels, a class token that sums them up, and two layers of 6 and 10 channels."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches = torch.nn.Conv2d(3, 6, 8, 8)
+        self.early = torch.nn.Tanh()
+        self.late = torch.nn.Linear(6, 10)
+
+    def forward(self, images):
+        tokens = self.patches(images).flatten(2).mT
+        return self.late(self.early(torch.cat([tokens.square().mean(1, keepdim=True), tokens], 1)))

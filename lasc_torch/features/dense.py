@@ -47,13 +47,18 @@ class DenseFeatures(Features):
     def sample(self, images: Images, quota: int, generator: torch.Generator) -> Tensor:
         if not self._takes_any_sizes:
             return super().sample(images, quota, generator)
+        return self._sample_with_positions(images, quota, generator)[0]
+
+    def _sample_with_positions(
+        self, images: Images, quota: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
         check_images(images)
         counts = self._counts(images)
         chosen = [
             first_row + random_places(count, quota, generator)
             for count, first_row in zip(counts, [0, *accumulate(counts)], strict=False)
         ]
-        return self._run_op(images, torch.cat(chosen).to(images[0].device, non_blocking=True))[0]
+        return self._run_op(images, torch.cat(chosen).to(images[0].device, non_blocking=True))
 
     @torch.no_grad()
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:

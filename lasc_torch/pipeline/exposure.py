@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lasc_torch.data.images import is_path
+from lasc_torch.features.position import without_position
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.survey import Glance
@@ -85,7 +86,9 @@ def _empty_rows(source: ImageSource) -> list[int]:
     """The images of one colour and, for dense SIFT, those that give no descriptor but zeros."""
     glances = source.glances
     empty = {row for row, seen in enumerate(glances) if seen.contrast == 0}
-    if isinstance(source.features, DenseSIFT):
+    extractor = without_position(source.features)
+    if isinstance(extractor, DenseSIFT):
+        source = source.described_by(extractor)
         empty |= {row for row, length in enumerate(source.lengths()) if length == 0}
         doubtful = [
             row for row, seen in enumerate(glances) if seen.blankness > _NEARLY_BLANK and row not in empty
