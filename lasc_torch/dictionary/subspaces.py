@@ -113,6 +113,18 @@ def local_pca(
     )
 
 
+def warn_of_small_clusters(labels: Tensor, n_clusters: int, p: int) -> None:
+    """Warn if some clusters have too few points to span `p` directions."""
+    n_small = int((labels.bincount(minlength=n_clusters) < p).sum())
+    if n_small:
+        warnings.warn(
+            f"{n_small} of {n_clusters} clusters have fewer points than subspace_dim={p}, so some of "
+            "their directions come from the pooled covariance. Fit on more descriptors, or "
+            "lower n_subspaces or subspace_dim.",
+            stacklevel=3,
+        )
+
+
 class AffineSubspaces(Dictionary):
     """`centers` `(M, D)`, `bases` `(M, D, p)` and `variances` `(M, p)`, largest first."""
 
@@ -139,14 +151,7 @@ class AffineSubspaces(Dictionary):
             labels = search_subspaces(points, centers, bases.to(points), None, 1)[0][:, 0]
             centers = cluster_means(points, labels, centers)
             bases, variances, _ = local_pca(points, labels, centers, p, shrinkage, seed)
-        n_small = int((labels.bincount(minlength=size) < p).sum())
-        if n_small:
-            warnings.warn(
-                f"{n_small} of {size} clusters have fewer points than subspace_dim={p}, so some of "
-                "their directions come from the pooled covariance. Fit on more descriptors, or "
-                "lower n_subspaces or subspace_dim.",
-                stacklevel=2,
-            )
+        warn_of_small_clusters(labels, size, p)
         self.centers.copy_(centers)
         self.bases.copy_(bases)
         self.log_variances.copy_(variances.log())

@@ -199,13 +199,17 @@ class LASC(Encoder):
         return self.dictionary.log_variances.to(self.dtype).exp()
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
-        variance = self.dictionary.fit(points, seed, kmeans, self.shrinkage, self.refine)
+        variance = self._fit_subspaces(points, seed, kmeans)
         if self._widths["sigma"] == "auto":
             rms_distance = (variance * self.in_features).sqrt()
             self.log_sigma.copy_((rms_distance / 4).log())
         if self._widths["beta"] == "auto":
             mean_square = self._mean_square_residual(points, seed).clamp(min=(1e-3 * variance) ** 2)
             self.log_beta.copy_(-mean_square.log())
+
+    def _fit_subspaces(self, points: Tensor, seed: int, kmeans: str) -> Tensor:
+        """Fill the dictionary, and return the mean variance within its clusters, for one dimension."""
+        return self.dictionary.fit(points, seed, kmeans, self.shrinkage, self.refine)
 
     def _mean_square_residual(self, points: Tensor, seed: int) -> Tensor:
         """`mean(e^2)` of each row's least residual e, over a part of the points."""

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.lasc import LASC
+from lasc_torch.encoders.symmetric_lasc import SymmetricLASC
 from lasc_torch.features.base import Features, Images, check_images
+from lasc_torch.features.position import WithPosition
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.ops.pool_sift_moments import has_pool_sift_moments, pool_sift_moments
 
@@ -13,9 +15,14 @@ from lasc_torch.ops.pool_sift_moments import has_pool_sift_moments, pool_sift_mo
 @torch.no_grad()
 def pool_images(features: Features, encoder: Encoder, images: Images) -> Tensor:
     """`encoder.pool(features(images))`, `(B, cells, M, orders, width)`, with no gradient."""
-    # A subclass may compute something else.
-    if type(features) is DenseSIFT and type(encoder) is LASC and len(images) and _can_fuse(features, encoder):
-        return _fused(features, encoder, images)
+    sift, position = features, 0.0
+    if type(features) is WithPosition:
+        sift, position = features.features, features.weight
+    # Another subclass may compute something else.
+    if type(sift) is DenseSIFT and type(encoder) in (LASC, SymmetricLASC) and len(images):
+        assert isinstance(encoder, LASC)
+        if encoder.in_features == features.out_features and _can_fuse(sift, encoder):
+            return _fused(sift, position, encoder, images)
     return encoder.pool(features(images))
 
 
@@ -24,14 +31,13 @@ def _can_fuse(sift: DenseSIFT, lasc: LASC) -> bool:
         sift.descriptor == "vlfeat"
         and sift.transform != "dirichlet"
         and sift.backend in ("auto", lasc.backend)
-        and lasc.in_features == sift.out_features
         and lasc.proximity == "center"
         and lasc.weighting == "posterior"
         and has_pool_sift_moments(lasc.frames()[0], lasc.backend)
     )
 
 
-def _fused(sift: DenseSIFT, lasc: LASC, images: Images) -> Tensor:
+def _fused(sift: DenseSIFT, position: float, lasc: LASC, images: Images) -> Tensor:
     lasc.check_fitted()
     check_images(images)
     moments = pool_sift_moments(
@@ -43,6 +49,7 @@ def _fused(sift: DenseSIFT, lasc: LASC, images: Images) -> Tensor:
         scale=lasc.center_scale(),
         k=lasc.k,
         pyramid=lasc.spatial_pyramid,
+        position=position,
         backend=lasc.backend,
     )
     return lasc.sums_from_moments(*moments)
