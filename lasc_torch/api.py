@@ -7,6 +7,7 @@ from lasc_torch.data.folders import class_folders
 from lasc_torch.data.images import UnreadableImageError, load_image
 from lasc_torch.data.loading import find_unreadable
 from lasc_torch.dictionary.kmeans import kmeans
+from lasc_torch.encoders.average import Average
 from lasc_torch.encoders.bag_of_words import BagOfWords
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.fisher_vector import FisherVector
@@ -14,9 +15,12 @@ from lasc_torch.encoders.lasc import LASC
 from lasc_torch.encoders.llc import LLC
 from lasc_torch.encoders.sparse_coding import SparseCoding
 from lasc_torch.encoders.super_vector import SuperVector
+from lasc_torch.encoders.symmetric_lasc import SymmetricLASC
 from lasc_torch.encoders.vlad import VLAD
 from lasc_torch.features.backbone import Backbone
 from lasc_torch.features.base import Features
+from lasc_torch.features.color import DenseColor
+from lasc_torch.features.position import WithPosition
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.persistence import load, save
 from lasc_torch.reduction.genetic import GeneticSelector
@@ -41,12 +45,14 @@ __all__ = [
     "TSNE",
     "VLAD",
     "AnomalyDetector",
+    "Average",
     "Backbone",
     "BackendError",
     "BagClassifier",
     "BagEncoder",
     "BagOfWords",
     "Bags",
+    "DenseColor",
     "DenseSIFT",
     "Encoder",
     "Features",
@@ -57,8 +63,10 @@ __all__ = [
     "LinearSVM",
     "SparseCoding",
     "SuperVector",
+    "SymmetricLASC",
     "UnreadableImageError",
     "VarianceThreshold",
+    "WithPosition",
     "class_folders",
     "find_unreadable",
     "kmeans",
