@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import torch
@@ -41,6 +42,7 @@ class Backbone(Features):
         facet: `"token"` takes the layer's output. `"query"`, `"key"` and `"value"` take that projection
             of the last attention within the layer, or within the whole model if no layer is named.
         half_precision: On a GPU, run the network in float16. The descriptors still come as float32.
+        class_token: Append the class token of the last of the layers to every descriptor.
 
     Attributes:
         out_features: The descriptors' dimension, D.
@@ -58,6 +60,7 @@ class Backbone(Features):
     unit_length = False
     facet = "token"
     half_precision = False
+    class_token = False
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class Backbone(Features):
         unit_length: bool = False,
         facet: str = "token",
         half_precision: bool = False,
+        class_token: bool = False,
     ) -> None:
         super().__init__()
         checks.integer("the number of sizes", len(sizes), 1, 32)
@@ -84,6 +88,7 @@ class Backbone(Features):
         self.unit_length = unit_length
         self.facet = checks.one_of("facet", facet, layers.FACETS)
         self.half_precision = half_precision
+        self.class_token = class_token
 
         self.name = model if isinstance(model, str) else None
         self.model = networks.download(model, pretrained) if isinstance(model, str) else model
@@ -111,7 +116,7 @@ class Backbone(Features):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name. `"model"` is the network's name, or None if it has none."""
         names = ["layer", "sizes", "keep_aspect", "mean", "std"]
-        names += ["window", "unit_length", "facet", "half_precision"]
+        names += ["window", "unit_length", "facet", "half_precision", "class_token"]
         return {"model": self.name} | {name: getattr(self, name) for name in names}
 
     def with_settings(self, **changes: Any) -> Self:
@@ -132,6 +137,19 @@ class Backbone(Features):
         backbone = type(self)(**settings)
         backbone.name = self.name
         return backbone
+
+    def _channels(self) -> list[tuple[int, int]]:
+        """Where the channels of each layer start and end, and then those of any class token."""
+        side = min(self.sizes)
+        with self._blank_image(side, side) as image:
+            widths = [feature_map.shape[1] for feature_map in self._layer_maps(image)]
+        return list(pairwise(accumulate(widths, initial=0)))
+
+    def _has_class_token(self) -> bool:
+        side = min(self.sizes)
+        with self._blank_image(side, side) as image:
+            output = layers.read_outputs(self.model, image, self._taps)[-1]
+        return layers.class_token(output, self._taps[-1], (side, side), self.patch_size) is not None
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, whatever `mode` is: the network is frozen."""
@@ -184,10 +202,17 @@ class Backbone(Features):
             outputs = layers.read_outputs(self.model, images, self._taps)
         if in_half:
             outputs = [output.float() for output in outputs]
-        return [
-            layers.as_feature_map(output, tap, images.shape[2:], self.patch_size)
+        image_shape = images.shape[2:]
+        maps = [
+            layers.as_feature_map(output, tap, image_shape, self.patch_size)
             for output, tap in zip(outputs, self._taps, strict=True)
         ]
+        if not self.class_token:
+            return maps
+        token = layers.class_token(outputs[-1], self._taps[-1], image_shape, self.patch_size)
+        if token is None:
+            raise ValueError(f"the layer {self._taps[-1].module!r} gives no class token; drop class_token")
+        return [*maps, token[:, :, None, None].expand_as(maps[-1])]
 
     def _resized(self, images: Tensor, size: int) -> Tensor:
         return F.interpolate(images, self._shape_at(size, *images.shape[2:]), mode="bilinear", antialias=True)
@@ -302,4 +327,5 @@ def _on_one_grid(maps: list[Tensor]) -> Tensor:
     if len(maps) == 1:
         return maps[0]
     finest = max(tuple(feature_map.shape[2:]) for feature_map in maps)
-    return torch.cat([F.interpolate(feature_map, finest, mode="bilinear") for feature_map in maps], 1)
+    resized = [m if m.shape[2:] == finest else F.interpolate(m, finest, mode="bilinear") for m in maps]
+    return torch.cat(resized, 1)

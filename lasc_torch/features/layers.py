@@ -108,6 +108,16 @@ def as_feature_map(output: Tensor, tap: Tap, image_shape: Sequence[int], patch_s
     return output[:, -rows * columns :].mT.unflatten(2, grid)
 
 
+def class_token(
+    output: Tensor, tap: Tap, image_shape: Sequence[int], patch_size: int | None
+) -> Tensor | None:
+    """The first of the tokens before the patches', `(B, D)`, or None if a tap's output has no such token."""
+    _, _, rows, columns = as_feature_map(output, tap, image_shape, patch_size).shape
+    if output.ndim != 3 or output.shape[1] == rows * columns:
+        return None
+    return output[:, 0] if tap.third is None else output[:, 0].chunk(3, -1)[tap.third]
+
+
 def _token_grid(n_tokens: int, image_shape: Sequence[int], patch_size: int | None) -> tuple[int, int] | None:
     """The rows and columns of patches, which follow a few class or register tokens.
 

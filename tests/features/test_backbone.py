@@ -334,3 +334,19 @@ def test_dinov2_by_name(data):
     pytest.importorskip("transformers")
     backbone = lt.Backbone("facebook/dinov2-small")
     assert (backbone.sizes, backbone.layer, backbone.out_features) == ((196, 252, 378), "layernorm", 384)
+
+
+def test_the_class_token_of_the_last_layer_follows_every_descriptor():
+    backbone = lt.Backbone(
+        "vit_tiny_patch16_224", ("blocks.3", "norm"), (32,), pretrained=False, class_token=True
+    )
+    image = torch.rand(1, 3, 32, 32)
+    mean, std = (torch.tensor(t).view(3, 1, 1) for t in (backbone.mean, backbone.std))
+    tokens = backbone.model.forward_features((image - mean) / std)[0]
+    assert backbone.out_features == 3 * 192
+    close(backbone(image).values[:, 192:], torch.cat([tokens[1:], tokens[0].expand(4, -1)], 1))
+
+
+def test_a_network_without_a_class_token_cannot_give_one():
+    with pytest.raises(ValueError, match="gives no class token"):
+        lt.Backbone(_network(), sizes=(32,), class_token=True)
