@@ -31,10 +31,7 @@ def fit_slopes(scores: Tensor, signs: Tensor, weights: Tensor, multilabel: bool)
     Returns:
         A slope for each choice, `(choices,)`.
     """
-    options = _as_options(scores.double(), multilabel)
-    truth = _as_options(signs, multilabel).argmax(2, keepdim=True)
-    if options.shape[2] > 2:
-        weights = weights.gather(0, truth[:, :, 0])
+    options, truth, weights = _choices(scores, signs, weights, multilabel)
     # As in Platt's method the labels are doubted a little, or scores with no error would ask for certainty.
     doubt = 1 / (weights.count_nonzero(1)[:, None].double() + 2)
     true_scores = options.gather(2, truth)[:, :, 0]
@@ -52,6 +49,23 @@ def fit_slopes(scores: Tensor, signs: Tensor, weights: Tensor, multilabel: bool)
         log_slopes -= step * derivatives.sign()
         step /= 2
     return log_slopes.exp()
+
+
+def log_loss(scores: Tensor, signs: Tensor, weights: Tensor, multilabel: bool) -> float:
+    """Minus the log probability of the true labels under the slopes of `fit_slopes`, summed by weight."""
+    slopes = fit_slopes(scores, signs, weights, multilabel)
+    options, truth, weights = _choices(scores, signs, weights, multilabel)
+    log_shares = (slopes[:, None, None] * options).log_softmax(2)
+    return -float((weights * log_shares.gather(2, truth)[:, :, 0]).sum())
+
+
+def _choices(scores: Tensor, signs: Tensor, weights: Tensor, multilabel: bool) -> tuple[Tensor, ...]:
+    """The options' scores, the true option `(choices, samples, 1)`, and the weights `(choices, samples)`."""
+    options = _as_options(scores.double(), multilabel)
+    truth = _as_options(signs, multilabel).argmax(2, keepdim=True)
+    if options.shape[2] > 2:
+        weights = weights.gather(0, truth[:, :, 0])
+    return options, truth, weights
 
 
 def probabilities(scores: Tensor, slopes: Tensor, multilabel: bool) -> Tensor:
