@@ -99,6 +99,11 @@ class Shards:
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.block, range(len(self.blocks)))
 
+    def rows(self, is_wanted: Tensor) -> Tensor:
+        """The rows where `is_wanted`, `(rows,)`, is true, in one block on the device."""
+        parts = (block[is_wanted[span]] for span, block in zip(self.spans, self, strict=True))
+        return next(regrouped(parts, int(is_wanted.sum())))
+
     def scores(self, weights: Tensor) -> Tensor:
         """`weights @ X^T`, from `(problems, columns)` to `(problems, rows)`."""
         parts = [weights @ block.T for block in self]

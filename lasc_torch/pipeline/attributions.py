@@ -1,7 +1,7 @@
 """How much each descriptor adds to each class's score, and a picture of that."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import Stream, StreamEncoder
 from lasc_torch.svm.linear import LinearSVM
 
 _MOST_CELLS_ALONG = 64
@@ -18,8 +19,8 @@ _STEP_IN_TERMS = 0.25
 
 
 def attributions(
-    bag: Bags,
-    encoder: Encoder,
+    bag: Bags | Mapping[str, Bags],
+    encoder: Encoder | StreamEncoder,
     classifier: LinearSVM,
     reducer: Any = None,
     columns: Sequence[int] | None = None,
@@ -30,7 +31,8 @@ def attributions(
     code has unit length, a bag's attributions add up to about zero, and not to its score.
 
     Args:
-        bag: `Bags` of one bag of N descriptors, on the encoder's device.
+        bag: `Bags` of one bag of N descriptors, on the encoder's device. For streams, one for each
+            extractor by name; their descriptors count in that order.
         encoder: A fitted encoder.
         classifier: The SVM that was fitted on its codes.
         reducer: The stage between them, if any. It must have `to_module`.
@@ -39,30 +41,42 @@ def attributions(
     Returns:
         `(N, classes)`. With two classes, the first column is minus the second.
     """
-    if len(bag) != 1:
-        raise ValueError(f"attributions are for one bag at a time; got {len(bag)}")
-    if encoder.pooling == "max":
+    described = {"": bag} if isinstance(bag, Bags) else bag
+    streams = encoder if isinstance(encoder, StreamEncoder) else StreamEncoder({"": Stream("", encoder)})
+    for bags in described.values():
+        if len(bags) != 1:
+            raise ValueError(f"attributions are for one bag at a time; got {len(bags)}")
+    if any(stream.encoder.pooling == "max" for stream in streams.streams.values()):
         warnings.warn(
             "under max pooling another descriptor takes the place of one that is left out, which a gradient "
             "cannot see, so these attributions may be far off; use pooling='sum'",
             stacklevel=3,
         )
+    lengths = {name: len(bags.values) for name, bags in described.items()}
     with torch.inference_mode(False), torch.enable_grad():
-        head = _head(classifier, reducer).to(encoder.device)
-        # Copies, because autograd refuses tensors that were made in inference mode.
-        values = bag.values.detach().clone()
-        xy = None if bag.xy is None else bag.xy.clone()
-        factors = torch.ones(len(values), dtype=encoder.dtype, device=values.device, requires_grad=True)
-        weights = factors if bag.weights is None else factors * bag.weights.detach().clone()
-        sums = encoder.pool(Bags(values, (0, len(values)), xy, weights))
-        scores = head(encoder.normalize(_with_finite_slope(sums, encoder, len(values))).float())[0]
+        head = _head(classifier, reducer).to(streams.device)
+        factors = torch.ones(sum(lengths.values()), dtype=streams.dtype, device=streams.device)
+        factors.requires_grad_()
+        factors_of = dict(zip(described, factors.split(list(lengths.values())), strict=True))
+        sums = streams.pool({name: _weighted(bags, factors_of[name]) for name, bags in described.items()})
+        for name, stream in streams.streams.items():
+            sums[name] = _with_finite_slope(sums[name], stream.encoder, lengths[stream.features])
+        scores = head(streams.join(sums).float())[0]
         if len(scores) < len(classifier.classes_):
             scores = torch.cat([-scores, scores])
         if columns is not None:
             scores = scores[list(columns)]
-        if len(values) == 0:
+        if len(factors) == 0:
             return factors.new_zeros(0, len(scores))
         return torch.stack([torch.autograd.grad(score, factors, retain_graph=True)[0] for score in scores], 1)
+
+
+def _weighted(bag: Bags, factors: Tensor) -> Bags:
+    # Copies, because autograd refuses tensors that were made in inference mode.
+    values = bag.values.detach().clone()
+    xy = None if bag.xy is None else bag.xy.clone()
+    weights = factors if bag.weights is None else factors * bag.weights.detach().clone()
+    return Bags(values, (0, len(values)), xy, weights)
 
 
 def _with_finite_slope(sums: Tensor, encoder: Encoder, n_descriptors: int) -> Tensor:

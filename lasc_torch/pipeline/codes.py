@@ -2,9 +2,9 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,8 +13,10 @@ from lasc_torch._support.distributed import my_memory
 from lasc_torch._support.progress import counted
 from lasc_torch._support.resources import free_memory, require_disk
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.learning.shards import Shards, regrouped, shard_rows, write_shard
 from lasc_torch.pipeline.sources import Source
+from lasc_torch.pipeline.stream_source import StreamSource
 
 Storage = Literal["device", "host", "disk"]
 
@@ -22,7 +24,7 @@ _HOST = torch.device("cpu")
 
 
 @torch.no_grad()
-def encode(encoder: Encoder, source: Source, progress: bool = False) -> Iterator[Tensor]:
+def encode(encoder: Any, source: Source | StreamSource, progress: bool = False) -> Iterator[Tensor]:
     """The codes of the source's bags in order, in float32 batches on its device, to which `encoder` moves."""
     encoder.to(source.device)
     for sums in counted(source.sums(encoder), "Encoding", len(source), progress):
@@ -53,26 +55,32 @@ def in_memory(
     return Shards([block.to(_HOST) for block in regrouped(batches, shard_rows(width))], device)
 
 
-@contextmanager
-def stored_codes(encoder: Encoder, source: Source, progress: bool = False) -> Iterator[Shards]:
-    """All codes of a source, for the length of the block: on its device, in host memory or on disk.
+def stored_codes(
+    encoder: Encoder | StreamEncoder, source: Source | StreamSource, progress: bool = False
+) -> AbstractContextManager[Shards]:
+    """All codes of a source, for the length of a block: on its device, in host memory or on disk.
 
     Args:
         encoder: A fitted encoder.
         source: The bags to encode.
         progress: Show a bar on standard error.
 
-    Yields:
-        The `(bags, encoder.out_features)` matrix, as `LinearSVM.fit` and `fit_reducer` take it.
+    Returns:
+        A context that gives the `(bags, encoder.out_features)` matrix, as `LinearSVM.fit` and
+        `fit_reducer` take it.
     """
-    width = encoder.out_features
-    require_room(len(source), width, source.device)
-    storage = storage_for(len(source), width, source.device)
-    batches = encode(encoder, source, progress)
+    return stored_rows(encode(encoder, source, progress), len(source), encoder.out_features, source.device)
+
+
+@contextmanager
+def stored_rows(batches: Iterable[Tensor], n_rows: int, width: int, device: torch.device) -> Iterator[Shards]:
+    """The rows of all batches, for the length of the block, in the nearest place that has room."""
+    require_room(n_rows, width, device)
+    storage = storage_for(n_rows, width, device)
     if storage != "disk":
-        yield in_memory(batches, len(source), width, source.device, storage)
+        yield in_memory(batches, n_rows, width, device, storage)
         return
     with tempfile.TemporaryDirectory(prefix="lasc-codes-") as folder:
         blocks = regrouped(batches, shard_rows(width))
         files = [write_shard(Path(folder, f"{number}.npy"), block) for number, block in enumerate(blocks)]
-        yield Shards(files, source.device)
+        yield Shards(files, device)

@@ -1,5 +1,6 @@
 """The source for images."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Self
@@ -14,7 +15,8 @@ from lasc_torch.data.images import ImageLike, ImageSettings
 from lasc_torch.data.loading import image_batches
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.features.base import Features
-from lasc_torch.features.sift import DenseSIFT
+from lasc_torch.features.dense import DenseFeatures
+from lasc_torch.features.position import without_position
 from lasc_torch.pipeline.pixels_to_sums import pool_images
 from lasc_torch.pipeline.sources import Source, batched, sample_of
 from lasc_torch.pipeline.survey import Glance, survey
@@ -24,7 +26,7 @@ class ImageSource(Source):
     """The bags that a feature extractor makes of images.
 
     Descriptors that had to be computed for a sample are kept for the next reading, in up to a quarter
-    of the free memory. Dense SIFT computes only those that the sample takes, and so keeps none.
+    of the free memory. Dense SIFT and colour compute only those that the sample takes, and so keep none.
 
     Args:
         images: Paths, PIL images, arrays or tensors.
@@ -51,7 +53,8 @@ class ImageSource(Source):
         self._images = images
         self._glances = survey(images, settings) if glances is None else glances
         self._kept = _KeptBags(device)
-        self._can_skip_descriptors = type(features).sample is not Features.sample
+        self._loaded: dict[int, Tensor] | None = None
+        self._can_skip_descriptors = type(without_position(features)).sample is not Features.sample
         self._keeps_all = read_often and not self._can_skip_descriptors
 
     @property
@@ -64,14 +67,30 @@ class ImageSource(Source):
         """Each image's size, brightness and blankness, once it is loaded."""
         return [self._glances[place] for place in self.places]
 
+    def described_by(self, features: Features) -> "ImageSource":
+        """The same images under another extractor."""
+        if features is self.features:
+            return self
+        other = ImageSource(self._images, features, self.settings, self.device, self._glances)
+        return other.select(self.places)
+
+    def loaded_as(self, pixels: list[Tensor]) -> Self:
+        """This source, with its images at hand as `pixels` gave them, so that it decodes none."""
+        loaded = copy.copy(self)
+        loaded._loaded = dict(zip(self.places, pixels, strict=True))
+        return loaded
+
     def pixels(self) -> Iterator[list[Tensor]]:
         """The loaded images on the device, in batches."""
+        if self._loaded is not None:
+            return iter([[self._loaded[place] for place in self.places]])
         return image_batches(self.images, self.settings, self.device)
 
     def lengths(self) -> list[int]:
         sizes = [(seen.height, seen.width) for seen in self.glances]
-        if isinstance(self.features, DenseSIFT):
-            return [self.features.count(*size) for size in sizes]
+        extractor = without_position(self.features)
+        if isinstance(extractor, DenseFeatures):
+            return [extractor.count(*size) for size in sizes]
         # Images that `prepare` brings to one shape give equally many, so one of them stands for all.
         shape_of = {size: self._prepared_shape(*size) for size in set(sizes)}
         row_of = {shape_of[size]: row for row, size in enumerate(sizes)}

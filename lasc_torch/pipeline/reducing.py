@@ -10,7 +10,7 @@ from lasc_torch._support.resources import free_memory
 from lasc_torch._support.seeds import random_places, seeded
 from lasc_torch.learning.estimator import Array, Estimator, as_numpy, as_tensor
 from lasc_torch.learning.labels import classes_of, is_multilabel, label_matrix
-from lasc_torch.learning.shards import Shards, regrouped
+from lasc_torch.learning.shards import Shards
 
 # A reducer's working memory is a few times its input.
 _BYTES_TO_FIT_A_FLOAT = 16
@@ -48,9 +48,8 @@ def fit_reducer(reducer: Any, codes: Shards, labels: Array, seed: int) -> Shards
         n_codes, width = codes.shape
         n_fitting = max(2, free_memory(codes.device) // (_BYTES_TO_FIT_A_FLOAT * width))
         rows = random_places(n_codes, n_fitting, seeded(seed))
-        reducer.fit(
-            _input_for(reducer, _rows_of(codes, rows)), None if labels is None else labels[rows.numpy()]
-        )
+        part = codes.rows(torch.zeros(n_codes, dtype=torch.bool).index_fill_(0, rows, True))
+        reducer.fit(_input_for(reducer, part), None if labels is None else labels[rows.numpy()])
     return Shards([reduce(reducer, block) for block in codes], codes.device)
 
 
@@ -63,9 +62,3 @@ def reduce(reducer: Any, codes: Tensor) -> Tensor:
 
 def _input_for(reducer: Any, codes: Tensor) -> Array:
     return codes if isinstance(reducer, Estimator) else as_numpy(codes)
-
-
-def _rows_of(codes: Shards, rows: Tensor) -> Tensor:
-    is_wanted = torch.zeros(codes.shape[0], dtype=torch.bool).index_fill_(0, rows, True)
-    parts = (block[is_wanted[span]] for span, block in zip(codes.spans, codes, strict=True))
-    return next(regrouped(parts, len(rows)))

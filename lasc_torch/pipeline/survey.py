@@ -14,6 +14,7 @@ from lasc_torch.data.loading import map_in_threads, require_readable
 _TILE_SIDE = 16
 # The change from pixel to pixel, of a range of 1, below which dense SIFT too gives zeros.
 _LEAST_GRADIENT = 0.005
+_LEAST_COLOR = 2.5 / 255
 
 
 class Glance(NamedTuple):
@@ -29,6 +30,8 @@ class Glance(NamedTuple):
     """The highest level less the lowest, in the channel where that is largest."""
     blankness: float
     """The share of its 16 x 16 tiles in which next to nothing changes."""
+    has_color: bool
+    """Whether its channels differ by more than the rounding of a grey picture would make them."""
 
 
 def glance(pixels: Tensor) -> Glance:
@@ -38,8 +41,12 @@ def glance(pixels: Tensor) -> Glance:
     highest = channels.amax(1) / white
     lowest = channels.amin(1) / white
     grey = pixels.sum(0, keepdim=True, dtype=torch.float32) / (len(pixels) * white)
-    measures = torch.stack([grey.mean(), highest.max(), (highest - lowest).max(), _blankness(grey)])
-    return Glance(pixels.shape[1], pixels.shape[2], *measures.tolist())
+    sparse = pixels[:, ::2, ::2]
+    color = (sparse.amax(0) - sparse.amin(0)).max() / white
+    measures = torch.stack([grey.mean(), highest.max(), (highest - lowest).max(), _blankness(grey), color])
+    brightness, peak, contrast, blankness, most_color = measures.tolist()
+    _, height, width = pixels.shape
+    return Glance(height, width, brightness, peak, contrast, blankness, most_color > _LEAST_COLOR)
 
 
 def _blankness(grey: Tensor) -> Tensor:

@@ -52,6 +52,8 @@ def _loaded_facts(model: Any) -> dict[str, Any]:
     encoder = getattr(model, "encoder_", model)
     if hasattr(encoder, "is_fitted"):
         facts["code_size"] = encoder.out_features
+    if hasattr(encoder, "shares"):
+        facts["shares"] = encoder.shares
     if hasattr(model, "classes_"):
         facts["classes"] = model.classes_.tolist()
     svm = getattr(model, "classifier_", model)

@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.features.base import Features
+from lasc_torch.features.streams import FeatureStreams
 
 
 class ImageModule(nn.Module):
@@ -27,7 +29,7 @@ class ImageModule(nn.Module):
 
     output_names: tuple[str, ...]
 
-    def __init__(self, features: Features, max_size: int | None) -> None:
+    def __init__(self, features: Features | FeatureStreams, max_size: int | None) -> None:
         super().__init__()
         self.features = frozen_copy(features)
         self.max_size = max_size
@@ -35,12 +37,15 @@ class ImageModule(nn.Module):
 
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """From uint8 `(B, 1|3, H, W)` to the descriptors `(B, N, D)` and their positions `(N, 2)`."""
+        return _described(self.features, self.pixels(images))
+
+    def pixels(self, images: Tensor) -> Tensor:
+        """From uint8 `(B, 1|3, H, W)` to floats in [0, 1], scaled down as the task would."""
         if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):
             raise ValueError(
                 f"images must be uint8, of shape (B, 1 or 3, H, W); got {images.dtype} {tuple(images.shape)}"
             )
-        pixels = _scaled_down(images.float(), self.max_size) / 255
-        return self.features.describe(self.features.prepare(pixels))
+        return _scaled_down(images.float(), self.max_size) / 255
 
 
 class CodesModule(ImageModule):
@@ -63,7 +68,11 @@ class CodesModule(ImageModule):
     output_names = ("codes",)
 
     def __init__(
-        self, features: Features, encoder: Encoder, max_size: int | None, reducer: Any = None
+        self,
+        features: Features | FeatureStreams,
+        encoder: Encoder | StreamEncoder,
+        max_size: int | None,
+        reducer: Any = None,
     ) -> None:
         super().__init__(features, max_size)
         self.encoder = frozen_copy(encoder)
@@ -71,8 +80,15 @@ class CodesModule(ImageModule):
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        descriptors, xy = self.describe(images)
-        return self.reducer(self.encoder(descriptors, xy=xy).float())
+        if isinstance(self.encoder, StreamEncoder):
+            pixels = self.pixels(images)
+            described = {name: _described(self.features[name], pixels) for name in self.encoder.feature_names}
+            descriptors = {name: values for name, (values, _) in described.items()}
+            codes = self.encoder(descriptors, {name: xy for name, (_, xy) in described.items()})
+        else:
+            values, xy = self.describe(images)
+            codes = self.encoder(values, xy=xy)
+        return self.reducer(codes.float())
 
 
 class ScoresModule(CodesModule):
@@ -92,7 +108,12 @@ class ScoresModule(CodesModule):
     output_names = ("scores",)
 
     def __init__(
-        self, features: Features, encoder: Encoder, max_size: int | None, reducer: Any, classifier: Any
+        self,
+        features: Features | FeatureStreams,
+        encoder: Encoder | StreamEncoder,
+        max_size: int | None,
+        reducer: Any,
+        classifier: Any,
     ) -> None:
         super().__init__(features, encoder, max_size, reducer)
         self.classifier = _layer(classifier, encoder.device)
@@ -107,6 +128,10 @@ class ScoresModule(CodesModule):
 def frozen_copy(module: nn.Module) -> Any:
     """A copy in evaluation mode that no gradient changes."""
     return copy.deepcopy(module).eval().requires_grad_(False)
+
+
+def _described(features: Features, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    return features.describe(features.prepare(pixels))
 
 
 def _scaled_down(levels: Tensor, max_size: int | None) -> Tensor:

@@ -1,0 +1,190 @@
+"""Several encoders side by side, whose codes make one.
+
+Each stream's code has unit length, and is scaled by the root of its share. So the product of two whole
+codes is the streams' products, weighted by their shares. Streams that differ only after pooling have
+one dictionary and one set of sums, those of the first of them:
+
+    stream     features   sums of    share
+    upright    sift       upright    0.7
+    turned     sift       upright    0.2
+    color      color      color      0.1
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lasc_torch._support.registration import register
+from lasc_torch._support.saving import Loading, Stored
+from lasc_torch.bags import Bags
+from lasc_torch.encoders.base import Encoder
+
+
+@register
+@dataclass(frozen=True)
+class Stream:
+    """One part of a code.
+
+    Attributes:
+        features: The name of the extractor that feeds it.
+        encoder: What encodes those descriptors.
+        share: Its weight among the streams. Before any labels are seen, that is the prior.
+        channels: The start and the end of the channels that it takes, or None for all.
+        choices: Changes to the encoder's settings, all after pooling, for cross-validation to try.
+        max_samples: The most descriptors to fit its dictionary on, or None for the encoder's own choice.
+    """
+
+    features: str
+    encoder: Encoder
+    share: float = 1.0
+    channels: tuple[int, int] | None = None
+    choices: tuple[dict[str, Any], ...] = ()
+    max_samples: int | None = None
+
+    def channels_of(self, values: Tensor) -> Tensor:
+        """This stream's channels of descriptors `(..., D)`."""
+        return values if self.channels is None else values[..., slice(*self.channels)]
+
+    def pool(self, described: Bags | Tensor, xy: Tensor | None = None) -> Tensor:
+        """The encoder's sums of the extractor's `Bags`, or of its tokens `(B, N, D)` at `xy`."""
+        if isinstance(described, Bags):
+            return self.encoder.pool(described.map(self.channels_of))
+        return self.encoder.pool(self.channels_of(described), xy=xy)
+
+    def variants(self) -> list[Encoder]:
+        """The encoder, and then a copy of it for each of the `choices`."""
+        return [self.encoder, *(self.encoder.with_settings(**changes) for changes in self.choices)]
+
+    def pools_as(self, other: "Stream") -> bool:
+        """Whether one dictionary and one set of sums serve both."""
+        return (
+            (self.features, self.channels) == (other.features, other.channels)
+            and type(self.encoder) is type(other.encoder)
+            and self.encoder.pooling_settings() == other.encoder.pooling_settings()
+        )
+
+
+@register
+class StreamEncoder(nn.Module):
+    """Streams by name. It stands where an `Encoder` would, and takes what `FeatureStreams` gives.
+
+    Attributes:
+        streams: The streams, by name.
+        shares: Their shares, which add up to 1.
+        out_features: The length of a code.
+    """
+
+    def __init__(self, streams: Mapping[str, Stream]) -> None:
+        super().__init__()
+        self.streams = dict(streams)
+        self.encoders = nn.ModuleList(stream.encoder for stream in streams.values())
+        total = sum(stream.share for stream in streams.values())
+        self.shares = {name: stream.share / total for name, stream in streams.items()}
+        self.out_features = sum(stream.encoder.out_features for stream in streams.values())
+        self._sums_of = {
+            name: next(first for first, other in streams.items() if stream.pools_as(other))
+            for name, stream in streams.items()
+        }
+        self.share_dictionaries()
+
+    @property
+    def pooling_streams(self) -> dict[str, Stream]:
+        """The streams that pool for themselves. The others take the sums of these."""
+        return {name: self.streams[name] for name in self._sums_of.values()}
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The names of the extractors that feed the streams."""
+        return list(dict.fromkeys(stream.features for stream in self.streams.values()))
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether every stream has a dictionary."""
+        return all(stream.encoder.is_fitted for stream in self.streams.values())
+
+    @property
+    def device(self) -> torch.device:
+        """Where the dictionaries lie."""
+        return next(iter(self.streams.values())).encoder.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the arithmetic."""
+        return next(iter(self.streams.values())).encoder.dtype
+
+    @property
+    def n_sums(self) -> int:
+        """The length of one image's packed sums."""
+        return sum(shape.numel() for shape in self._shapes_of_sums.values())
+
+    @cached_property
+    def _shapes_of_sums(self) -> dict[str, torch.Size]:
+        return {name: stream.encoder.pool([]).shape[1:] for name, stream in self.pooling_streams.items()}
+
+    def share_dictionaries(self) -> None:
+        """Give each stream that takes another's sums that one's dictionary too, if it is fitted."""
+        for name, first in self._sums_of.items():
+            source = self.streams[first].encoder
+            if name != first and source.is_fitted:
+                self.streams[name].encoder.to(source.device).load_state_dict(source.state_dict())
+
+    def pool(
+        self, described: Mapping[str, Bags | Tensor], xy: Mapping[str, Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """Each stream's sums, from each extractor's `Bags`, or from its tokens and their positions."""
+        sums = {
+            name: stream.pool(described[stream.features], None if xy is None else xy[stream.features])
+            for name, stream in self.pooling_streams.items()
+        }
+        return {name: sums[first] for name, first in self._sums_of.items()}
+
+    def unpack(self, packed: Tensor) -> dict[str, Tensor]:
+        """What `pool` returns, from the flattened sums of the `pooling_streams` side by side, `(B, n)`."""
+        shapes = self._shapes_of_sums
+        parts = packed.split([shape.numel() for shape in shapes.values()], 1)
+        sums = {name: part.unflatten(1, shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+        return {name: sums[first] for name, first in self._sums_of.items()}
+
+    def join(self, sums: Mapping[str, Tensor]) -> Tensor:
+        """From each stream's sums to the codes, `(B, out_features)`."""
+        codes = [
+            math.sqrt(self.shares[name]) * stream.encoder.normalize(sums[name])
+            for name, stream in self.streams.items()
+        ]
+        return torch.cat(codes, 1)
+
+    def normalize(self, packed: Tensor) -> Tensor:
+        """From packed sums, `(B, n)`, to the codes."""
+        return self.join(self.unpack(packed))
+
+    def forward(
+        self, described: Mapping[str, Bags | Tensor], xy: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
+        return self.join(self.pool(described, xy))
+
+    def with_choices(self, encoders: Mapping[str, Encoder], shares: Mapping[str, float]) -> Self:
+        """These streams with other encoders and shares. One whose share is 0 is left out."""
+        streams = {
+            name: dataclasses.replace(stream, encoder=encoders[name], share=shares[name])
+            for name, stream in self.streams.items()
+            if shares[name] > 0
+        }
+        return type(self)(streams)
+
+    def _to_stored(self) -> Stored:
+        streams = dict(self.streams)
+        # No dictionary is stored twice.
+        for name in streams.keys() - self.pooling_streams.keys():
+            encoder = streams[name].encoder
+            streams[name] = dataclasses.replace(streams[name], encoder=type(encoder)(**encoder.settings()))
+        return Stored({"streams": streams}, {})
+
+    @classmethod
+    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
+        return cls(**stored.settings)
