@@ -14,8 +14,10 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.features.backbone import Backbone
 from lasc_torch.features.base import Features
+from lasc_torch.features.position import WithPosition
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.tasks.image_classifier import C_GRID, default_encoder
+from lasc_torch.tasks.image_classifier import C_GRID
+from lasc_torch.tasks.stages import default_encoder
 
 MAX_VARIANTS = 256
 
@@ -48,6 +50,7 @@ class Description(Section):
     backbone: str | None = None
     extractor: str | None = None
     settings: dict[str, Any] = {}
+    position: Cost | None = None
     max_size: Count = 640
     value_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     bands: list[int] | None = None
@@ -70,6 +73,10 @@ class Description(Section):
 
     def build(self) -> Features:
         """A new feature extractor."""
+        extractor = self._extractor()
+        return extractor if self.position is None else WithPosition(extractor, self.position)
+
+    def _extractor(self) -> Features:
         if self.backbone:
             return Backbone(self.backbone, **self.settings)
         if self.extractor:
@@ -84,17 +91,34 @@ class Description(Section):
 
 
 class Method(Section):
-    """`[[method]]`: a row of the report. Any other key is a setting of the encoder."""
+    """`[[method]]`: a row of the report. Any other key is a setting of the encoder.
+
+    A `preset` is that of `ImageClassifier`, with its own features and encoders.
+    """
 
     model_config = ConfigDict(extra="allow")
 
     name: str
+    preset: Literal["paper", "compact", "deep"] | None = None
     encoder: str = "lasc"
     published: list[float] = []
     transform: str | None = None
     augment: bool = False
     sweep: Choices = {}
     search: Choices = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        own_keys = self.model_dump(exclude={"name", "preset", "published"}, exclude_defaults=True)
+        if self.preset and own_keys:
+            raise ValueError(
+                f"a preset has its own features and encoders; drop {min(own_keys)}, or the preset"
+            )
+        return self
+
+    def title(self, swept: dict[str, Any]) -> str:
+        """The title of its row in the report, at these values of the swept settings."""
+        return ", ".join([self.name, *(f"{key} = {value}" for key, value in swept.items())])
 
     @property
     def n_variants(self) -> int:
@@ -119,11 +143,6 @@ class Variant:
     searched: dict[str, Any]
     features: Features
     blank: Encoder
-
-    @property
-    def name(self) -> str:
-        """The title of its row in the report."""
-        return ", ".join([self.method.name, *(f"{key} = {value}" for key, value in self.swept.items())])
 
 
 class Config(Section):
@@ -155,19 +174,26 @@ class Config(Section):
                 raise ValueError(
                     f"{method.name}: published needs a figure for each of train_per_class, or none"
                 )
-        for variant in self.variants():
-            if self.x_axis not in ("train_per_class", "code_size", *variant.swept):
+            if self.x_axis not in ("train_per_class", "code_size", *method.sweep):
                 raise ValueError(
-                    f"x_axis must be train_per_class, code_size or a key that {variant.name} sweeps"
+                    f"x_axis must be train_per_class, code_size or a key that {method.name} sweeps"
                 )
-        if self.heat_map and self.method[0].encoder != "lasc":
+        self.variants()
+        if self.heat_map and (self.method[0].preset or self.method[0].encoder != "lasc"):
             raise ValueError("heat_map needs the first method to be LASC")
         return self
 
+    @property
+    def presets(self) -> list[Method]:
+        """The methods that name a preset."""
+        return [method for method in self.method if method.preset]
+
     def variants(self) -> list[Variant]:
-        """Every method with every combination of its swept and searched settings."""
+        """Every other method with every combination of its swept and searched settings."""
         variants = []
         for method in self.method:
+            if method.preset:
+                continue
             features = self._extractor_for(method)
             for swept, searched in itertools.product(_grid(method.sweep), _grid(method.search)):
                 blank = _blank_encoder(method, features, swept | searched)

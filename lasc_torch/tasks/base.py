@@ -17,6 +17,7 @@ from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Seed
 from lasc_torch.pipeline.exposure import Exposure, check_new_images, check_training_images, exposure_of
 from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.survey import Glance
 from lasc_torch.tasks.export import CodesModule, ImageModule
 from lasc_torch.tasks.nested_params import NestedParams
 
@@ -102,9 +103,16 @@ class ImageTask(NestedParams):
         _, height, width = dataclasses.replace(self._image_settings, max_size=None).load(image).shape
         return height, width
 
-    def _training_source(self, images: Images) -> ImageSource:
+    @property
+    def _main_features(self) -> Features:
+        """The extractor that decides whether an image has anything to describe."""
+        return self.features_
+
+    def _training_source(self, images: Images, glances: Sequence[Glance] | None = None) -> ImageSource:
         """Read and check every image, and remember how bright and how blank they are."""
-        source = ImageSource(image_list(images), self.features_, self._image_settings, self._device)
+        source = ImageSource(
+            image_list(images), self._main_features, self._image_settings, self._device, glances
+        )
         check_training_images(source)
         self.exposure_ = exposure_of(source.glances)
         return source
@@ -112,7 +120,7 @@ class ImageTask(NestedParams):
     def _source(self, images: Images) -> ImageSource:
         """Read and check every image, and warn of those that the fitted model cannot answer for."""
         check_is_fitted(self, "features_")
-        source = ImageSource(image_list(images), self.features_, self._image_settings, self._device)
+        source = ImageSource(image_list(images), self._main_features, self._image_settings, self._device)
         check_new_images(source, self.exposure_)
         return source
 

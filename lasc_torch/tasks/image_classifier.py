@@ -1,7 +1,7 @@
 """Images to labels in one estimator."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +13,12 @@ from torch import Tensor
 
 from lasc_torch._support import checks, saving
 from lasc_torch._support.resources import Device, require_memory
-from lasc_torch._support.saving import Stored
+from lasc_torch._support.saving import Loading, Stored
 from lasc_torch.data.images import ImageLike
 from lasc_torch.encoders.base import Encoder
-from lasc_torch.encoders.presets import build_encoder
+from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.features.base import Features
-from lasc_torch.features.sift import DenseSIFT
+from lasc_torch.features.streams import FeatureStreams
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
 from lasc_torch.learning.labels import (
     accuracy_score,
@@ -26,27 +26,30 @@ from lasc_torch.learning.labels import (
     is_multilabel,
     require_comparable_labels,
 )
-from lasc_torch.learning.shards import regrouped, shard_rows
+from lasc_torch.learning.shards import Shards, regrouped, shard_rows
+from lasc_torch.learning.splits import group_numbers
 from lasc_torch.pipeline.attributions import as_maps, attributions
 from lasc_torch.pipeline.codes import encode, require_room, stored_codes
+from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce
 from lasc_torch.pipeline.sampling import fit_dictionary
+from lasc_torch.pipeline.stream_source import StreamSource
+from lasc_torch.pipeline.streams import chosen_and_stored_codes, fit_dictionaries
+from lasc_torch.pipeline.survey import survey
 from lasc_torch.svm.linear import LinearSVM
 from lasc_torch.svm.problems import pose_problems
-from lasc_torch.tasks.base import Images, ImageTask, check_kind, check_same_dimension, image_list
+from lasc_torch.tasks.base import Images, ImageTask, check_kind, image_list
 from lasc_torch.tasks.export import CodesModule, ScoresModule
+from lasc_torch.tasks.stages import default_encoder, default_features, stages
 
 C_GRID = (0.1, 1.0, 10.0, 100.0)
 
 
-def default_encoder(features: Features, name: str = "lasc", **settings: Any) -> Encoder:
-    """The encoder `name` in the sizes that suit `features`, with `settings` over them."""
-    is_deep = not isinstance(features, DenseSIFT)
-    return build_encoder(name, features.out_features, is_deep, **settings)
-
-
 class ImageClassifier(ClassifierMixin, ImageTask):
     """Local features, an encoder and a linear SVM: by default dense SIFT and the paper's LASC.
+
+    `preset="compact"` is more accurate and quicker, and `"deep"` by far the most accurate. Their codes
+    have several streams, whose shares and normalisation are chosen by cross-validation.
 
     Images are paths, PIL images, arrays or tensors. Every one is read before the long work starts, and
     those that are blank, too small or far from the training images get a warning. Training codes that
@@ -56,10 +59,14 @@ class ImageClassifier(ClassifierMixin, ImageTask):
     `classifier__C`, those of the default stages too.
 
     Args:
-        features: `DenseSIFT()` by default, or a `Backbone`.
+        features: `DenseSIFT()` by default, or a `Backbone`. With another preset it takes the place of
+            that one's SIFT or network. A dict of extractors makes a stream of each.
         encoder: By default LASC: 256 x 64 with eight cells on SIFT, small and with one cell on deep
-            features. One that is already fitted keeps its dictionary.
+            features. One that is already fitted keeps its dictionary. For a dict of features,
+            a dict under the same names.
         classifier: By default a `LinearSVM` that picks C by cross-validation.
+        preset: `"paper"`; `"compact"`, which adds position, colour and symmetry to SIFT; or `"deep"`,
+            which downloads DINOv2-small and needs the extra `transformers`.
         reducer: A stage between codes and classifier, such as `PCA(256)`. A scikit-learn transformer
             works too, but only `pickle` can then save the model.
         max_size: Larger images are scaled down to this longer side. None keeps them as they are.
@@ -76,6 +83,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         reducer_: The fitted copy of `reducer`, or None.
         classifier_: The fitted copy of `classifier`, or None after a fit without labels.
         classes_: The labels, sorted.
+        shares_: Each stream's share in the code, by name. None if there are no streams.
         exposure_: How bright and how blank the training images were.
 
     Example:
@@ -88,12 +96,18 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         ['upright', 'flat']
     """
 
+    features_: Any
+    encoder_: Any
+    # Pickles of release 0.1.0 lack it.
+    preset = "paper"
+
     def __init__(
         self,
-        features: Features | None = None,
-        encoder: Encoder | None = None,
+        features: Features | Mapping[str, Features] | None = None,
+        encoder: Encoder | Mapping[str, Encoder] | None = None,
         classifier: LinearSVM | None = None,
         *,
+        preset: str = "paper",
         reducer: Any = None,
         max_size: int | None = 640,
         value_range: tuple[float, float] | None = None,
@@ -104,8 +118,9 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         progress: bool = False,
     ) -> None:
         self.features = features
-        self.encoder = encoder
+        self.encoder: Any = encoder
         self.classifier = classifier
+        self.preset = preset
         self.reducer = reducer
         self.max_size = max_size
         self.value_range = value_range
@@ -142,13 +157,13 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         if needs_codes:
             require_room(len(images), self.encoder_.out_features, self._device)
 
-        source = self._training_source(images)
-        if not self.encoder_.is_fitted:
-            fit_dictionary(
-                self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
-            )
+        glances = survey(images, self._image_settings)
+        if self.preset == "compact":
+            self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder, glances)
+        source = self._with_streams(self._training_source(images, glances))
+        self._fit_dictionaries(source, seed)
         if needs_codes:
-            with stored_codes(self.encoder_, source, self.progress) as codes:
+            with self._training_codes(source, labels, sample_weight, groups, seed) as codes:
                 if self.reducer_ is not None:
                     codes = fit_reducer(self.reducer_, codes, labels, seed)
                 if self.classifier_ is not None:
@@ -156,12 +171,8 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         return self
 
     def _set_stages(self, with_classifier: bool) -> None:
-        check_kind("features", self.features, Features)
-        check_kind("encoder", self.encoder, Encoder)
         check_kind("classifier", self.classifier, LinearSVM)
-        self.features_ = copy.deepcopy(self._part("features"))
-        self.encoder_ = copy.deepcopy(self._part("encoder"))
-        check_same_dimension(self.features_, self.encoder_)
+        self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder)
         self.reducer_: Any = blank_reducer(self.reducer)
         self.classifier_: LinearSVM | None = None
         if with_classifier:
@@ -170,12 +181,60 @@ class ImageClassifier(ClassifierMixin, ImageTask):
     def _default_part(self, name: str) -> Any:
         match name:
             case "features":
-                return DenseSIFT()
+                return default_features(self.preset)
+            case "encoder" if self.preset != "paper" or isinstance(self.features, Mapping):
+                raise ValueError("there are several encoders, whose settings cannot be reached by name")
             case "encoder":
                 return default_encoder(self._part("features"))
             case "classifier":
                 return LinearSVM(C_GRID, random_state=self.random_state)
         return super()._default_part(name)
+
+    def _fit_dictionaries(self, source: ImageSource | StreamSource, seed: int) -> None:
+        settings: dict[str, Any] = {"seed": seed, "max_samples": self.max_samples, "progress": self.progress}
+        if isinstance(source, StreamSource):
+            fit_dictionaries(self.encoder_, source, **settings)
+        elif not self.encoder_.is_fitted:
+            fit_dictionary(self.encoder_, source, **settings)
+
+    @contextmanager
+    def _training_codes(
+        self,
+        source: ImageSource | StreamSource,
+        labels: Array,
+        sample_weight: Array,
+        groups: Array,
+        seed: int,
+    ) -> Iterator[Shards]:
+        """The codes of the training images. Labels first decide the streams' shares, if there are any."""
+        if not isinstance(source, StreamSource) or self.classifier_ is None:
+            with stored_codes(self.encoder_, source, self.progress) as codes:
+                yield codes
+            return
+        problems = pose_problems(labels, sample_weight, self.classifier_.class_weight, source.device)
+        numbers = None if groups is None else group_numbers(groups, len(source))
+        choosing = chosen_and_stored_codes(
+            self.encoder_, source, problems, numbers, seed=seed, progress=self.progress
+        )
+        with choosing as (self.encoder_, codes):
+            yield codes
+
+    @property
+    def _has_streams(self) -> bool:
+        return isinstance(self.encoder_, StreamEncoder)
+
+    @property
+    def _main_features(self) -> Features:
+        return next(iter(self.features_.values())) if self._has_streams else self.features_
+
+    def _with_streams(self, source: ImageSource) -> ImageSource | StreamSource:
+        return StreamSource.of(source, self.features_) if self._has_streams else source
+
+    @property
+    def shares_(self) -> dict[str, float] | None:
+        """Each stream's share in the code, by name. One that did not help is left out."""
+        check_is_fitted(self, "encoder_")
+        return dict(self.encoder_.shares) if self._has_streams else None
 
     def transform_batches(self, images: Images) -> Iterator[Tensor]:
         """Encode any number of images in bounded memory.
@@ -186,7 +245,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         Returns:
             Their codes in order, after any reducer, as `(a few images, features)` tensors on the device.
         """
-        source = self._source(images)
+        source = self._with_streams(self._source(images))
         # Blocks large enough that reading the next stage's weights is not the main cost.
         n_rows = min(len(source), max(1, shard_rows(self.encoder_.out_features) // 4))
         blocks = regrouped(encode(self.encoder_, source, self.progress), n_rows)
@@ -294,12 +353,16 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         known = classifier.classes_.tolist()
         wanted = known if classes is None else classes
         columns = [known.index(checks.one_of("each of classes", label, known)) for label in wanted]
-        source = self._source([image])
-        bag = next(source.bags())
-        amounts = attributions(bag, self.encoder_.to(source.device), classifier, self.reducer_, columns)
-        height, width = self._original_size(image)
-        assert bag.xy is not None
-        return as_kind_of(as_maps(amounts, bag.xy, height, width), image)
+        source = self._with_streams(self._source([image]))
+        encoder = self.encoder_.to(source.device)
+        if isinstance(source, StreamSource):
+            bags = {name: next(source.sources[name].bags()) for name in encoder.feature_names}
+            amounts = attributions(bags, encoder, classifier, self.reducer_, columns)
+        else:
+            bags = {"": next(source.bags())}
+            amounts = attributions(bags[""], encoder, classifier, self.reducer_, columns)
+        xy = torch.cat([bag.xy for bag in bags.values() if bag.xy is not None])
+        return as_kind_of(as_maps(amounts, xy, *self._original_size(image)), image)
 
     def _streamed(self, method: Callable[[Tensor], Array], images: Images) -> Array:
         return np.concatenate([as_numpy(method(codes)) for codes in self.transform_batches(images)])
@@ -323,7 +386,28 @@ class ImageClassifier(ClassifierMixin, ImageTask):
                 f"{type(self.reducer).__name__}: a model file holds no code, and so only lasc_torch's own "
                 "classes. Use a reducer such as lasc_torch.PCA, or pickle the model"
             )
-        return super()._to_stored()
+        if not self._has_streams:
+            return super()._to_stored()
+        stored = saving.stored_estimator(self)
+        # As for a single stream, the fitted stages stand in for given ones that have weights.
+        if self.features is not None:
+            stored.settings["features"] = "fitted"
+        if isinstance(self.encoder, StreamEncoder):
+            stored.settings["encoder"] = "fitted"
+        return stored
+
+    @classmethod
+    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
+        features = stored.state["features_"]
+        if not isinstance(features, FeatureStreams):
+            return super()._from_stored(stored, loading)
+        settings = dict(stored.settings)
+        is_from_a_preset = settings["preset"] != "paper" and settings["encoder"] is None
+        if settings["features"] == "fitted":
+            settings["features"] = next(iter(features.values())) if is_from_a_preset else dict(features)
+        if settings["encoder"] == "fitted":
+            settings["encoder"] = stored.state["encoder_"]
+        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)
 
 
 def _checked_targets(

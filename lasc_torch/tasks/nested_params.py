@@ -61,8 +61,10 @@ class NestedParams(BaseEstimator):
         part = self._default_part(name) if parts[name] is None else parts[name]
         if _has_settings(part):
             setattr(self, name, changed_copy(part, changes))
-        else:
+        elif hasattr(part, "set_params"):
             setattr(self, name, part.set_params(**changes))
+        else:
+            raise ValueError(f"{name} holds several streams, whose settings cannot be reached; set it whole")
 
 
 def _has_settings(part: Any) -> bool:

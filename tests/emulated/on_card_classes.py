@@ -10,7 +10,7 @@ from torch import nn
 
 import lasc_torch as lt
 from lasc_torch._support.public_names import PUBLIC_NAMES
-from tests.helpers import ENCODERS, PYRAMID, blobs, close, random_bags, small_classifier
+from tests.helpers import ENCODERS, PYRAMID, blobs, close, random_bags, small_classifier, small_streams
 
 WITHOUT_TENSORS = {"BackendError", "UnreadableImageError", "class_folders", "find_unreadable", "register"}
 CASES = {}
@@ -150,6 +150,25 @@ def _image_classifier(device, stripes, folder):
     yield _reloaded(model, folder, device).predict_proba(paths)
     yield model.attributions(paths[0])
     yield model.to_module().to(device)(lt.load_image(paths[0])[None].expand(1, 3, -1, -1).to(device))
+
+
+@case("DenseColor", "SymmetricLASC", "WithPosition")
+def _streams(device, stripes, folder):
+    model = small_streams(classifier=lt.LinearSVM(10), device=device)
+    paths, labels = _images(stripes, "train")
+    model.fit(paths, labels, groups=[path.stem for path in paths])
+    paths, _ = _images(stripes, "test", 4)
+    yield _reloaded(model, folder, device).decision_function(paths)
+    yield model.attributions(paths[0])
+    yield model.to_module().to(device)(lt.load_image(paths[0])[None].expand(1, 3, -1, -1).to(device))
+
+
+@case("Average")
+def _deep_preset(device, stripes, folder):
+    model = lt.ImageClassifier(_backbone(), classifier=lt.LinearSVM(10), preset="deep", device=device)
+    model.fit(*_images(stripes, "train", 2))
+    yield list(model.shares_.values())
+    yield model.transform(_images(stripes, "test", 4)[0])[:, :12]
 
 
 @case("AnomalyDetector")
