@@ -59,9 +59,10 @@ def _load(path: Path, device: str | None) -> Any:
     model.progress = shows_progress()
     if resolved("auto") != "auto":
         # `--backend` was given, and wins over one that a stage was saved with.
-        for stage in vars(model).values():
-            if hasattr(stage, "backend"):
-                stage.backend = "auto"
+        stages = [stage for stage in vars(model).values() if hasattr(stage, "modules")]
+        for module in [module for stage in stages for module in stage.modules()]:
+            if isinstance(module, lt.Features | lt.Encoder) and hasattr(module, "backend"):
+                module.backend = "auto"
     return model
 
 

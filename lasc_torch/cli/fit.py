@@ -42,6 +42,13 @@ def fit(
         float | None, Option("--C", "-C", help="The SVM's C.", show_default="by cross-validation")
     ] = None,
     seed: options.Seed = 0,
+    preset: Annotated[
+        str | None,
+        Option(
+            help="compact is more accurate and quicker; deep is the most accurate, and downloads a network.",
+            show_default="paper",
+        ),
+    ] = None,
     encoder: Annotated[
         str | None,
         _encoder("lasc (default), fisher, vlad, llc, super-vector, sparse-coding or bag-of-words."),
@@ -65,6 +72,9 @@ def fit(
     ] = None,
     layer: Annotated[str | None, _features("The network's layer, or several, as in layer2,layer3.")] = None,
     image_sizes: Annotated[str | None, _features("The sizes that the network sees, as in 256,384.")] = None,
+    position: Annotated[
+        float | None, _features("Append each descriptor's position with this weight, such as 0.5.")
+    ] = None,
     max_size: options.MaxSize = None,
     value_range: options.ValueRange = None,
     bands: options.Bands = None,
@@ -88,7 +98,9 @@ def fit(
 
     start = time.perf_counter()
     recipe = Recipe(
+        preset=preset,
         dictionary=dictionary,
+        position=position,
         encoder=given(
             encoder=encoder,
             size=size,
@@ -124,6 +136,7 @@ def fit(
     if output:
         lt.save(samples.fit(model), output)
         facts["code_size"] = model.encoder_.out_features
+        facts["shares"] = getattr(model, "shares_", None)
         if samples.labels:
             facts |= {"classes": len(model.classes_), "C": model.classifier_.C_}
     facts["seconds"] = round(time.perf_counter() - start, 1)

@@ -91,3 +91,37 @@ def test_a_backend_wins_over_the_one_that_a_model_was_saved_with(model, stripes,
     tied.features_.backend = tied.encoder_.backend = "torch"
     lt.save(tied, tmp_path / "model")
     assert "cannot run: no" in refusal("predict", tmp_path / "model", stripes / "test", "--backend", "absent")
+
+
+def test_the_compact_preset_from_fit_to_info_and_as_another_model_s_dictionary(stripes, tmp_path):
+    found = facts("fit", stripes / "train", "-o", tmp_path / "model", "--preset", "compact", "--bin-sizes", 4)
+    assert set(found["shares"]) <= {"upright", "turned"}
+    assert facts("evaluate", tmp_path / "model", stripes / "test", "--backend", "torch")["accuracy"] == 1
+    described = facts("info", tmp_path / "model")
+    assert (described["preset"], described["code_size"]) == ("compact", found["code_size"])
+
+    lasc("fit", stripes / "test", "-o", tmp_path / "second", "--dictionary", tmp_path / "model")
+    first, second = (lt.load(tmp_path / name) for name in ("model", "second"))
+    assert first.features_["sift"].features.settings().items() >= {"bin_sizes": (4,), "stride": 8}.items()
+    assert second.encoder_.encoders[0].dictionary.bases.equal(first.encoder_.encoders[0].dictionary.bases)
+
+
+def test_position_takes_the_place_of_the_pyramid(stripes, tmp_path):
+    flags = ("--size", 4, "--subspace-dim", 8, "--bin-sizes", 4, "--position", 0.25)
+    assert facts("fit", stripes / "train", "-o", tmp_path / "model", *flags)["code_size"] == 4 * 2 * 8
+    assert lt.load(tmp_path / "model").features_.weight == 0.25
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--preset", "small"), "--preset must be"),
+        (("--preset", "compact", "--size", 8), "drop --size"),
+        (("--preset", "compact", "--backbone", "resnet18"), "drop --backbone"),
+        (("--preset", "deep", "--stride", 8), "drop --stride"),
+        (("--preset", "deep", "--position", 1), "drop --position"),
+        (("--preset", "compact", "--dictionary", "words"), "drop --preset"),
+    ],
+)
+def test_flags_that_a_preset_would_pass_over_are_refused(flags, message, stripes, tmp_path):
+    assert message in refusal("fit", stripes / "train", "-o", tmp_path / "model", *flags)
