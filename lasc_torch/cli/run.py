@@ -26,6 +26,12 @@ def run(
     data: Annotated[Path, Option(help="A benchmark as it unpacks, or class folders.")],
     out: options.Out = None,
     overrides: options.Overrides = None,
+    presets: Annotated[
+        list[str] | None,
+        Option(
+            "--preset", help="Measure paper, compact or deep in place of the config's methods. Repeatable."
+        ),
+    ] = None,
     value_range: options.ValueRange = None,
     bands: options.Bands = None,
     skip_unreadable: options.SkipUnreadable = False,
@@ -41,6 +47,9 @@ def run(
 
     image_settings = options.image_keywords(None, value_range, bands)
     from_flags = [f"features.{name} = {json.dumps(value)}" for name, value in image_settings.items()]
+    if presets:
+        methods = ", ".join(f"{{name = {name}, preset = {name}}}" for name in map(json.dumps, presets))
+        from_flags += [f"method = [{methods}]", 'x_axis = "train_per_class"', "heat_map = false"]
     settings = read_config(config, Config, [*(overrides or ()), *from_flags])
     out = out or Path("runs", config.stem)
     check_report_folder(out)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from lasc_torch.pipeline.codes import in_memory, storage_for
 from lasc_torch.pipeline.sampling import BAGS_IN_A_PART
 from lasc_torch.pipeline.sources import Source
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.tasks.image_classifier import ImageClassifier
 
 
 def fit_classifiers(job: Job, encoders: dict[Plan, Encoder], train: Source, split: Split) -> None:
@@ -101,11 +103,18 @@ def _training_codes(job: Job, files: list[Path], encoder: Encoder) -> Shards:
 def _fitted_svm(job: Job, plan: Plan, codes: Shards, split: Split) -> LinearSVM:
     # A search needs the cross-validation's score, which with a single C only `probability` brings about.
     svm = LinearSVM(job.config.C, probability=bool(plan.variant.searched), random_state=split.seed)
+    fit_on_split(svm, codes, split)
+    return svm
+
+
+def fit_on_split(model: LinearSVM | ImageClassifier, inputs: Any, split: Split) -> None:
+    """Fit `model` on the codes or the images of a split's training part."""
     labels = split.train.labels
     if labels.ndim == 1:
-        return svm.fit(codes, labels)
-    # In VOC a 0 marks a "difficult" image, which is left out for that class.
-    return svm.fit(codes, labels > 0, sample_weight=labels != 0)
+        model.fit(inputs, labels)
+    else:
+        # In VOC a 0 marks a "difficult" image, which is left out for that class.
+        model.fit(inputs, labels > 0, sample_weight=labels != 0)
 
 
 def _learnt_by(svm: LinearSVM) -> dict[str, Tensor]:

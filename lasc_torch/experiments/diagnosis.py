@@ -15,6 +15,7 @@ from lasc_torch.dictionary.kmeans import faiss_obstacle
 # The op behind each line that `--check` prints.
 _CHECKS = {
     "dense SIFT": "dense_sift",
+    "dense colour": "dense_color",
     "search by center": "search_centers",
     "search by likelihood": "search_subspaces",
     "search by residual": "search_subspaces",

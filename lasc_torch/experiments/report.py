@@ -33,10 +33,10 @@ def write(out: Path, summary: Summary, shown: Outcome, classes: list[str], maps:
     titles = {"results.png": "Results"}
     if shown.split.test.labels.ndim == 1:
         _draw_confusion(out / "confusion.png", shown, classes)
-        titles["confusion.png"] = f"Confusion matrix of {shown.variant.name}, last split"
+        titles["confusion.png"] = f"Confusion matrix of {shown.name}, last split"
     else:
         _draw_precision_recall(out / "precision-recall.png", shown, classes)
-        titles["precision-recall.png"] = f"Precision and recall of {shown.variant.name}"
+        titles["precision-recall.png"] = f"Precision and recall of {shown.name}"
     if maps:
         plots.heat_maps(out / "proximities.png", maps, "subspace", "descriptor")
         titles["proximities.png"] = "The proximities"

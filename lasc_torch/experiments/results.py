@@ -16,7 +16,7 @@ def best_by_name(outcomes: list[Outcome]) -> list[Outcome]:
     """Of a split's variants that differ only in searched settings, the best by cross-validation."""
     rivals = defaultdict(list)
     for outcome in outcomes:
-        rivals[outcome.variant.name].append(outcome)
+        rivals[outcome.name].append(outcome)
     return [max(group, key=lambda outcome: outcome.cv_score) for group in rivals.values()]
 
 
@@ -37,32 +37,36 @@ def result_rows(
     n_repeats = config.data.repeats
     rows = []
     for outcomes in zip(*outcomes_by_split, strict=True):
-        published = outcomes[0].variant.method.published
+        published = outcomes[0].method.published
+        # A preset leaves out the streams that do not help, so its size can differ among splits.
+        code_size = max(outcome.code_size for outcome in outcomes)
         for size_number, start in enumerate(range(0, len(outcomes), n_repeats)):
             figure = published[size_number] / 100 if published else None
-            rows.append(_row(outcomes[start : start + n_repeats], n_classes, figure))
+            rows.append(_row(outcomes[start : start + n_repeats], n_classes, code_size, figure))
     return rows
 
 
-def _row(repeats: tuple[Outcome, ...], n_classes: int, published: float | None) -> dict[str, Any]:
-    variant = repeats[0].variant
+def _row(
+    repeats: tuple[Outcome, ...], n_classes: int, code_size: int, published: float | None
+) -> dict[str, Any]:
+    first = repeats[0]
     measured = [_measures(outcome, n_classes) for outcome in repeats]
     metric = "mean_class_accuracy" if "accuracy" in measured[0] else "mean_average_precision"
     values = [measures[metric] for measures in measured]
     means = {name: statistics.fmean(measures[name] for measures in measured) for name in measured[0]}
     return {
-        "name": variant.name,
-        "method": variant.method.name,
-        **variant.swept,
-        "train_per_class": repeats[0].split.train_per_class,
-        "code_size": variant.blank.out_features,
+        "name": first.name,
+        "method": first.method.name,
+        **first.swept,
+        "train_per_class": first.split.train_per_class,
+        "code_size": code_size,
         "metric": metric,
         **means,
         "deviation": statistics.stdev(values) if len(values) > 1 else None,
         "published": published,
-        "settings": variant.blank.settings(),
+        "settings": first.settings,
         "splits": [
-            {"seed": outcome.split.seed, metric: value, "C": outcome.C, "chosen": outcome.variant.searched}
+            {"seed": outcome.split.seed, metric: value, "C": outcome.C, "chosen": outcome.chosen}
             for outcome, value in zip(repeats, values, strict=True)
         ],
     }

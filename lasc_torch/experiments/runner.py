@@ -16,6 +16,7 @@ from lasc_torch.experiments import images, report
 from lasc_torch.experiments.cache import Cache
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.job import Job
+from lasc_torch.experiments.preset_runs import preset_outcomes, run_presets
 from lasc_torch.experiments.protocols import Split
 from lasc_torch.experiments.proximities import proximity_maps
 from lasc_torch.experiments.results import best_by_name, result_rows
@@ -66,11 +67,13 @@ def run(
         require_disk(
             "the descriptors and codes", n_bytes, out, "give --out a larger disk, or run fewer methods"
         )
+        run_presets(job, splits, announce)
         outcomes = []
         for number, split_run in enumerate(runs, 1):
-            if announce and distributed.is_first():
+            if announce and job.variants and distributed.is_first():
                 announce(f"Split {number} of {len(runs)}: {_sizes_of(split_run.split)}")
-            outcomes.append(best_by_name(split_run.run()))
+            of_split = best_by_name(split_run.run()) + preset_outcomes(job, split_run.split)
+            outcomes.append(sorted(of_split, key=lambda outcome: config.method.index(outcome.method)))
         if not distributed.is_first():
             return None
         summary = _summary(job, dataset, outcomes, skipped)
@@ -92,7 +95,8 @@ def _checked_job(config: Config, splits: list[Split], cache: Cache, watch: Stopw
         watch=watch,
         progress=progress and distributed.is_first(),
     )
-    if distributed.is_first():
+    # A preset gives these warnings itself.
+    if job.variants and distributed.is_first():
         images.check_exposure(job, splits)
     return job
 

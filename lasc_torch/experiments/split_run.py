@@ -1,6 +1,6 @@
 """One split, stage by stage. Every stage skips what is in the cache, and shares the rest among processes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from lasc_torch._support import distributed
 from lasc_torch.experiments.cache import fetch
 from lasc_torch.experiments.classifiers import fit_classifiers, score_test_images
-from lasc_torch.experiments.config import Variant
+from lasc_torch.experiments.config import Method
 from lasc_torch.experiments.dictionaries import fit_dictionaries, fitted_encoder
 from lasc_torch.experiments.job import Job
 from lasc_torch.experiments.plans import Plan, grouped, plans_for
@@ -18,9 +18,15 @@ _MOST_DESCRIPTORS_AN_IMAGE = 100_000
 
 
 class Outcome(NamedTuple):
-    """What a variant gave on a split."""
+    """What a variant of a method, or a preset, gave on a split."""
 
-    variant: Variant
+    method: Method
+    swept: dict[str, Any]
+    """Its values of the settings that are each reported."""
+    chosen: dict[str, Any]
+    """Its values of the settings that cross-validation picks."""
+    settings: dict[str, Any]
+    code_size: int
     split: Split
     scores: Tensor
     """The test images' scores, `(images, classes)`, with one column for two classes."""
@@ -28,6 +34,11 @@ class Outcome(NamedTuple):
     """The SVM's cost, as cross-validation chose it."""
     cv_score: float
     """That cost's score in the cross-validation."""
+
+    @property
+    def name(self) -> str:
+        """The title of its row in the report."""
+        return self.method.title(self.swept)
 
 
 class SplitRun:
@@ -74,6 +85,15 @@ class SplitRun:
 
     def _outcome(self, plan: Plan) -> Outcome:
         stored = fetch(self.job.cache.kept(plan.scores_key), torch.device("cpu"))
+        variant = plan.variant
         return Outcome(
-            plan.variant, self.split, stored["scores"], float(stored["C"]), float(stored["cv_score"])
+            method=variant.method,
+            swept=variant.swept,
+            chosen=variant.searched,
+            settings=variant.blank.settings(),
+            code_size=variant.blank.out_features,
+            split=self.split,
+            scores=stored["scores"],
+            C=float(stored["C"]),
+            cv_score=float(stored["cv_score"]),
         )

@@ -310,7 +310,8 @@ def test_shipped_configs_are_valid(file):
     if file.stem in ("reduce", "awa2"):
         assert read_config(file, Study).genetic
     else:
-        assert read_config(file, Config).variants()
+        config = read_config(file, Config)
+        assert config.variants() or config.presets
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+import torch
+
+import lasc_torch as lt
+from lasc_torch.experiments import preset_runs, runner
+from lasc_torch.experiments.cache import fetch
+from lasc_torch.experiments.config import Config
+from lasc_torch.experiments.toml_files import read_config
+from tests.helpers import TORCHRUN, close, python
+
+CPU = torch.device("cpu")
+CONFIG = """
+max_samples = 8000
+[features]
+bin_sizes = [4]
+position = 0.5
+[[method]]
+name = "whole"
+preset = "compact"
+[[method]]
+name = "small"
+size = 4
+subspace_dim = 4
+"""
+
+
+@pytest.fixture
+def config_file(tmp_path):
+    (tmp_path / "config.toml").write_text(CONFIG)
+    return tmp_path / "config.toml"
+
+
+def test_a_preset_gives_the_classifier_s_scores_and_is_not_run_twice(
+    config_file, stripes, tmp_path, monkeypatch
+):
+    config = read_config(config_file, Config)
+    whole, small = runner.run(config, stripes, tmp_path / "out", CPU)["results"]
+    model = lt.ImageClassifier(preset="compact", max_samples=8000, device="cpu")
+    model.fit(*lt.class_folders(stripes / "train"))
+    [stored] = [
+        each
+        for file in (tmp_path / "out/cache").glob("*.safetensors")
+        if "code_size" in (each := fetch(file, CPU))
+    ]
+    close(stored["scores"], model.decision_function(lt.class_folders(stripes / "test")[0]))
+    assert (whole["name"], whole["code_size"]) == ("whole", model.encoder_.out_features)
+    assert whole["splits"][0]["chosen"]["share of upright"] == model.shares_["upright"]
+    assert (small["code_size"], small["settings"]["in_features"]) == (32, 130)
+
+    monkeypatch.setattr(preset_runs, "_measured", None)
+    assert runner.run(config, stripes, tmp_path / "out", CPU)["results"] == [whole, small]
+
+
+def test_the_flag_replaces_the_methods_and_processes_share_the_splits(config_file, stripes, tmp_path):
+    flags = ["--data", stripes, "--out", tmp_path / "out", "--device=cpu", "--json", "--set=data.repeats=2"]
+    printed = python(*TORCHRUN, "-m", "lasc_torch", "run", config_file, "--preset=compact", *flags)
+    [row] = json.loads(printed)["results"]
+    assert (row["name"], row["mean_class_accuracy"], len(row["splits"])) == ("compact", 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("method.k = 1", "drop k"),
+        ("method.preset = 'small'", "compact"),
+        ("heat_map = true", "heat_map needs"),
+    ],
+)
+def test_what_a_preset_would_pass_over_is_refused(config_file, override, message):
+    with pytest.raises(ValueError, match=message):
+        read_config(config_file, Config, [override])
