@@ -1,0 +1,117 @@
+"""The three presets and their rivals on test images, over five paired splits. It takes about an hour.
+
+With `LASC_BENCHMARK_CACHE` set to a folder, accuracies that are there already are not measured again.
+"""
+
+import os
+import statistics
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import joblib
+import scipy.stats
+from sklearn.metrics import balanced_accuracy_score
+
+import lasc_torch as lt
+from benchmarks import preset_rivals
+from benchmarks.timing import Row, Setup, timed
+from lasc_torch.data import layouts
+from lasc_torch.experiments import protocols
+from lasc_torch.experiments.config import Data
+from lasc_torch.experiments.protocols import Split
+from lasc_torch.tasks.presets import deep_backbone
+
+# Each one's folder, and its test images for a class.
+DATA_SETS = {"scenes": ("scene15", 35), "objects": ("caltech256", 35), "aerial": ("land_use", 25)}
+SIZES = (5, 10, 25)
+SIZES_IN_THE_TABLE = (5, 25)
+N_SPLITS = 5
+METHODS = ("paper", "Fisher vector", "compact", "Fisher vector on compact's streams", "deep", "linear probe")
+PAIRS = (
+    ("compact", "paper"),
+    ("compact", "Fisher vector"),
+    ("compact", "Fisher vector on compact's streams"),
+    ("deep", "linear probe"),
+)
+
+_CACHE = joblib.Memory(os.environ.get("LASC_BENCHMARK_CACHE"), verbose=0)
+
+
+def split_of(data: Path, data_set: str, size: int, number: int) -> Split:
+    """Of Caltech-256, only the 50 images a class that validation has seen are ever trained on."""
+    folder, n_to_test = DATA_SETS[data_set]
+    protocol = Data(train_per_class=[size], test_per_class=n_to_test, repeats=N_SPLITS, reserve=50)
+    return list(protocols.splits(layouts.read_dataset(data / folder, "folders"), protocol, 0))[number]
+
+
+@cache
+def _remembering_backbone() -> lt.Backbone:
+    return preset_rivals.RememberingBackbone(**deep_backbone().settings())
+
+
+def _model(method: str, split: Split, is_timed: bool) -> lt.ImageClassifier:
+    match method:
+        case "Fisher vector":
+            return preset_rivals.improved_fisher_vector()
+        case "Fisher vector on compact's streams":
+            return preset_rivals.fisher_vector_on_compact_streams(split.train.paths)
+        case "linear probe":
+            return preset_rivals.linear_probe(deep_backbone() if is_timed else _remembering_backbone())
+        case "deep" if not is_timed:
+            return lt.ImageClassifier(_remembering_backbone(), preset="deep")
+    return lt.ImageClassifier(preset=method)
+
+
+def fit_and_evaluate(method: str, split: Split, device: str, is_timed: bool = False) -> tuple[float, int]:
+    """The mean class accuracy in percent, and the size of a code."""
+    model = _model(method, split, is_timed).set_params(device=device, random_state=split.seed)
+    predicted = model.fit(split.train.paths, split.train.labels).predict(split.test.paths)
+    return 100 * balanced_accuracy_score(split.test.labels, predicted), model.encoder_.out_features
+
+
+@_CACHE.cache
+def measure(method: str, data: Path, data_set: str, size: int, number: int, device: str) -> tuple[float, int]:
+    """What `fit_and_evaluate` gives on one split."""
+    return fit_and_evaluate(method, split_of(data, data_set, size, number), device)
+
+
+def _with_interval(differences: list[float]) -> str:
+    """The mean, and half of Student's 95% interval for it."""
+    half_width = scipy.stats.t.ppf(0.975, len(differences) - 1) * scipy.stats.sem(differences)
+    return f"{statistics.fmean(differences):+.1f} ± {half_width:.1f}"
+
+
+def run(setup: Setup) -> Iterator[Row]:
+    device = str(setup.device)
+    cells = [(data_set, size) for data_set in DATA_SETS for size in SIZES]
+    titles = {cell: "{}, {}".format(*cell) for cell in cells if cell[1] in SIZES_IN_THE_TABLE}
+    timed_split = split_of(setup.data, "aerial", max(SIZES), 0)
+    accuracies = {}
+    for method in METHODS:
+        code_sizes = []
+        by_split: dict[str, dict[int, list[float]]] = {data_set: {} for data_set in DATA_SETS}
+        for data_set, size in cells:
+            outcomes = [measure(method, setup.data, data_set, size, n, device) for n in range(N_SPLITS)]
+            by_split[data_set][size] = [round(accuracy, 2) for accuracy, _ in outcomes]
+            code_sizes += [code_size for _, code_size in outcomes]
+            accuracies[method, data_set, size] = by_split[data_set][size]
+        means = {title: statistics.fmean(accuracies[method, *cell]) for cell, title in titles.items()}
+        means["mean"] = statistics.fmean(means.values())
+        _, seconds = timed(lambda method=method: fit_and_evaluate(method, timed_split, device, is_timed=True))
+        yield {
+            "method": method,
+            **{title: f"{mean:.1f}" for title, mean in means.items()},
+            "code size": f"{max(code_sizes):,}",
+            "seconds": seconds,
+            "splits": by_split,
+        }
+    preset_rivals.RememberingBackbone.remembered.clear()
+    for ours, rival in PAIRS:
+        differences = {
+            title: [a - b for a, b in zip(accuracies[ours, *cell], accuracies[rival, *cell], strict=True)]
+            for cell, title in titles.items()
+        }
+        differences["mean"] = list(map(statistics.fmean, zip(*differences.values(), strict=True)))
+        intervals = {title: _with_interval(each) for title, each in differences.items()}
+        yield {"method": f"{ours} less {rival}", **intervals}
