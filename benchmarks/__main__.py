@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks.timing import Row, Setup
+from benchmarks.timing import Row, Setup, columns_of
 from lasc_torch._support.environment import environment
 from lasc_torch._support.resources import resolve_device
 from lasc_torch.cli.options import DeviceName
@@ -54,7 +54,7 @@ def main(
             say(rows[-1])
         machine = environment(setup.device)
         typer.echo(f"\n{name}: {machine['hardware']}")
-        columns = list(dict.fromkeys(key for row in rows for key in row))
+        columns = columns_of(rows)
         print_table(columns, ([row.get(column, "") for column in columns] for row in rows))
         _write(out / f"{name}-{setup.device.type}.json", machine, rows)
 

@@ -1,10 +1,12 @@
-"""Copy the committed results into the manual's tables, and draw its plot: `python -m benchmarks.publish`."""
+"""Copy the committed results into the manual's tables, and draw its plots: `python -m benchmarks.publish`."""
 
 import json
 import re
+import statistics
 from pathlib import Path
 from typing import Any
 
+from benchmarks.timing import columns_of
 from lasc_torch.reports import markdown, plots
 
 RESULTS = Path("benchmarks/results")
@@ -30,7 +32,7 @@ def _filled(block: re.Match[str]) -> str:
     if name == "gpu" and not _file(name).exists():
         return f"{opening}No card has been measured.\n{closing}"
     rows = _rows(name)
-    columns = list(dict.fromkeys(key for row in rows for key in row))
+    columns = columns_of(rows)
     table = markdown.table(columns, ([_cell(row.get(column, "")) for column in columns] for row in rows))
     return f"{opening}\n{table}\n\n{closing}"
 
@@ -60,7 +62,25 @@ def _draw_speed() -> None:
             axes.invert_yaxis()
 
 
+def _draw_presets() -> None:
+    methods = {row["method"]: row["splits"] for row in _rows("presets") if "splits" in row}
+    # Each preset has a colour, and its rival the same one, dashed.
+    styles = ("C0o-", "C0o--", "C1o-", "C1o--", "C2o-", "C2o--")
+    with plots.figure(DOCS / "presets.png", 9, 4.5) as canvas:
+        data_sets = list(methods["paper"])
+        for axes, data_set in zip(canvas.subplots(1, len(data_sets), sharey=True), data_sets, strict=True):
+            for (method, splits), style in zip(methods.items(), styles, strict=True):
+                sizes = [int(size) for size in splits[data_set]]
+                means = [statistics.fmean(each) for each in splits[data_set].values()]
+                axes.plot(sizes, means, style, label=method, markersize=4)
+            axes.set(title=data_set, xticks=sizes, xlabel="training images a class")
+            axes.grid(alpha=0.3)
+        canvas.supylabel("mean class accuracy, %", fontsize="medium")
+        canvas.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+
+
 if __name__ == "__main__":
     for page in DOCS.glob("*.md"):
         page.write_text(with_results(page.read_text()))
     _draw_speed()
+    _draw_presets()

@@ -27,6 +27,11 @@ T = TypeVar("T")
 Row = dict[str, Any]
 
 
+def columns_of(rows: list[Row]) -> list[str]:
+    """The keys that a table shows. A dict in a row holds the figures behind it, and is only stored."""
+    return list(dict.fromkeys(key for row in rows for key in row if not isinstance(row[key], dict)))
+
+
 def _gray(image: Any) -> Tensor:
     pixels = lt.load_image(image, None).float().mean(0)[None, None] / 255
     return F.interpolate(pixels, (375, 500), mode="bilinear", antialias=True)
