@@ -14,6 +14,7 @@ from lasc_torch.dictionary.subspaces import AffineSubspaces
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
 from lasc_torch.encoders.state import EncoderState
 from lasc_torch.ops.energies import energies
+from lasc_torch.ops.normalize import normalize_code
 from lasc_torch.ops.pool_moments import pool_moments
 from lasc_torch.ops.project import project
 from lasc_torch.ops.rows import Rows
@@ -59,9 +60,12 @@ class LASC(Encoder):
         shortlist: Score only this many subspaces, those with the nearest centres.
         shrinkage: Each covariance is fitted as if this many more points came from the pooled one.
         refine: Rounds of k-subspaces after k-means.
+        count_share: Give this share of the code to the roots of each subspace's summed weights. These
+            counts tell classes apart that have subspaces to themselves, which the two orders cannot.
 
     Shape:
-        - Output: `(B, cells * M * len(orders) * p)`.
+        - Output: `(B, cells * M * len(orders) * p)`. With a `count_share`, `cells * M` counts follow,
+          and in the sums each order has the count after its p numbers.
 
     Example:
         >>> tokens = torch.randn(8, 100, 24)
@@ -69,12 +73,17 @@ class LASC(Encoder):
         torch.Size([8, 48])
     """
 
-    after_fitting = ("k", "proximity", "weighting", "whiten", "orders", "sigma", "beta", "lam", "shortlist")
+    after_fitting = (
+        *("k", "proximity", "weighting", "sigma", "beta", "lam", "shortlist"),
+        *("whiten", "orders", "count_share"),
+    )
 
     dictionary: AffineSubspaces
     log_sigma: Tensor
     log_beta: Tensor
     samples_per_entry = 20_000
+    # Pickles of release 0.1.0 lack it.
+    count_share = 0.0
 
     def __init__(
         self,
@@ -93,6 +102,7 @@ class LASC(Encoder):
         shortlist: int | None = None,
         shrinkage: float = 8.0,
         refine: int = 0,
+        count_share: float = 0.0,
         pyramid: Levels = ONE_CELL,
         power: float = 1.0,
         block_norm: float = 1.0,
@@ -122,10 +132,13 @@ class LASC(Encoder):
         self.lam = checks.positive("lam", lam)
         self.shrinkage = checks.between("shrinkage", shrinkage, 0, 1e9)
         self.refine = checks.integer("refine", refine, 0, 1000)
+        self.count_share = checks.between("count_share", count_share)
         self._check_sizes()
         self.shortlist = checks.integer("shortlist", shortlist, self.k, self.size) if shortlist else None
         self._widths = {"sigma": _checked_width("sigma", sigma), "beta": _checked_width("beta", beta)}
         self._set_shape(len(self.orders), self.subspace_dim, self.in_features * self.subspace_dim)
+        if self.count_share:
+            self.out_features += self._pyramid.n_cells * self.size
         self.dictionary = AffineSubspaces(self.in_features, self.size, self.subspace_dim, trainable)
         # Logarithms, as beta goes with the inverse fourth power of the descriptors' scale.
         for name, width in self._widths.items():
@@ -293,6 +306,13 @@ class LASC(Encoder):
         """
         return self._pyramid.cells(self._standardize(first, second, mass, self._variances()), self.pooling)
 
+    def normalize(self, pooled: Tensor) -> Tensor:
+        if not self.count_share:
+            return super().normalize(pooled)
+        moments = super().normalize(pooled[..., :-1])
+        counts = normalize_code(pooled[..., :1, -1:], power=0.5, block_norm=0.0)
+        return torch.cat([math.sqrt(1 - self.count_share) * moments, math.sqrt(self.count_share) * counts], 1)
+
     def _pool(self, rows: Rows) -> Tensor:
         indices, _, weights = self._search(rows.values)
         first, second, mass = pool_moments(rows, indices, weights, *self.frames(), **self._options)
@@ -311,6 +331,8 @@ class LASC(Encoder):
             blocks.append(first * spread.rsqrt())
         if 2 in self.orders:
             blocks.append((second / variances - mass) * math.sqrt(0.5))
+        if self.count_share:
+            blocks = [torch.cat([block, mass], -1) for block in blocks]
         return torch.stack(blocks, -2)
 
     def _search(self, values: Tensor) -> Winners:

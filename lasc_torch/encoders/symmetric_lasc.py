@@ -29,7 +29,7 @@ class SymmetricLASC(LASC):
         **settings: The other arguments of `LASC`, but for `pyramid`, `trainable` and `refine`.
 
     Shape:
-        - Output: `(B, M * len(orders) * p)`; half of that with `"mirror"`, and an eighth with `"turns"`.
+        - Output: As for `LASC` with one cell; half of that with `"mirror"`, and an eighth with `"turns"`.
 
     Example:
         >>> import lasc_torch as lt

@@ -29,6 +29,34 @@ def test_every_combination_follows_the_equations(lasc, device, proximity, weight
         close(encoder(bags), reference.lasc_code(encoder, bags))
 
 
+def test_the_counts_follow_the_orders_at_their_share(lasc, device):
+    bags = random_bags([300, 40], 11).to(device)
+    plain = lasc.with_settings(pyramid=((1, 1),))
+    counts = []
+    for bag in (bags[0], bags[1]):
+        scores, winners = reference.lasc_terms(plain, bag)[2].topk(3)
+        counts.append(scores.new_zeros(len(bag), 7).scatter(1, winners, scores.softmax(1)).mean(0))
+    expected = [0.8 * reference.lasc_code(plain, bags), 0.6 * torch.stack(counts).sqrt()]
+    close(plain.with_settings(count_share=0.36)(bags), torch.cat(expected, 1))
+    with_cells = lasc.with_settings(count_share=0.5)
+    assert with_cells(bags).shape[1] == with_cells.out_features == 8 * 7 * 11
+
+
+def test_counts_tell_apart_classes_that_have_subspaces_to_themselves():
+    labels = torch.arange(46) % 2
+    bags = (
+        torch.randn(46, 200, 8, generator=torch.Generator().manual_seed(0)) + 9 * labels.view(-1, 1, 1)
+    ).unbind()
+
+    def accuracy(count_share):
+        encoder = lt.LASC(8, 16, 4, count_share=count_share).fit(list(bags[:6]))
+        codes = encoder(list(bags))
+        return lt.LinearSVM(10).fit(codes[:6], labels[:6]).score(codes[6:], labels[6:])
+
+    assert accuracy(0) < 0.7
+    assert accuracy(0.25) == 1
+
+
 @given(st.lists(st.tuples(st.integers(1, 7), st.integers(1, 6)), min_size=1, max_size=4))
 def test_any_pyramid(lasc, device, pyramid):
     bags = random_bags([200, 30], 11).to(device)

@@ -8,6 +8,7 @@ from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
 
 BAGS = random_bags([60, 9], 8)
 OTHER_VALUES = {
+    "count_share": 0.5,
     "pyramid": PYRAMID,
     "power": 0.7,
     "block_norm": 0.5,
