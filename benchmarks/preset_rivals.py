@@ -53,7 +53,7 @@ def fisher_vector_on_compact_streams(train: Sequence[Path]) -> lt.ImageClassifie
     for name, stream in lasc.streams.items():
         dim = stream.encoder.in_features
         width = stream.encoder.subspace_dim
-        size = stream.encoder.out_features // (2 * width)
+        size = stream.encoder.out_features // (2 * width + 1)
         n_poses = stream.encoder.size // size
         settings = {"pca_dim": width, "power": 0.5, "block_norm": 0.5}
         if name == "color":

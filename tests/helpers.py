@@ -67,11 +67,11 @@ def smooth_images(n, side=45, seed=0):
 
 def small_streams(**more):
     """A classifier shaped like `preset="compact"`, with small dictionaries."""
-    upright = lt.SymmetricLASC(130, 16, 4)
+    upright = lt.SymmetricLASC(130, 16, 4, count_share=0.25)
     streams = {
         "upright": Stream("sift", upright, 0.7, choices=({"invariance": "none"}, {"power": 0.5})),
         "turned": Stream("sift", upright.with_settings(invariance="turns"), 0.2),
-        "color": Stream("color", lt.LASC(48, 3, 4), 0.1, channels=(48, 96)),
+        "color": Stream("color", lt.LASC(48, 3, 4, count_share=0.5), 0.1, channels=(48, 96)),
     }
     features = {"sift": lt.WithPosition(lt.DenseSIFT((4,))), "color": lt.DenseColor(4)}
     return lt.ImageClassifier(features, StreamEncoder(streams), **more)

@@ -41,7 +41,7 @@ def compact_streams(features: Features, glances: Sequence[Glance]) -> tuple[Feat
         )
     placed = WithPosition(sift) if features is sift else features
     extractors = {"sift": placed}
-    upright = SymmetricLASC(placed.out_features, 256, 64, invariance="mirror", **NORMALIZATION)
+    upright = SymmetricLASC(placed.out_features, 256, 64, count_share=0.25, **NORMALIZATION)
     turned = upright.with_settings(invariance="turns")
     # Some classes are each other's mirror images, as arrows and letters can be.
     with_handedness = {"invariance": "none"} | NORMALIZATION
@@ -51,7 +51,7 @@ def compact_streams(features: Features, glances: Sequence[Glance]) -> tuple[Feat
     }
     if not glances or any(seen.has_color for seen in glances):
         extractors["color"] = DenseColor(min(max(sift.stride, 2), 16))
-        color = LASC(DenseColor.out_features, 64, 32, k=2, **NORMALIZATION)
+        color = LASC(DenseColor.out_features, 64, 28, k=2, count_share=0.5, **NORMALIZATION)
         streams["color"] = Stream("color", color, 0.1, choices=_OTHER_NORMALIZATIONS, max_samples=64_000)
     return FeatureStreams(extractors), StreamEncoder(streams)
 
