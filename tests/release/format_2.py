@@ -23,6 +23,10 @@ def outputs(model, inputs):
         return {"scores": model.search(images[5:], k=3)[0]}
     if isinstance(model, lt.BagClassifier | Pipeline):
         return {"probabilities": model.predict_proba(bags)}
+    if isinstance(model, lt.SymmetricLASC):
+        return {"codes": model(lt.WithPosition(lt.DenseSIFT((4,)), 0.75)(torch.tensor(inputs["pixels"])))}
+    if isinstance(model, lt.DenseColor | lt.WithPosition):
+        return {"values": model(torch.tensor(inputs["pixels"][:1])).values}
     return pin.outputs(model, inputs)
 
 
@@ -40,13 +44,16 @@ def _models(inputs):
     }
 
 
-if __name__ == "__main__":
+def write(folder, models_from, outputs_name):
     torch.manual_seed(0)
-    folder = Path(sys.argv[1])
     folder.mkdir()
     inputs = dict(np.load(FORMAT_1 / "arrays.npz"))
     arrays = {}
-    for name, model in _models(inputs).items():
+    for name, model in models_from(inputs).items():
         lt.save(model, folder / f"{name}.safetensors")
         arrays |= {f"{name}.{key}": np.asarray(value) for key, value in outputs(model, inputs).items()}
-    np.savez_compressed(folder / "outputs.npz", **arrays)
+    np.savez_compressed(folder / outputs_name, **arrays)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]), _models, "outputs.npz")

@@ -1,4 +1,4 @@
-"""Files of format version 2 keep opening. `format_2.py` wrote them and their outputs."""
+"""Files of format version 2 keep opening. `format_2.py` and `format_2_streams.py` wrote them."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tests.release import format_2, pin
 
 PINNED = Path(__file__).parent / "format-2"
 INPUTS = dict(np.load(format_2.FORMAT_1 / "arrays.npz"))
-OUTPUTS = dict(np.load(PINNED / "outputs.npz"))
+OUTPUTS = {name: value for file in PINNED.glob("outputs*.npz") for name, value in np.load(file).items()}
 SAVED = sorted(file.stem for file in PINNED.glob("*.safetensors"))
 
 
