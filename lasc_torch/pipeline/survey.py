@@ -41,8 +41,7 @@ def glance(pixels: Tensor) -> Glance:
     highest = channels.amax(1) / white
     lowest = channels.amin(1) / white
     grey = pixels.sum(0, keepdim=True, dtype=torch.float32) / (len(pixels) * white)
-    sparse = pixels[:, ::2, ::2]
-    color = (sparse.amax(0) - sparse.amin(0)).max() / white
+    color = (pixels.amax(0) - pixels.amin(0)).max() / white
     measures = torch.stack([grey.mean(), highest.max(), (highest - lowest).max(), _blankness(grey), color])
     brightness, peak, contrast, blankness, most_color = measures.tolist()
     _, height, width = pixels.shape
