@@ -1,5 +1,6 @@
 """Images to labels in one estimator."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -193,7 +194,11 @@ class ImageClassifier(ClassifierMixin, ImageTask):
     def _fit_dictionaries(self, source: ImageSource | StreamSource, seed: int) -> None:
         settings: dict[str, Any] = {"seed": seed, "max_samples": self.max_samples, "progress": self.progress}
         if isinstance(source, StreamSource):
-            fit_dictionaries(self.encoder_, source, **settings)
+            with warnings.catch_warnings():
+                if self.preset != "paper":
+                    # Its advice is to change sizes that the preset chose, and that suit few images too.
+                    warnings.filterwarnings("ignore", ".* clusters have fewer points")
+                fit_dictionaries(self.encoder_, source, **settings)
         elif not self.encoder_.is_fitted:
             fit_dictionary(self.encoder_, source, **settings)
 
