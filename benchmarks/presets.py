@@ -76,6 +76,10 @@ def measure(method: str, data: Path, data_set: str, size: int, number: int, devi
     return fit_and_evaluate(method, split_of(data, data_set, size, number), device)
 
 
+def _seconds(method: str, split: Split, device: str) -> float:
+    return timed(lambda: fit_and_evaluate(method, split, device, is_timed=True))[1]
+
+
 def _with_interval(differences: list[float]) -> str:
     """The mean, and half of Student's 95% interval for it."""
     half_width = scipy.stats.t.ppf(0.975, len(differences) - 1) * scipy.stats.sem(differences)
@@ -98,12 +102,11 @@ def run(setup: Setup) -> Iterator[Row]:
             accuracies[method, data_set, size] = by_split[data_set][size]
         means = {title: statistics.fmean(accuracies[method, *cell]) for cell, title in titles.items()}
         means["mean"] = statistics.fmean(means.values())
-        _, seconds = timed(lambda method=method: fit_and_evaluate(method, timed_split, device, is_timed=True))
         yield {
             "method": method,
             **{title: f"{mean:.1f}" for title, mean in means.items()},
             "code size": f"{max(code_sizes):,}",
-            "seconds": seconds,
+            "seconds": _seconds(method, timed_split, device),
             "splits": by_split,
         }
     preset_rivals.RememberingBackbone.remembered.clear()
@@ -115,3 +118,9 @@ def run(setup: Setup) -> Iterator[Row]:
         differences["mean"] = list(map(statistics.fmean, zip(*differences.values(), strict=True)))
         intervals = {title: _with_interval(each) for title, each in differences.items()}
         yield {"method": f"{ours} less {rival}", **intervals}
+    ratios = {}
+    for cell, title in titles.items():
+        split = split_of(setup.data, *cell, 0)
+        ratios[title] = _seconds("compact", split, device) / _seconds("paper", split, device)
+    ratios["mean"] = statistics.fmean(ratios.values())
+    yield {"method": "compact's time over paper's", **{title: f"{r:.2f}" for title, r in ratios.items()}}
