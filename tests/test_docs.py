@@ -26,7 +26,7 @@ MODULES_WITH_EXAMPLES = [
     if ">>>" in file.read_text()
 ]
 DOWNLOADS = re.compile(
-    r"a1_in1k|dinov2|Backbone\(\)|AnomalyDetector\((?!.*features)|ImageIndex\((?!.*features)"
+    r"a1_in1k|dinov2|\"deep\"|Backbone\(\)|AnomalyDetector\((?!.*features)|ImageIndex\((?!.*features)"
 )
 
 
