@@ -20,7 +20,7 @@ def describe(path: Path) -> dict[str, Any]:
     """
     header = persistence.read_header(path)
     try:
-        stored = _stored_facts(header["model"])
+        stored = _with_streams_apart(_stored_facts(header["model"]))
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(
             f"cannot describe {path}: it is damaged ({type(error).__name__}: {error})"
@@ -44,6 +44,20 @@ def _stored_facts(node: dict[str, Any]) -> dict[str, Any]:
     shown = {name: value for name, value in learnt.items() if _is_an_object(value) or _is_a_scalar(value)}
     settings = {name: value for name, value in node["settings"].items() if name not in shown}
     return {"class": node["class"]} | {name: _plain(value) for name, value in (shown | settings).items()}
+
+
+def _with_streams_apart(facts: dict[str, Any]) -> dict[str, Any]:
+    """Each of several extractors and encoders gets an entry of its own, such as `encoder_color`."""
+    apart = {}
+    for name, value in facts.items():
+        match value:
+            case {"class": "FeatureStreams", **extractors}:
+                apart |= {f"{name}_{key}": extractor for key, extractor in extractors.items()}
+            case {"class": "StreamEncoder", "streams": streams}:
+                apart |= {f"{name}_{key}": stream["encoder"] for key, stream in streams.items()}
+            case _:
+                apart[name] = value
+    return apart
 
 
 def _loaded_facts(model: Any) -> dict[str, Any]:

@@ -99,6 +99,8 @@ def test_the_compact_preset_from_fit_to_info_and_as_another_model_s_dictionary(s
     assert facts("evaluate", tmp_path / "model", stripes / "test", "--backend", "torch")["accuracy"] == 1
     described = facts("info", tmp_path / "model")
     assert (described["preset"], described["code_size"]) == ("compact", found["code_size"])
+    assert described["features_sift"]["features"]["bin_sizes"] == [4]
+    assert described["encoder_upright"]["class"] == "SymmetricLASC"
 
     lasc("fit", stripes / "test", "-o", tmp_path / "second", "--dictionary", tmp_path / "model")
     first, second = (lt.load(tmp_path / name) for name in ("model", "second"))
