@@ -12,7 +12,7 @@ nav:
       - Reduce dimensions: reduction.md
       - Reproduce the paper: reproducing.md
   - Choices:
-      - Choose an encoder: choosing.md
+      - Choose a preset or an encoder: choosing.md
       - Use a network's features: backbones.md
       - Come from another library: migrating.md
       - Add an encoder or features: extending.md
