@@ -1,4 +1,4 @@
-"""The three presets and their rivals on test images, over five paired splits. It takes about an hour.
+"""The three presets and their rivals on test images, over five paired splits. It takes two hours or so.
 
 With `LASC_BENCHMARK_CACHE` set to a folder, accuracies that are there already are not measured again.
 """
@@ -24,8 +24,7 @@ from lasc_torch.tasks.presets import deep_backbone
 
 # Each one's folder, and its test images for a class.
 DATA_SETS = {"scenes": ("scene15", 35), "objects": ("caltech256", 35), "aerial": ("land_use", 25)}
-SIZES = (5, 10, 25)
-SIZES_IN_THE_TABLE = (5, 25)
+SIZES = (5, 25)
 N_SPLITS = 5
 METHODS = ("paper", "Fisher vector", "compact", "Fisher vector on compact's streams", "deep", "linear probe")
 PAIRS = (
@@ -89,7 +88,7 @@ def _with_interval(differences: list[float]) -> str:
 def run(setup: Setup) -> Iterator[Row]:
     device = str(setup.device)
     cells = [(data_set, size) for data_set in DATA_SETS for size in SIZES]
-    titles = {cell: "{}, {}".format(*cell) for cell in cells if cell[1] in SIZES_IN_THE_TABLE}
+    titles = {cell: "{}, {}".format(*cell) for cell in cells}
     timed_split = split_of(setup.data, "aerial", max(SIZES), 0)
     accuracies = {}
     for method in METHODS:
