@@ -48,7 +48,7 @@ def _stored_facts(node: dict[str, Any]) -> dict[str, Any]:
 
 def _with_streams_apart(facts: dict[str, Any]) -> dict[str, Any]:
     """Each of several extractors and encoders gets an entry of its own, such as `encoder_color`."""
-    apart = {}
+    apart: dict[str, Any] = {}
     for name, value in facts.items():
         match value:
             case {"class": "FeatureStreams", **extractors}:
