@@ -87,14 +87,13 @@ def _with_interval(differences: list[float]) -> str:
 
 def run(setup: Setup) -> Iterator[Row]:
     device = str(setup.device)
-    cells = [(data_set, size) for data_set in DATA_SETS for size in SIZES]
-    titles = {cell: "{}, {}".format(*cell) for cell in cells}
+    titles = {(data_set, size): f"{data_set}, {size}" for data_set in DATA_SETS for size in SIZES}
     timed_split = split_of(setup.data, "aerial", max(SIZES), 0)
     accuracies = {}
     for method in METHODS:
         code_sizes = []
         by_split: dict[str, dict[int, list[float]]] = {data_set: {} for data_set in DATA_SETS}
-        for data_set, size in cells:
+        for data_set, size in titles:
             outcomes = [measure(method, setup.data, data_set, size, n, device) for n in range(N_SPLITS)]
             by_split[data_set][size] = [round(accuracy, 2) for accuracy, _ in outcomes]
             code_sizes += [code_size for _, code_size in outcomes]
