@@ -1,5 +1,6 @@
 """Writing files so that a kill or a full disk leaves the earlier file whole, and no user's file is lost."""
 
+import errno
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -33,6 +34,7 @@ _KINDS_BY_SUFFIX: dict[str, OutputKind] = {
 }
 _BYTES_EXAMINED = 2**24
 _PARTIAL_FOLDER = re.compile(r"\.partial-(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-\w+")
+_BYTES_OF_A_FULL_DISK = 2**16
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 
@@ -102,7 +104,8 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     _remove_abandoned(path.parent)
     prefix = f".partial-{_this_machine()}-{os.getpid()}-"
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
+    with ExitStack() as cleanup, _naming_a_full_disk(path):
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent))
         partial = Path(folder, path.name)
         partial.touch()
         usual_mode = (path if path.exists() else partial).stat().st_mode
@@ -112,6 +115,18 @@ def replacing(path: Path) -> Iterator[Path]:
         # Some writers make their files private.
         partial.chmod(usual_mode)
         partial.replace(path)
+
+
+@contextmanager
+def _naming_a_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # NumPy and safetensors report a short write with no error number, so the disk itself is asked.
+        is_told = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        if is_told or shutil.disk_usage(path.parent).free < _BYTES_OF_A_FULL_DISK:
+            raise OSError(f"cannot write {path}: the disk is full; free some space") from error
+        raise
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,9 @@
+import errno
 import os
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,3 +92,16 @@ def test_an_output_does_not_become_data(tmp_path):
     require_safe_output(tmp_path / "model.safetensors", [tmp_path, bag])
     require_outside(tmp_path / ".runs/quick", [tmp_path])
     require_outside(tmp_path / "cats", [tmp_path / "cat"])
+
+
+def test_a_full_disk_names_the_file_and_leaves_the_earlier_one(tmp_path, monkeypatch):
+    (file := tmp_path / "codes.npy").write_text("earlier")
+    with pytest.raises(OSError, match=r"codes\.npy: the disk is full"), replacing(file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    numpy_s_way = OSError("4000 requested and 992 written")
+    with pytest.raises(OSError, match="992 written"), replacing(file):
+        raise numpy_s_way
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.raises(OSError, match=r"codes\.npy: the disk is full"), replacing(file):
+        raise numpy_s_way
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
