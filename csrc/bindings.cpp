@@ -144,8 +144,9 @@ void dense_color(const Pixels& pixels, const Sizes& sizes, Index cell_size,
 
 void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& scales, Index stride,
                        bool root, double position, const In& centers, const In& bases, double scale, Index k,
+                       const std::optional<std::tuple<In, In, In, Index, double>>& likelihood_in,
                        const Sizes& cuts_down, const Sizes& cuts_across, const MomentArrays<float>& sums,
-                       int n_threads) {
+                       const std::optional<std::tuple<In, Out>>& products_in, int n_threads) {
     const Images images = view_images(pixels, sizes);
     const Subspaces subspaces = view_subspaces(centers, bases);
     require(std::abs(position) <= std::numeric_limits<float>::max(), "position must be finite");
@@ -161,9 +162,26 @@ void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTupl
     }
     const Regions regions{cuts_down, cuts_across};
     const Index n_segments = images.shapes.size() * regions.count();
+    const Index size = subspaces.size();
+    std::optional<Likelihood> likelihood;
+    if (likelihood_in) {
+        const auto& [bias, precisions, its_bases, shortlist, discount] = *likelihood_in;
+        require(k <= shortlist && shortlist <= size,
+                "the shortlist must lie from k to the size of the dictionary");
+        likelihood = {view_subspaces(centers, its_bases), view("the bias", bias, {size}).data,
+                      view("the precisions", precisions, {size}).data, shortlist,
+                      static_cast<float>(discount)};
+    }
+    std::optional<Products> products;
+    if (products_in) {
+        const auto& [its_bases, its_sums] = *products_in;
+        const Subspaces paired = view_subspaces(centers, its_bases);
+        const Index n_images = images.shapes.size();
+        products = {paired, view("the products", its_sums, {n_images, size, paired.p(), paired.p()})};
+    }
     lasc::pool_sift_moments(images, sift_settings(scales, stride, root), position, subspaces, scale, k,
-                            regions, view_moments(sums, n_segments, subspaces.size(), subspaces.p()),
-                            n_threads);
+                            likelihood, regions, view_moments(sums, n_segments, size, subspaces.p()),
+                            products, n_threads);
 }
 
 // No argument is converted, as a converted output would be a copy.

@@ -2,18 +2,6 @@
 #include "projection.h"
 
 namespace lasc {
-namespace {
-
-// `numbers` is padded with zeros to whole vectors.
-float squared_length(const float* numbers, Index count) {
-    Floats squares{};
-    for (Index first = 0; first < count; first += kLanes) {
-        squares += load(numbers + first) * load(numbers + first);
-    }
-    return sum_of_lanes(squares);
-}
-
-}  // namespace
 
 void energies(Input values, Indices indices, Subspaces subspaces, bool residual, Output out, int n_threads) {
     const Pairs pairs(indices, subspaces.size(), n_threads);

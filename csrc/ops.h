@@ -4,6 +4,7 @@
 // subspace's dimension and k the number of entries that a descriptor uses. Every output is written in full.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "matrix.h"
@@ -140,9 +141,27 @@ Index count_color_descriptors(const Images& images, Index cell_size);
 void dense_color(const Images& images, Index cell_size, const Index* chosen, Output values, Output xy,
                  int n_threads);
 
-// Subspaces of 130 dimensions take `position * (xy - 0.5)` as the last two.
+// Of the `shortlist` nearest centres, each scores `bias - precision |y - mu|^2 + |z|^2` in `subspaces`.
+struct Likelihood {
+    Subspaces subspaces;
+    const float* bias;
+    const float* precisions;
+    Index shortlist;
+    float discount;  // It is taken off each winner's weight.
+};
+
+// The sums of w z z^T in `subspaces`. The row of an image, an entry and an axis is `(image * M + entry) * d +
+// axis`.
+struct Products {
+    Subspaces subspaces;
+    Output sums;
+};
+
+// Subspaces of 130 dimensions take `position * (xy - 0.5)` as the last two. With a `likelihood`, the
+// winners and their weights follow its scores, and not the distance.
 void pool_sift_moments(const Images& images, const SiftSettings& settings, float position,
-                       Subspaces subspaces, float scale, Index k, const Regions& regions, Moments<float> sums,
+                       Subspaces subspaces, float scale, Index k, const std::optional<Likelihood>& likelihood,
+                       const Regions& regions, Moments<float> sums, const std::optional<Products>& products,
                        int n_threads);
 
 }  // namespace lasc

@@ -27,38 +27,100 @@ Index count_bands(const std::vector<Index>& cuts) {
     return band_at(1, cuts) + 1;
 }
 
-// Descriptors with their winners. Each task has its own rows, and fills the first of them.
+// Brings the k best of `count` entries to the front, and replaces their scores by their softmax, less
+// `discount` but not below zero.
+void keep_best(float* scores, std::int32_t* entries, Index count, Index k, float discount) {
+    float total = 0;
+    float highest = 0;
+    for (Index place = 0; place < k; ++place) {
+        Index best = place;
+        float score = scores[place];
+        for (Index other = place + 1; other < count; ++other) {
+            best = scores[other] > score ? other : best;
+            score = std::max(score, scores[other]);
+        }
+        if (place == 0) highest = score;
+        std::swap(entries[place], entries[best]);
+        scores[best] = scores[place];
+        total += scores[place] = std::exp(std::max(score - highest, -60.0f));
+    }
+    for (Index place = 0; place < k; ++place) {
+        scores[place] = std::max(scores[place] / total - discount, 0.0f);
+    }
+}
+
+// Descriptors with their candidates, of which the first k are the winners in the end. Each task has its
+// own rows, and fills the first of them.
 struct Block {
-    Block(Index n_tasks, Index dim, Index k)
+    Block(Index n_tasks, Index dim, Index n_candidates)
         : values(n_tasks * kRowsInATask, dim),
           segments(values.n_rows, 1),
-          winners(values.n_rows, k),
-          weights(values.n_rows, k),
+          winners(values.n_rows, n_candidates),
+          weights(values.n_rows, n_candidates),
           n_filled(n_tasks) {}
 
-    // Finds the winners of `n_rows` from `first` on, and the softmax of their scores.
-    void search_tile(const CenterSearch& search, Index first, Index n_rows, SearchWorkspace& workspace) {
+    // Finds the nearest centres of `n_rows` from `first` on. Their weights are the softmax of their scores
+    // or, if they are yet to be rescored, their squared distances.
+    void search_tile(const CenterSearch& search, Index first, Index n_rows, bool is_final,
+                     SearchWorkspace& workspace) {
         search.rank({values[first], n_rows, values.width}, workspace);
-        workspace.ranking.take_softmax();
+        if (is_final) workspace.ranking.take_softmax();
         for (int row = 0; row < n_rows; ++row) {
             for (Index place = 0; place < winners.width; ++place) {
-                const float weight = workspace.ranking.score(row, place);
-                weights[first + row][place] = weight < kLeastWeight ? 0 : weight;
+                const float score = workspace.ranking.score(row, place);
+                const float weight = score < kLeastWeight ? 0 : score;
+                weights[first + row][place] = is_final ? weight : workspace.tile.energy(row) - score;
                 winners[first + row][place] = workspace.winner(row, place);
             }
         }
     }
 
-    // The pairs of the first `n_tasks`.
-    Pairs pairs(Index n_tasks, Index n_subspaces, Index n_segments, int n_threads) const {
-        return Pairs(n_subspaces, n_segments, n_tasks, n_threads, [&](Index task, auto visit) {
-            const Index first = task * kRowsInATask;
-            for (std::int32_t row = first; row < first + n_filled[task]; ++row) {
-                for (std::int32_t place = 0; place < winners.width; ++place) {
-                    visit(winners[row][place], {row, place, segments.data[row], weights[row][place]});
-                }
-            }
+    // Scores the candidates of some tasks' rows by the likelihood, and keeps k of them by that.
+    void rescore(const Likelihood& likelihood, Index first_task, Index n_tasks, Index k) {
+        const Subspaces subspaces = likelihood.subspaces;
+        const Pairs candidates(subspaces.size(), 1, n_tasks, 1, [&](Index item, auto visit) {
+            for_each_pair(first_task + item, winners.width, [&](Index entry, Pair pair) {
+                pair.segment = 0;
+                visit(entry, pair);
+            });
         });
+        Projector projector(values, subspaces);
+        for (Index subspace = 0; subspace < subspaces.size(); ++subspace) {
+            const Span span = candidates.all_of(subspace);
+            if (span.begin == span.end) continue;
+            projector.for_each_batch(span, [&](const Batch& batch) {
+                for (int number = 0; number < batch.size; ++number) {
+                    const Pair& pair = batch.pairs[number];
+                    weights[pair.row][pair.place] = likelihood.bias[subspace] -
+                                                    likelihood.precisions[subspace] * pair.weight +
+                                                    squared_length(batch.coordinates[number], subspaces.p());
+                }
+            });
+        }
+        for (Index task = first_task; task < first_task + n_tasks; ++task) {
+            for (Index row = task * kRowsInATask; row < task * kRowsInATask + n_filled[task]; ++row) {
+                keep_best(weights[row], winners[row], winners.width, k, likelihood.discount);
+            }
+        }
+    }
+
+    // The winning pairs of the first `n_tasks`, but for those that weigh nothing.
+    Pairs pairs(Index n_tasks, Index k, Index n_subspaces, Index n_segments, int n_threads) const {
+        return Pairs(n_subspaces, n_segments, n_tasks, n_threads, [&](Index task, auto visit) {
+            for_each_pair(task, k, [&](Index entry, Pair pair) {
+                if (pair.weight != 0) visit(entry, pair);
+            });
+        });
+    }
+
+    template <class Visit>
+    void for_each_pair(Index task, Index n_places, Visit visit) const {
+        const Index first = task * kRowsInATask;
+        for (std::int32_t row = first; row < first + n_filled[task]; ++row) {
+            for (std::int32_t place = 0; place < n_places; ++place) {
+                visit(winners[row][place], {row, place, segments.data[row], weights[row][place]});
+            }
+        }
     }
 
     Buffer<> values;
@@ -68,18 +130,15 @@ struct Block {
     std::vector<Index> n_filled;
 };
 
-// One blank descriptor for each segment that has any, with their number as a factor on its weights.
-void add_blanks(const std::vector<std::atomic<Index>>& counts, const CenterSearch& search,
-                Subspaces subspaces, SearchWorkspace workspace, Block& block, Moments<float> sums) {
-    std::fill_n(block.values[0], block.values.width, 0);
-    block.search_tile(search, 0, 1, workspace);
+// The block's first row, once for each segment that has blanks, with their number as a factor on its weights.
+Pairs pairs_of_blanks(const std::vector<std::atomic<Index>>& counts, const Block& block, Index k,
+                      Index n_subspaces) {
     const Index n_segments = counts.size();
-    const Pairs pairs(subspaces.size(), n_segments, n_segments, 1, [&](std::int32_t segment, auto visit) {
-        for (std::int32_t place = 0; place < block.winners.width && counts[segment] > 0; ++place) {
+    return Pairs(n_subspaces, n_segments, n_segments, 1, [&](std::int32_t segment, auto visit) {
+        for (std::int32_t place = 0; place < k && counts[segment] > 0; ++place) {
             visit(block.winners[0][place], {0, place, segment, counts[segment] * block.weights[0][place]});
         }
     });
-    add_moments(block.values, subspaces, pairs, sums, 1);
 }
 
 void append_position(const DescriptorReader& reader, float position, float* descriptor) {
@@ -98,17 +157,21 @@ Index Regions::at(float x, float y) const {
 }
 
 void pool_sift_moments(const Images& images, const SiftSettings& settings, float position,
-                       Subspaces subspaces, float scale, Index k, const Regions& regions, Moments<float> sums,
+                       Subspaces subspaces, float scale, Index k, const std::optional<Likelihood>& likelihood,
+                       const Regions& regions, Moments<float> sums, const std::optional<Products>& products,
                        int n_threads) {
     sums.clear();
+    if (products) products->sums.fill(0);
+    const Index n_candidates = likelihood ? likelihood->shortlist : k;
     const Index dim = subspaces.dim();
     const bool with_position = dim > kDescriptorSize;
-    const CenterSearch search(subspaces.centers, scale);
-    const auto make_workspace = [&] { return SearchWorkspace{RowTile(dim), {k, false}}; };
+    const CenterSearch search(subspaces.centers, likelihood ? 1 : scale);
+    const auto make_workspace = [&] { return SearchWorkspace{RowTile(dim), {n_candidates, false}}; };
     const Index n_regions = regions.count();
     const Index n_segments = images.shapes.size() * n_regions;
     std::vector<std::atomic<Index>> blank_counts(n_segments);
-    Block block(std::min(kTasksInABlock, count_descriptors(images, settings) / kRowsInATask + 1), dim, k);
+    Block block(std::min(kTasksInABlock, count_descriptors(images, settings) / kRowsInATask + 1), dim,
+                n_candidates);
     CellMaps maps(images, settings, n_threads);
 
     const auto describe_and_search = [&](Index begin, Index end, Index task, SearchWorkspace& workspace) {
@@ -128,12 +191,18 @@ void pool_sift_moments(const Images& images, const SiftSettings& settings, float
             }
             block.segments.data[row++] = static_cast<std::int32_t>(segment);
             if (row - first_of_tile == kTileRows) {
-                block.search_tile(search, first_of_tile, kTileRows, workspace);
+                block.search_tile(search, first_of_tile, kTileRows, !likelihood, workspace);
                 first_of_tile = row;
             }
         }
-        if (row > first_of_tile) block.search_tile(search, first_of_tile, row - first_of_tile, workspace);
+        if (row > first_of_tile)
+            block.search_tile(search, first_of_tile, row - first_of_tile, !likelihood, workspace);
         block.n_filled[task] = row - task * kRowsInATask;
+    };
+
+    const auto pool = [&](const Pairs& pairs) {
+        add_moments(block.values, subspaces, pairs, sums, n_threads);
+        if (products) add_products(block.values, pairs, n_regions, *products, n_threads);
     };
 
     while (maps.advance()) {
@@ -144,11 +213,24 @@ void pool_sift_moments(const Images& images, const SiftSettings& settings, float
                 const Index first = begin + task * kRowsInATask;
                 describe_and_search(first, std::min(maps.end(), first + kRowsInATask), task, workspace);
             });
-            add_moments(block.values, subspaces,
-                        block.pairs(n_tasks, subspaces.size(), n_segments, n_threads), sums, n_threads);
+            // Threads share out rows and not subspaces, or they would write scores into the same cache lines.
+            const Index n_parts = likelihood ? std::min<Index>(n_tasks, std::max(1, n_threads)) : 0;
+            parallel_for(n_parts, n_threads, [&](Index part) {
+                const Index first_task = n_tasks * part / n_parts;
+                block.rescore(*likelihood, first_task, n_tasks * (part + 1) / n_parts - first_task, k);
+            });
+            pool(block.pairs(n_tasks, k, subspaces.size(), n_segments, n_threads));
         }
     }
-    if (!with_position) add_blanks(blank_counts, search, subspaces, make_workspace(), block, sums);
+    if (with_position) return;
+
+    SearchWorkspace workspace = make_workspace();
+    std::fill_n(block.values[0], dim, 0);
+    block.segments.data[0] = 0;
+    block.n_filled[0] = 1;
+    block.search_tile(search, 0, 1, !likelihood, workspace);
+    if (likelihood) block.rescore(*likelihood, 0, 1, k);
+    pool(pairs_of_blanks(blank_counts, block, k, subspaces.size()));
 }
 
 }  // namespace lasc

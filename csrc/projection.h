@@ -24,6 +24,15 @@ struct Batch {
     Output coordinates;  // z, padded to whole panels.
 };
 
+// `numbers` is padded with zeros to whole vectors.
+inline float squared_length(const float* numbers, Index count) {
+    Floats squares{};
+    for (Index first = 0; first < count; first += kLanes) {
+        squares += load(numbers + first) * load(numbers + first);
+    }
+    return sum_of_lanes(squares);
+}
+
 class Projector {
   public:
     Projector(Input values, Subspaces subspaces);
@@ -64,6 +73,9 @@ void for_each_projection(Input values, Subspaces subspaces, const Pairs& pairs, 
 
 // Adds the pairs' moments to `sums`.
 void add_moments(Input values, Subspaces subspaces, const Pairs& pairs, Moments<float> sums, int n_threads);
+
+// Adds the pairs' products to their image's. An image has `n_regions` segments.
+void add_products(Input values, const Pairs& pairs, Index n_regions, Products products, int n_threads);
 
 // Replaces a batch's coordinates by their gradient.
 using GradientOfBatch = std::function<void(Index subspace, const Batch& batch)>;

@@ -14,6 +14,7 @@ ENCODERS = {
     "lasc": lambda dim, **more: lt.LASC(dim, 5, 3, **more),
     "likelihood": lambda dim, **more: lt.LASC(dim, 5, 3, proximity="likelihood", weighting="ridge", **more),
     "residual": lambda dim, **more: lt.LASC(dim, 5, 3, proximity="residual", **more),
+    "mixture": lambda dim, **more: lt.LASC(dim, 5, 4, proximity="mixture", **more),
     "fisher": lambda dim, **more: lt.FisherVector(dim, 4, pca_dim=5, n_iter=4, **more),
     "vlad": lambda dim, **more: lt.VLAD(dim, 5, **more),
     "netvlad": lambda dim, **more: lt.VLAD(dim, 5, assignment="soft", **more),

@@ -56,7 +56,9 @@ def fit(
     size: Annotated[int | None, _encoder("The dictionary's size, M.", "--size", "--n-subspaces")] = None,
     subspace_dim: Annotated[int | None, _encoder("LASC's p.")] = None,
     k: Annotated[int | None, _encoder("Dictionary entries for each descriptor.", "--k", "-k")] = None,
-    proximity: Annotated[str | None, _encoder("center, likelihood or residual.")] = None,
+    proximity: Annotated[
+        str | None, _encoder("center, likelihood, residual, or mixture: the most accurate on SIFT.")
+    ] = None,
     weighting: Annotated[str | None, _encoder("posterior or ridge.")] = None,
     whiten: Annotated[bool | None, _encoder("Whiten the first order.", "--whiten/--no-whiten")] = None,
     orders: Annotated[str | None, _encoder("1, 2 or 1,2.")] = None,

@@ -61,6 +61,8 @@ class LocalPCA(NamedTuple):
     """Along those, `(M, p)`, none below the floor."""
     mean_variance: Tensor
     """Within the clusters, for one dimension."""
+    total_variances: Tensor
+    """Each cluster's, over all dimensions, `(M,)`."""
 
 
 def local_pca(
@@ -79,9 +81,11 @@ def local_pca(
     # The pooled covariance needs every scatter first. Those that memory can hold are computed only once.
     kept: dict[int, Tensor] = {}
     pooled = centers.new_zeros(dim, dim, dtype=torch.float64)
+    traces = pooled.new_zeros(n_clusters)
     for cluster in mine:
         scatter = clusters.scatter(cluster)
         pooled += scatter
+        traces[cluster] = scatter.trace()
         if is_direct and len(kept) < _MOST_KEPT_NUMBERS // dim**2:
             kept[cluster] = scatter
     pooled = distributed.total(pooled) / len(points)
@@ -106,11 +110,11 @@ def local_pca(
             )
 
     sizes = pooled.new_tensor([len(members) for members in clusters.members])
-    variances = distributed.total(eigenvalues) / (sizes[:, None] + shrinkage).clamp(min=1)
+    sizes = (sizes + shrinkage).clamp(min=1)
     mean_variance = usable_variance(pooled.trace() / dim, centers)
-    return LocalPCA(
-        distributed.total(bases), variances.clamp(min=VARIANCE_FLOOR * mean_variance), mean_variance
-    )
+    variances = (distributed.total(eigenvalues) / sizes[:, None]).clamp(min=VARIANCE_FLOOR * mean_variance)
+    total_variances = (distributed.total(traces) + prior.trace()) / sizes
+    return LocalPCA(distributed.total(bases), variances, mean_variance, total_variances)
 
 
 def warn_of_small_clusters(labels: Tensor, n_clusters: int, p: int) -> None:
@@ -132,27 +136,44 @@ class AffineSubspaces(Dictionary):
     bases: Tensor
     log_variances: Tensor
 
-    def __init__(self, dim: int, size: int, p: int, trainable: bool) -> None:
-        super().__init__(trainable, centers=(size, dim), bases=(size, dim, p), log_variances=(size, p))
+    def __init__(self, dim: int, size: int, p: int, trainable: bool, **others: tuple[int, ...]) -> None:
+        super().__init__(
+            trainable, centers=(size, dim), bases=(size, dim, p), log_variances=(size, p), **others
+        )
 
     @property
     def variances(self) -> Tensor:
         return self.log_variances.exp()
 
     def fit(self, points: Tensor, seed: int, kmeans_backend: str, shrinkage: float, refine: int) -> Tensor:
-        """Fit in place, and return the mean variance within the clusters of k-means, for one dimension.
+        """Fit in place, and return the mean variance within the first clusters, for one dimension.
 
-        `refine` counts rounds of k-subspaces, in which points move to the subspace of least residual.
+        `refine` counts the rounds in which points then move to the subspace that suits them best.
         """
         size, _, p = self.bases.shape
-        centers, labels = partition(points, size, seed, kmeans_backend)
-        bases, variances, mean_variance = local_pca(points, labels, centers, p, shrinkage, seed)
+        centers, labels = self._first_clusters(points, seed, kmeans_backend)
+        mean_variance = self.fill(points, labels, centers, shrinkage, seed).mean_variance
+        generator = seeded(seed)
         for _ in range(refine):
-            labels = search_subspaces(points, centers, bases.to(points), None, 1)[0][:, 0]
-            centers = cluster_means(points, labels, centers)
-            bases, variances, _ = local_pca(points, labels, centers, p, shrinkage, seed)
+            centers, labels = self._next_clusters(points, generator)
+            self.fill(points, labels, centers, shrinkage, seed)
         warn_of_small_clusters(labels, size, p)
-        self.centers.copy_(centers)
-        self.bases.copy_(bases)
-        self.log_variances.copy_(variances.log())
         return mean_variance
+
+    def fill(self, points: Tensor, labels: Tensor, centers: Tensor, shrinkage: float, seed: int) -> LocalPCA:
+        """Give each of these clusters its subspace."""
+        pca = local_pca(points, labels, centers, self.bases.shape[2], shrinkage, seed)
+        self.centers.copy_(centers)
+        self.bases.copy_(pca.bases)
+        self.log_variances.copy_(pca.variances.log())
+        return pca
+
+    def _first_clusters(self, points: Tensor, seed: int, kmeans_backend: str) -> tuple[Tensor, Tensor]:
+        """The centres and the points' labels, by k-means."""
+        return partition(points, len(self.centers), seed, kmeans_backend)
+
+    def _next_clusters(self, points: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """A step of k-subspaces, by the least residual."""
+        centers = self.centers.to(points)
+        labels = search_subspaces(points, centers, self.bases.to(points), None, 1)[0][:, 0]
+        return cluster_means(points, labels, centers), labels

@@ -18,7 +18,7 @@ from torch import Tensor
 from lasc_torch._support.seeds import random_rows, seeded
 from lasc_torch.backends.devices import tile_rows
 from lasc_torch.dictionary.kmeans import cluster_means, partition
-from lasc_torch.dictionary.subspaces import AffineSubspaces, local_pca, warn_of_small_clusters
+from lasc_torch.dictionary.subspaces import AffineSubspaces, warn_of_small_clusters
 from lasc_torch.ops.search_centers import search_centers
 
 N_POSES = 8
@@ -93,11 +93,12 @@ def fit_in_all_poses(
         upright, orbits = _in_the_first_pose(some_points, centers, poses)
         centers = cluster_means(upright, orbits, centers)
 
-    bases, variances, mean_variance = local_pca(upright, orbits, centers, p, shrinkage, seed)
+    first_pose = type(dictionary)(dim, n_orbits, p, trainable=False).to(points)
+    mean_variance = first_pose.fill(upright, orbits, centers, shrinkage, seed).mean_variance
     warn_of_small_clusters(orbits, n_orbits, p)
-    dictionary.centers.copy_(poses.of(centers))
-    dictionary.bases.copy_(poses.of(bases.mT).mT)
-    dictionary.log_variances.copy_(variances.log().repeat(N_POSES, 1))
+    in_all_poses = {name: torch.cat([tensor] * N_POSES) for name, tensor in first_pose.state_dict().items()}
+    in_all_poses |= {"centers": poses.of(centers), "bases": poses.of(first_pose.bases.mT).mT}
+    dictionary.load_state_dict(in_all_poses)
     return mean_variance
 
 

@@ -171,6 +171,10 @@ class Encoder(state.EncoderState):
             )
         return pool_codes(rows, entries, codes, self.size, self.pooling)
 
+    def _pool_cells(self, rows: Rows) -> Tensor:
+        """The sums in each cell, `(B, cells, M, orders, width)`."""
+        return self._pyramid.cells(self._pool(rows), self.pooling)
+
     def _floats_per_row(self) -> int:
         """The working memory that `_pool` needs for a row, roughly."""
         entries_per_row = getattr(self, "k", self.size)
@@ -272,8 +276,7 @@ class Encoder(state.EncoderState):
 
     def _pool_piece(self, piece: Piece) -> Tensor:
         self._check_descriptors(piece.values)
-        rows = inputs.as_rows(piece, self.dtype, self._pyramid)
-        return self._pyramid.cells(self._pool(rows), self.pooling)
+        return self._pool_cells(inputs.as_rows(piece, self.dtype, self._pyramid))
 
     def _empty_bag(self) -> Bags:
         values = torch.zeros(0, self.in_features, device=self.device)

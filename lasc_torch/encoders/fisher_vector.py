@@ -12,7 +12,7 @@ from lasc_torch.bags import as_tensor
 from lasc_torch.dictionary.mixture import GaussianMixture
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
 from lasc_torch.ops import scatter
-from lasc_torch.ops.eigen import top_eigen
+from lasc_torch.ops.eigen import principal_axes
 from lasc_torch.ops.pool_posteriors import pool_posteriors
 from lasc_torch.ops.rows import Rows
 
@@ -109,10 +109,7 @@ class FisherVector(Encoder):
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
         if self.pca_dim:
-            mean = scatter.column_means(points)
-            _, directions = top_eigen(
-                scatter.sum_of_squares(scatter.centered_rows(points, mean)), self.pca_dim
-            )
+            mean, directions = principal_axes(points, self.pca_dim)
             self.pca_mean.copy_(mean)
             self.pca_basis.copy_(directions)
             points = torch.cat([self._reduce(points[rows]) for rows in scatter.spans(*points.shape)])

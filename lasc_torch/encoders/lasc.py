@@ -10,22 +10,26 @@ from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch._support.seeds import random_rows, seeded
+from lasc_torch.dictionary.subspace_mixture import DISCOUNT, SHORTLIST, SubspaceMixture
 from lasc_torch.dictionary.subspaces import AffineSubspaces
+from lasc_torch.encoders import likelihood, mixture_code
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
 from lasc_torch.encoders.state import EncoderState
 from lasc_torch.ops.energies import energies
 from lasc_torch.ops.normalize import normalize_code
 from lasc_torch.ops.pool_moments import pool_moments
+from lasc_torch.ops.pool_products import pool_products
 from lasc_torch.ops.project import project
 from lasc_torch.ops.rows import Rows
 from lasc_torch.ops.search_centers import search_centers
 from lasc_torch.ops.search_subspaces import search_subspaces
 
-PROXIMITIES = ("center", "likelihood", "residual")
+PROXIMITIES = ("center", "likelihood", "residual", "mixture")
 WEIGHTINGS = ("posterior", "ridge")
 
 LEAST_WEIGHT = 1e-20
 """Smaller weights are zero: they are rounding noise to any sum, and as denormals they would slow a CPU."""
+_SAMPLES_FOR_A_GAUSSIAN = 8_000
 _PRODUCTS_TO_FIT_BETA = 2**33
 _FEWEST_ROWS_TO_FIT_BETA = 4096
 
@@ -49,7 +53,9 @@ class LASC(Encoder):
         subspace_dim: Their dimension, p. The default is 32, or D if that is less.
         k: How many subspaces code a descriptor.
         proximity: What ranks subspaces: the distance to the `"center"`, the `"likelihood"` of z, or
-            the `"residual"`. The last two cost p times the arithmetic.
+            the `"residual"`. The last two cost p times the arithmetic. `"mixture"` is the most accurate
+            with a pyramid: a likelihood that counts the residual, with a dictionary and a second order of
+            its own.
         weighting: `"posterior"`, a softmax over the winners, or the paper's `"ridge"`.
         whiten: Divide the first order by each direction's deviation, not by their common one.
         orders: `(1,)`, `(2,)` or `(1, 2)`.
@@ -57,9 +63,11 @@ class LASC(Encoder):
             nearest centre.
         beta: The factor in the `"residual"` score. `"auto"` is `1 / mean(e^2)`, e being the least residual.
         lam: The ridge weight's lambda.
-        shortlist: Score only this many subspaces, those with the nearest centres.
+        shortlist: Score only this many subspaces, those with the nearest centres. By default that is all,
+            or 7 for the `"mixture"`. `"auto"` gives the `"likelihood"` a cleverer list, which holds 99% of
+            its winners on SIFT.
         shrinkage: Each covariance is fitted as if this many more points came from the pooled one.
-        refine: Rounds of k-subspaces after k-means.
+        refine: Rounds of k-subspaces after k-means or, for the `"mixture"`, of EM.
         count_share: Give this share of the code to the roots of each subspace's summed weights. These
             counts tell classes apart that have subspaces to themselves, which the two orders cannot.
 
@@ -99,7 +107,7 @@ class LASC(Encoder):
         sigma: float | str = "auto",
         beta: float | str = "auto",
         lam: float = 1.0,
-        shortlist: int | None = None,
+        shortlist: int | str | None = None,
         shrinkage: float = 8.0,
         refine: int = 0,
         count_share: float = 0.0,
@@ -134,12 +142,15 @@ class LASC(Encoder):
         self.refine = checks.integer("refine", refine, 0, 1000)
         self.count_share = checks.between("count_share", count_share)
         self._check_sizes()
-        self.shortlist = checks.integer("shortlist", shortlist, self.k, self.size) if shortlist else None
+        self.shortlist = shortlist or None
+        if self.shortlist not in (None, "auto"):
+            self.shortlist = checks.integer("shortlist", shortlist, self.k, self.size)
         self._widths = {"sigma": _checked_width("sigma", sigma), "beta": _checked_width("beta", beta)}
         self._set_shape(len(self.orders), self.subspace_dim, self.in_features * self.subspace_dim)
         if self.count_share:
             self.out_features += self._pyramid.n_cells * self.size
-        self.dictionary = AffineSubspaces(self.in_features, self.size, self.subspace_dim, trainable)
+        kind = SubspaceMixture if self.proximity == "mixture" else AffineSubspaces
+        self.dictionary = kind(self.in_features, self.size, self.subspace_dim, trainable)
         # Logarithms, as beta goes with the inverse fourth power of the descriptors' scale.
         for name, width in self._widths.items():
             logarithm = 0.0 if isinstance(width, str) else math.log(width)
@@ -153,7 +164,9 @@ class LASC(Encoder):
             raise ValueError(
                 f"subspace_dim={self.subspace_dim} is more than in_features={dim}; lower subspace_dim"
             )
-        if self.subspace_dim == dim and self._depends_on_residuals:
+        if self.proximity == "mixture":
+            checks.integer("subspace_dim, for the mixture,", self.subspace_dim, 2)
+        elif self.subspace_dim == dim and self._depends_on_residuals:
             raise ValueError(f"residuals are all zero unless subspace_dim < in_features={dim}; lower it")
 
     # The settings and the dictionary.
@@ -174,6 +187,8 @@ class LASC(Encoder):
     def fitting_settings(self, others: Iterable[EncoderState] = ()) -> dict[str, Any]:
         # The default k could be more than the size.
         settings = super().fitting_settings() | {"k": 1}
+        if self.proximity == "mixture":
+            return settings | {"proximity": "mixture"}
         if self._depends_on_residuals:
             return settings
         # A subspace of fewer dimensions is the start of one with more.
@@ -186,7 +201,7 @@ class LASC(Encoder):
 
     @property
     def _depends_on_residuals(self) -> bool:
-        return self.proximity == "residual" or self.refine > 0
+        return self.proximity in ("residual", "mixture") or self.refine > 0
 
     def _given_state(self) -> set[str]:
         return {f"log_{name}" for name, width in self._widths.items() if width != "auto"}
@@ -208,8 +223,43 @@ class LASC(Encoder):
         """
         return (-2 * self.log_sigma.to(self.dtype)).exp() / 2
 
+    @property
+    def n_candidates(self) -> int:
+        """How many subspaces are scored for each descriptor."""
+        if isinstance(self.shortlist, int):
+            return self.shortlist
+        if self.proximity == "mixture":
+            return min(self.size, max(SHORTLIST, 2 * self.k))
+        if self.proximity == "likelihood" and self.shortlist:
+            return min(self.size, max(likelihood.SHORTLIST, 2 * self.k))
+        return self.size
+
+    def pooling_bases(self) -> tuple[Tensor, Tensor | None]:
+        """What the descriptors are projected on, to be pooled.
+
+        Returns:
+            The bases of the moments, `(M, D, p)`, and those of any products, `(M, D, d)`.
+        """
+        dictionary = self.dictionary
+        if not isinstance(dictionary, SubspaceMixture):
+            return self.frames()[1], None
+        whitening = dictionary.whitening(self.dtype)
+        paired = whitening[:, :, : self._n_paired] if self._n_paired else None
+        return whitening @ dictionary.turns.to(self.dtype), paired
+
+    @property
+    def _n_paired(self) -> int:
+        if self.proximity != "mixture" or 2 not in self.orders:
+            return 0
+        return mixture_code.n_paired(self._pyramid.n_cells, self.subspace_dim)
+
     def _variances(self) -> Tensor:
         return self.dictionary.log_variances.to(self.dtype).exp()
+
+    @property
+    def default_max_samples(self) -> int:
+        most = super().default_max_samples
+        return min(most, _SAMPLES_FOR_A_GAUSSIAN * self.size) if self.proximity == "mixture" else most
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
         variance = self._fit_subspaces(points, seed, kmeans)
@@ -278,7 +328,7 @@ class LASC(Encoder):
             return self._residuals(values, self._chosen(values, indices))
 
     def sparse_codes(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        """Code each descriptor alone: eq. 17 without its zeros.
+        """Code each descriptor alone: eq. 17 without its zeros. The mixture's products are left out.
 
         Args:
             descriptors: `(N, D)`.
@@ -288,49 +338,68 @@ class LASC(Encoder):
         """
         with self._computing(descriptors) as values:
             indices, _, weights = self._search(values)
-            z = self._project(values, indices)
+            z = project(values, indices, self.frames()[0], self.pooling_bases()[0], **self._options)
             weights = weights[:, :, None]
-            variances = self._variances()[indices]
-            return indices, self._standardize(weights * z, weights * z * z, weights, variances)
+            return indices, self._standardize(weights * z, weights * z * z, weights, indices)
 
-    def sums_from_moments(self, first: Tensor, second: Tensor, mass: Tensor) -> Tensor:
-        """Finish the pooling, for code that has summed the raw moments of each region itself.
+    def sums_from_moments(
+        self, first: Tensor, second: Tensor, mass: Tensor, products: Tensor | None = None
+    ) -> Tensor:
+        """Finish the pooling, for code that has summed the raw moments itself, with z on `pooling_bases`.
 
         Args:
             first: The sums of `w z`, `(B * regions, M, p)`.
             second: The sums of `w z^2`, `(B * regions, M, p)`.
             mass: The sums of `w`, `(B * regions, M, 1)`.
+            products: If the code has them, the sums of `w z z^T`, `(B, M, d, d)`.
 
         Returns:
             What `pool` returns, `(B, cells, M, orders, p)`.
         """
-        return self._pyramid.cells(self._standardize(first, second, mass, self._variances()), self.pooling)
+        by_region = self._standardize(first, second, mass, slice(None))
+        sums = self._pyramid.cells(by_region, self.pooling)
+        if products is not None:
+            squares = by_region[:, :, -1, : self.subspace_dim].unflatten(0, (-1, self._pyramid.n_regions))
+            sums[:, :, :, -1, : self.subspace_dim] = mixture_code.second_order(
+                squares.sum(1), products, self._pyramid.n_cells
+            )
+        return sums
 
     def normalize(self, pooled: Tensor) -> Tensor:
+        normalize = mixture_code.normalize_with_products if self._n_paired else normalize_code
         if not self.count_share:
-            return super().normalize(pooled)
-        moments = super().normalize(pooled[..., :-1])
+            return normalize(pooled, self.power, self.block_norm)
+        moments = normalize(pooled[..., :-1], self.power, self.block_norm)
         counts = normalize_code(pooled[..., :1, -1:], power=0.5, block_norm=0.0)
         return torch.cat([math.sqrt(1 - self.count_share) * moments, math.sqrt(self.count_share) * counts], 1)
 
-    def _pool(self, rows: Rows) -> Tensor:
+    def _pool_cells(self, rows: Rows) -> Tensor:
         indices, _, weights = self._search(rows.values)
-        first, second, mass = pool_moments(rows, indices, weights, *self.frames(), **self._options)
-        return self._standardize(first, second, mass, self._variances())
+        pairs = rows, indices, weights, self.frames()[0]
+        bases, paired = self.pooling_bases()
+        products = None if paired is None else pool_products(*pairs, paired, **self._options)
+        return self.sums_from_moments(*pool_moments(*pairs, bases, **self._options), products)
 
     def _floats_per_row(self) -> int:
-        n_candidates = self.shortlist or self.k
-        coordinates = 0 if self.proximity == "center" else 2 * n_candidates * self.subspace_dim
-        return self.in_features + 20 * n_candidates + coordinates
+        n_kept = self.k if self.n_candidates == self.size and not self.shortlist else self.n_candidates
+        coordinates = 0 if self.proximity == "center" else 2 * n_kept * self.subspace_dim
+        return self.in_features + 20 * n_kept + coordinates
 
-    def _standardize(self, first: Tensor, second: Tensor, mass: Tensor, variances: Tensor) -> Tensor:
-        """From `w z`, `w z^2` and `w`, or their sums, to the orders, stacked as `(..., orders, p)`."""
-        blocks = []
-        if 1 in self.orders:
-            spread = variances if self.whiten else variances.mean(-1, keepdim=True)
-            blocks.append(first * spread.rsqrt())
-        if 2 in self.orders:
-            blocks.append((second / variances - mass) * math.sqrt(0.5))
+    def _standardize(self, first: Tensor, second: Tensor, mass: Tensor, subspaces: Tensor | slice) -> Tensor:
+        """From `w z`, `w z^2` and `w` in these subspaces, or their sums, to `(..., orders, p)`."""
+        variances = self._variances()[subspaces]
+        common = variances.mean(-1, keepdim=True)
+        if isinstance(self.dictionary, SubspaceMixture):
+            # These coordinates are whitened and turned already.
+            if not self.whiten:
+                turns = self.dictionary.turns.to(first.dtype)[subspaces]
+                first = torch.einsum("...ij,...j->...i", turns, first) * (variances / common).sqrt()
+            # The squares' mean only says how far from the centre the descriptors lie.
+            second = second - second.mean(-1, keepdim=True)
+        else:
+            first = first * (variances if self.whiten else common).rsqrt()
+            second = second / variances - mass
+        blocks = [first if order == 1 else second * math.sqrt(0.5) for order in self.orders]
         if self.count_share:
             blocks = [torch.cat([block, mass], -1) for block in blocks]
         return torch.stack(blocks, -2)
@@ -350,38 +419,47 @@ class LASC(Encoder):
     def _weights(self, scores: Tensor, log_total: Tensor) -> Tensor:
         if self.weighting == "posterior":
             # Softmax is slow over a short last axis.
-            return scores.T.contiguous().softmax(0).T
+            posteriors = scores.T.contiguous().softmax(0).T
+            return (posteriors - DISCOUNT).clamp(min=0) if self.proximity == "mixture" else posteriors
         if self.proximity == "residual":
             return torch.sigmoid(scores - math.log(self.lam))
         posteriors = (scores - log_total[:, None]).clamp(max=0).exp()
         return 1 / (1 + self.lam * posteriors)
 
     def _search_subspaces(self, values: Tensor, with_log_total: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """What `search_centers` returns, by the likelihood or the residual."""
-        centers, bases = self.frames()
-        bias = None
-        if self.proximity == "likelihood":
-            # With these bases, the log-likelihood is `bias - |z|^2`.
-            log_variances = self.dictionary.log_variances.to(values.dtype)
-            bases = bases * ((-log_variances / 2).exp() * math.sqrt(0.5))[:, None]
-            bias = -log_variances.sum(1) / 2
-        if self.shortlist:
-            _, candidates = self._nearest(values.detach(), centers.detach(), self.shortlist)
+        """What `search_centers` returns, by any other proximity."""
+        log_total = None
+        if isinstance(self.dictionary, SubspaceMixture):
+            scores, candidates = self.dictionary.scores(values, self.n_candidates, **self._options)
         else:
-            candidates, log_total = search_subspaces(
-                values, centers, bases, bias, self.k, with_log_total=with_log_total, **self._options
-            )
-        # Scoring the few afresh, from y - mu, is more exact than the search, and differentiable.
-        if bias is None:
-            root_beta = (self.log_beta.to(values.dtype) / 2).exp()
-            scores = -(root_beta * self._residuals(values, candidates)).square()
-        else:
-            inside = energies(values, candidates, centers, bases, residual=False, **self._options)
-            scores = bias[candidates] - inside
-        if self.shortlist:
+            centers, bases = self.frames()
+            bias = None
+            if self.proximity == "likelihood":
+                bases, bias = likelihood.as_energies(bases, self.dictionary.log_variances.to(values.dtype))
+            if isinstance(self.shortlist, int):
+                _, candidates = self._nearest(values.detach(), centers.detach(), self.shortlist)
+            elif self.n_candidates < self.size:
+                gaussians = centers, self._variances()
+                candidates = likelihood.shortlist(values, *gaussians, self.n_candidates, self.backend)
+            else:
+                candidates, log_total = search_subspaces(
+                    values, centers, bases, bias, self.k, with_log_total=with_log_total, **self._options
+                )
+            scores = self._rescored(values, candidates, bases, bias)
+        if log_total is None:
             log_total = scores.logsumexp(1) if with_log_total else scores[:, 0]
         best_scores, places = scores.topk(self.k)
         return best_scores, candidates.gather(1, places), log_total
+
+    def _rescored(self, values: Tensor, candidates: Tensor, bases: Tensor, bias: Tensor | None) -> Tensor:
+        """Scoring the few afresh, from y - mu, is more exact than the search, and differentiable."""
+        if bias is None:
+            root_beta = (self.log_beta.to(values.dtype) / 2).exp()
+            return -(root_beta * self._residuals(values, candidates)).square()
+        centers, _ = self.frames()
+        return bias[candidates] - energies(
+            values, candidates, centers, bases, residual=False, **self._options
+        )
 
     def _project(self, values: Tensor, indices: Tensor) -> Tensor:
         return project(values, indices, *self.frames(), **self._options)

@@ -51,6 +51,8 @@ def build_encoder(name: str, in_features: int, deep: bool, **settings: Any) -> E
         if key not in real_names:
             raise ValueError(f"the encoder {name} has no setting {key!r}; it takes {', '.join(real_names)}")
     preset = {key: value for key, value in _preset(name, in_features, deep).items() if key in real_names}
+    if kind is LASC and settings.get("proximity") == "likelihood" and not deep:
+        preset["shortlist"] = "auto"
     return kind(in_features, **{real_names[key]: value for key, value in (preset | settings).items()})
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from lasc_torch._support.seeds import random_rows, seeded
-from lasc_torch.encoders.lasc import PROXIMITIES
 from lasc_torch.experiments.dictionaries import fitted_encoder
 from lasc_torch.experiments.split_run import SplitRun
 
@@ -21,17 +20,19 @@ def proximity_maps(run: SplitRun) -> dict[str, Any]:
     descriptors = torch.cat([bags.values for bags in source.bags()])
     descriptors = random_rows(descriptors[descriptors.any(1)], _N_DESCRIPTORS, seeded(run.split.seed))
     maps = {}
-    for proximity in PROXIMITIES:
+    papers = ("center", "likelihood", "residual")
+    for proximity in (*papers, "mixture") if fitted.proximity == "mixture" else papers:
         changes = {
             "backend": "torch",
             "proximity": proximity,
             "k": fitted.size,
             "weighting": "posterior",
-            "shortlist": None,
+            "shortlist": fitted.size,
         }
         encoder = type(fitted)(**fitted.settings() | changes).to(fitted.device)
-        # Whichever proximity the dictionary was fitted for, the figure shows all three on it.
-        encoder.load_state_dict(fitted.state_dict())
+        # Whichever proximity the dictionary was fitted for, the figure shows all of them on it.
+        state = fitted.state_dict()
+        encoder.load_state_dict({key: state[key] for key in encoder.state_dict()})
         indices, scores, weights = encoder.search(descriptors)
         closeness = scores.exp() if proximity == "residual" else weights
         title = "residual: 1 / d" if proximity == "residual" else f"{proximity}: d"

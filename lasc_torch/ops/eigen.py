@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from lasc_torch.ops import scatter
+
 _MOST_RIDGE_TRIES = 12
 
 
@@ -31,6 +33,12 @@ def top_eigen(matrices: Tensor, count: int) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh(matrices)
     kept = slice(values.shape[-1] - count, None)
     return values[..., kept].flip(-1), with_fixed_signs(vectors[..., kept].flip(-1))
+
+
+def principal_axes(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The mean of `(N, D)` points, `(D,)`, and their `count` directions of most variance, `(D, count)`."""
+    mean = scatter.column_means(points)
+    return mean, top_eigen(scatter.sum_of_squares(scatter.centered_rows(points, mean)), count)[1]
 
 
 def top_eigen_iteratively(

@@ -32,8 +32,10 @@ def pool_sift_moments(
     k: int,
     pyramid: Pyramid,
     position: float = 0.0,
+    likelihood: tuple[Tensor, Tensor, Tensor, int, float] | None = None,
+    paired: Tensor | None = None,
     backend: str = "auto",
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """Describe images, and pool each descriptor in its k nearest subspaces. It has no gradient.
 
     Args:
@@ -44,10 +46,16 @@ def pool_sift_moments(
         pyramid: Its regions in each image are the segments.
         position: Unless it is 0, every descriptor, blank or not, gets two more channels:
             `position * (x - 0.5)` and `position * (y - 0.5)`.
+        likelihood: A bias and a precision for each subspace, bases B, the length of a shortlist, and a
+            discount. Of that many nearest centres the k win with the highest
+            `bias - precision |y - mu|^2 + |B^T (y - mu)|^2`. Their weights are its softmax less the discount.
+        paired: The bases for `pool_products`, `(M, D, d)`.
 
     Returns:
-        The three sums of `pool_moments`.
+        The three sums of `pool_moments` and, if there are `paired` bases, that of `pool_products`.
     """
     run = choose(_OP, backend, centers)
     sift = (*packed(images), list(bin_sizes), stride, root, float(position))
-    return run(*sift, centers, bases, scale, k, *pyramid.cuts, len(images) * pyramid.n_regions)
+    return run(
+        *sift, centers, bases, scale, k, likelihood, paired, *pyramid.cuts, len(images) * pyramid.n_regions
+    )

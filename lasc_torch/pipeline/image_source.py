@@ -17,7 +17,7 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.dense import DenseFeatures
 from lasc_torch.features.position import without_position
-from lasc_torch.pipeline.pixels_to_sums import pool_images
+from lasc_torch.pipeline.pixels_to_sums import pool_with_each
 from lasc_torch.pipeline.sources import Source, batched, sample_of
 from lasc_torch.pipeline.survey import Glance, survey
 
@@ -119,13 +119,17 @@ class ImageSource(Source):
         else:
             yield from (sample_of(bags, quota, generator) for bags in self.bags(keep=True))
 
-    @torch.no_grad()
     def sums(self, encoder: Encoder) -> Iterator[Tensor]:
+        return (sums for [sums] in self.sums_of_each([encoder]))
+
+    @torch.no_grad()
+    def sums_of_each(self, encoders: Sequence[Encoder]) -> Iterator[list[Tensor]]:
+        """`sums` for several encoders, from one reading of the images."""
         for is_kept, run in self._runs():
             if is_kept or self._keeps_all:
-                yield from map(encoder.pool, run.bags())
+                yield from ([encoder.pool(bags) for encoder in encoders] for bags in run.bags())
             else:
-                yield from (pool_images(self.features, encoder, pixels) for pixels in run.pixels())
+                yield from (pool_with_each(self.features, encoders, pixels) for pixels in run.pixels())
 
     def _runs(self) -> list[tuple[bool, Self]]:
         """Consecutive parts, each with whether its bags are kept."""

@@ -1,8 +1,12 @@
 """From images to an encoder's pooled sums, by the short cut where there is one."""
 
+from collections.abc import Sequence
+from functools import cache
+
 import torch
 from torch import Tensor
 
+from lasc_torch.dictionary.subspace_mixture import DISCOUNT, SubspaceMixture
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.encoders.symmetric_lasc import SymmetricLASC
@@ -12,18 +16,28 @@ from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.ops.pool_sift_moments import has_pool_sift_moments, pool_sift_moments
 
 
-@torch.no_grad()
 def pool_images(features: Features, encoder: Encoder, images: Images) -> Tensor:
     """`encoder.pool(features(images))`, `(B, cells, M, orders, width)`, with no gradient."""
+    return pool_with_each(features, [encoder], images)[0]
+
+
+@torch.no_grad()
+def pool_with_each(features: Features, encoders: Sequence[Encoder], images: Images) -> list[Tensor]:
+    """`pool_images` for several encoders. Those that have no short cut share the descriptors."""
     sift, position = features, 0.0
     if type(features) is WithPosition:
         sift, position = features.features, features.weight
-    # Another subclass may compute something else.
-    if type(sift) is DenseSIFT and type(encoder) in (LASC, SymmetricLASC) and len(images):
-        assert isinstance(encoder, LASC)
-        if encoder.in_features == features.out_features and _can_fuse(sift, encoder):
-            return _fused(sift, position, encoder, images)
-    return encoder.pool(features(images))
+    described = cache(lambda: features(images))
+
+    def pool(encoder: Encoder) -> Tensor:
+        # Another subclass may compute something else.
+        if type(sift) is DenseSIFT and type(encoder) in (LASC, SymmetricLASC) and len(images):
+            assert isinstance(encoder, LASC)
+            if encoder.in_features == features.out_features and _can_fuse(sift, encoder):
+                return _fused(sift, position, encoder, images)
+        return encoder.pool(described())
+
+    return list(map(pool, encoders))
 
 
 def _can_fuse(sift: DenseSIFT, lasc: LASC) -> bool:
@@ -31,7 +45,7 @@ def _can_fuse(sift: DenseSIFT, lasc: LASC) -> bool:
         sift.descriptor == "vlfeat"
         and sift.transform != "dirichlet"
         and sift.backend in ("auto", lasc.backend)
-        and lasc.proximity == "center"
+        and lasc.proximity in ("center", "mixture")
         and lasc.weighting == "posterior"
         and has_pool_sift_moments(lasc.frames()[0], lasc.backend)
     )
@@ -40,16 +54,23 @@ def _can_fuse(sift: DenseSIFT, lasc: LASC) -> bool:
 def _fused(sift: DenseSIFT, position: float, lasc: LASC, images: Images) -> Tensor:
     lasc.check_fitted()
     check_images(images)
+    bases, paired = lasc.pooling_bases()
+    likelihood = None
+    if isinstance(lasc.dictionary, SubspaceMixture):
+        likelihood = (*lasc.dictionary.likelihood(lasc.dtype), lasc.n_candidates, DISCOUNT)
     moments = pool_sift_moments(
         images,
         sift.bin_sizes,
         sift.stride,
-        *lasc.frames(),
+        lasc.frames()[0],
+        bases,
         root=sift.transform == "root",
         scale=lasc.center_scale(),
         k=lasc.k,
         pyramid=lasc.spatial_pyramid,
         position=position,
+        likelihood=likelihood,
+        paired=paired,
         backend=lasc.backend,
     )
     return lasc.sums_from_moments(*moments)

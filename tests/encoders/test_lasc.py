@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import lasc_torch as lt
 from tests import reference
-from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
+from tests.helpers import PYRAMID, blobs, close, fitted, random_bags, smooth_images
 
 PROXIMITIES = ("center", "likelihood", "residual")
 
@@ -86,6 +86,24 @@ def test_a_shortlist_scores_the_nearest_centres_only(lasc, device, proximity):
     close(encoder.search(y).scores, reference.lasc_terms(encoder, y)[2].gather(1, near).topk(3).values)
 
 
+def test_the_automatic_shortlist_holds_the_likelihood_s_winners():
+    """Blank descriptors give one subspace a thousandth of the others' variance."""
+    images = smooth_images(12, 90)
+    images[::3, :, 40:] = 0.5
+    points = lt.DenseSIFT((4, 6), 2)(images).values
+    exact = lt.LASC(128, 96, 32, proximity="likelihood").fit(points)
+    y = points[::7]
+    winners = reference.lasc_terms(exact, y)[2].topk(3)
+
+    def recall(shortlist):
+        found = exact.with_settings(shortlist=shortlist).search(y)
+        is_found = (winners.indices[:, :, None] == found.indices[:, None]).any(2)
+        close(found.scores[is_found.all(1)], winners.values[is_found.all(1)], 1e-3)
+        return is_found[y.any(1)].float().mean()
+
+    assert recall("auto") > 0.99 > recall(8)
+
+
 def test_automatic_widths(lasc, device):
     points = blobs(1500, 11).to(device)
     nearest = torch.cdist(points.double(), lasc.dictionary.centers.double()).amin(1)
@@ -159,6 +177,8 @@ def test_a_dictionary_overfits_few_points_and_shrinkage_curbs_that():
         ({"subspace_dim": 9}, "subspace_dim=9 is more than in_features=8"),
         ({"subspace_dim": 8, "proximity": "residual"}, "subspace_dim < in_features"),
         ({"proximity": "centre"}, "must be one of 'center'"),
+        ({"subspace_dim": 1, "proximity": "mixture"}, "subspace_dim, for the mixture"),
+        ({"shortlist": "all"}, "shortlist"),
         ({"sigma": -1}, "positive"),
         ({"pyramid": (2, 2)}, "pairs"),
         ({"n_subspaces": 2**18, "pyramid": ((32, 32),)}, "the limit is"),

@@ -31,12 +31,16 @@ def _gradcheck(encoder):
     return torch.autograd.gradcheck(encode, (*inputs, *tensors), fast_mode=True)
 
 
-@pytest.mark.parametrize("proximity", ["center", "likelihood", "residual"])
+@pytest.mark.parametrize("proximity", ["center", "likelihood", "residual", "mixture"])
 @pytest.mark.parametrize("weighting", ["posterior", "ridge"])
 @pytest.mark.parametrize("shortlist", [None, 4])
 def test_lasc_gradients(proximity, weighting, shortlist):
     settings = {"proximity": proximity, "weighting": weighting, "shortlist": shortlist}
-    assert _gradcheck(fitted("lasc").with_settings(trainable=True, pyramid=((1, 1), (2, 1)), **settings))
+    assert _gradcheck(
+        fitted("mixture" if proximity == "mixture" else "lasc").with_settings(
+            trainable=True, pyramid=((1, 1), (2, 1)), **settings
+        )
+    )
 
 
 @pytest.mark.parametrize("name", ["vlad", "netvlad", "llc", "super_vector", "sparse_coding", "fisher"])

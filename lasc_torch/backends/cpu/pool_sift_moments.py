@@ -4,7 +4,7 @@ from torch import Tensor
 
 from lasc_torch.backends.cpu import native
 from lasc_torch.backends.cpu.dense_sift import scales
-from lasc_torch.backends.cpu.memory import empty_moments
+from lasc_torch.backends.cpu.memory import empty, empty_moments
 
 
 def pool_sift_moments(
@@ -18,11 +18,17 @@ def pool_sift_moments(
     bases: Tensor,
     scale: Tensor,
     k: int,
+    likelihood: tuple[Tensor, Tensor, Tensor, int, float] | None,
+    paired: Tensor | None,
     cuts_down: list[int],
     cuts_across: list[int],
     n_segments: int,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     sums = empty_moments(n_segments, len(bases), bases.shape[2])
+    products = None
+    if paired is not None:
+        products = paired, empty(len(sizes) // 3, len(bases), paired.shape[2], paired.shape[2])
     sift = (pixels, sizes, scales(bin_sizes), stride, root, position)
-    native.run("pool_sift_moments", *sift, centers, bases, float(scale), k, cuts_down, cuts_across, sums)
-    return sums
+    search = (centers, bases, float(scale), k, likelihood)
+    native.run("pool_sift_moments", *sift, *search, cuts_down, cuts_across, sums, products)
+    return sums if products is None else (*sums, products[1])

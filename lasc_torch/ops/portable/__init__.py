@@ -4,7 +4,13 @@ No shape here depends on the numbers in a tensor, and the batch's size may be sy
 """
 
 from lasc_torch.ops.portable.color import dense_color
-from lasc_torch.ops.portable.pooling import pool_equal_bags, pool_moments, pool_residuals, pool_sparse
+from lasc_torch.ops.portable.pooling import (
+    pool_equal_bags,
+    pool_moments,
+    pool_products,
+    pool_residuals,
+    pool_sparse,
+)
 from lasc_torch.ops.portable.sift import dense_sift
 from lasc_torch.ops.portable.subspaces import center_scores, project, subspace_scores
 
@@ -14,6 +20,7 @@ __all__ = [
     "dense_sift",
     "pool_equal_bags",
     "pool_moments",
+    "pool_products",
     "pool_residuals",
     "pool_sparse",
     "project",

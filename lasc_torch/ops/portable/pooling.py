@@ -52,6 +52,17 @@ def pool_moments(
     return first, second, pooling.mass()
 
 
+def pool_products(rows: Rows, indices: Tensor, weights: Tensor, centers: Tensor, bases: Tensor) -> Tensor:
+    """The sums of `w z z^T`."""
+    pooling = _Pooling(rows, indices, weights, len(centers))
+    sums = []
+    for y, subspaces, w in pooling.runs(rows.values):
+        z = project_tiles(y, subspaces, centers, bases)
+        sums.append(((w * z.mT) @ z).flatten(1)[:, None])
+    d = bases.shape[2]
+    return pooling.by_segment(sums).unflatten(2, (d, d))
+
+
 class _Pooling:
     """Tiles that each hold pairs of one segment and one entry, with those pairs' weights."""
 
