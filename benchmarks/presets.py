@@ -10,12 +10,12 @@ from functools import cache
 from pathlib import Path
 
 import joblib
-import scipy.stats
+import numpy as np
 from sklearn.metrics import balanced_accuracy_score
 
 import lasc_torch as lt
 from benchmarks import preset_rivals
-from benchmarks.timing import Row, Setup, timed
+from benchmarks.timing import Row, Setup, timed, with_interval
 from lasc_torch.data import layouts
 from lasc_torch.experiments import protocols
 from lasc_torch.experiments.config import Data
@@ -79,12 +79,6 @@ def _seconds(method: str, split: Split, device: str) -> float:
     return timed(lambda: fit_and_evaluate(method, split, device, is_timed=True))[1]
 
 
-def _with_interval(differences: list[float]) -> str:
-    """The mean, and half of Student's 95% interval for it."""
-    half_width = scipy.stats.t.ppf(0.975, len(differences) - 1) * scipy.stats.sem(differences)
-    return f"{statistics.fmean(differences):+.1f} ± {half_width:.1f}"
-
-
 def run(setup: Setup) -> Iterator[Row]:
     device = str(setup.device)
     titles = {(data_set, size): f"{data_set}, {size}" for data_set in DATA_SETS for size in SIZES}
@@ -109,12 +103,9 @@ def run(setup: Setup) -> Iterator[Row]:
         }
     preset_rivals.RememberingBackbone.remembered.clear()
     for ours, rival in PAIRS:
-        differences = {
-            title: [a - b for a, b in zip(accuracies[ours, *cell], accuracies[rival, *cell], strict=True)]
-            for cell, title in titles.items()
-        }
-        differences["mean"] = list(map(statistics.fmean, zip(*differences.values(), strict=True)))
-        intervals = {title: _with_interval(each) for title, each in differences.items()}
+        cells = {title: (accuracies[ours, *cell], accuracies[rival, *cell]) for cell, title in titles.items()}
+        cells["mean"] = np.mean(list(cells.values()), 0).tolist()
+        intervals = {title: with_interval(*both) for title, both in cells.items()}
         yield {"method": f"{ours} less {rival}", **intervals}
     ratios = {}
     for cell, title in titles.items():

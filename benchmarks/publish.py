@@ -49,7 +49,7 @@ def _draw_speed() -> None:
         "k-means, seconds": (_rows("kmeans"), "seconds"),
         "forward and backward, ms": (_rows("layer"), "ms"),
     }
-    with plots.figure(DOCS / "speed.png", 8, 8) as canvas:
+    with plots.figure(DOCS / "speed.png", 8, 8, with_pdf=False) as canvas:
         panels = canvas.subplots(len(stages), height_ratios=[len(rows) for rows, _ in stages.values()])
         for axes, (title, (rows, unit)) in zip(panels, stages.items(), strict=True):
             names = [row["what"] for row in rows]
@@ -66,7 +66,7 @@ def _draw_presets() -> None:
     methods = {row["method"]: row["splits"] for row in _rows("presets") if "splits" in row}
     # Each preset has a colour, and its rival the same one, dashed.
     styles = ("C0o-", "C0o--", "C1o-", "C1o--", "C2o-", "C2o--")
-    with plots.figure(DOCS / "presets.png", 9, 4.5) as canvas:
+    with plots.figure(DOCS / "presets.png", 9, 4.5, with_pdf=False) as canvas:
         data_sets = list(methods["paper"])
         for axes, data_set in zip(canvas.subplots(1, len(data_sets), sharey=True), data_sets, strict=True):
             for (method, splits), style in zip(methods.items(), styles, strict=True):

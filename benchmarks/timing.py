@@ -21,6 +21,7 @@ from torch import Tensor
 import lasc_torch as lt
 from lasc_torch.encoders.presets import PAPER_PYRAMID
 from lasc_torch.features.augment import with_altered_copies
+from lasc_torch.learning.metrics import half_interval
 from lasc_torch.ops.search_subspaces import search_subspaces
 
 T = TypeVar("T")
@@ -30,6 +31,12 @@ Row = dict[str, Any]
 def columns_of(rows: list[Row]) -> list[str]:
     """The keys that a table shows. A dict in a row holds the figures behind it, and is only stored."""
     return list(dict.fromkeys(key for row in rows for key in row if not isinstance(row[key], dict)))
+
+
+def with_interval(ours: list[float], theirs: list[float]) -> str:
+    """The mean of paired differences, and half of Student's 95% interval for it."""
+    differences = [a - b for a, b in zip(ours, theirs, strict=True)]
+    return f"{statistics.fmean(differences):+.1f} ± {half_interval(differences):.1f}"
 
 
 def _gray(image: Any) -> Tensor:

@@ -85,7 +85,7 @@ def _cgroup_folders(controller: str) -> list[Path]:
     return folders
 
 
-def _gigabytes(size: float) -> str:
+def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.2f} GB"
 
 
@@ -96,8 +96,7 @@ def require_memory(what: str, size: int, device: torch.device, remedy: str) -> N
     free = free_memory(device)
     if size > free:
         raise MemoryError(
-            f"{what} needs {_gigabytes(size)} of {device.type} memory "
-            f"and {_gigabytes(free)} is free; {remedy}"
+            f"{what} needs {gigabytes(size)} of {device.type} memory and {gigabytes(free)} is free; {remedy}"
         )
 
 
@@ -105,4 +104,4 @@ def require_disk(what: str, size: int, folder: Path, remedy: str) -> None:
     """Raise `OSError` unless `size` bytes are free in `folder`."""
     free = shutil.disk_usage(folder).free
     if size > free:
-        raise OSError(f"{what} need {_gigabytes(size)} in {folder} and {_gigabytes(free)} is free; {remedy}")
+        raise OSError(f"{what} need {gigabytes(size)} in {folder} and {gigabytes(free)} is free; {remedy}")

@@ -1,15 +1,18 @@
 """Results go to standard output, and everything else to standard error."""
 
 import json
+import logging
 import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from lasc_torch._support.progress import logging_to
 from lasc_torch.reports.spreadsheets import write_csv
 
 Row = Mapping[str, Any]
@@ -21,6 +24,13 @@ _WIDTH_OF_A_PIPE = 100_000
 def shows_progress() -> bool:
     """Progress bars are for a terminal, and would only fill a log."""
     return sys.stderr.isatty()
+
+
+def progress_lines() -> AbstractContextManager[None]:
+    """Where standard error goes to a log, print a line there now and then in place of the bars."""
+    handler = logging.NullHandler() if shows_progress() else logging.StreamHandler(sys.stderr)
+    handler.setLevel(logging.INFO)
+    return logging_to(handler)
 
 
 def printable(text: object) -> str:

@@ -22,6 +22,9 @@ def reduce(
     joint: Annotated[
         bool, Option("--joint-embedding", help="As in the paper, t-SNE and MDS see the test rows too.")
     ] = False,
+    repeats: Annotated[
+        int | None, Option(help="Average over this many splits, and give 95% intervals.", show_default="1")
+    ] = None,
     out: options.Out = None,
     overrides: options.Overrides = None,
     label_column: options.LabelColumn = None,
@@ -46,6 +49,8 @@ def reduce(
     lines = list(overrides or ())
     if joint:
         lines.append("joint_embedding = true")
+    if repeats is not None:
+        lines.append(f"repeats = {repeats}")
     if methods:
         lines.append(f"methods = {json.dumps(methods.replace(',', ' ').split())}")
     study = read_config(config or Path("reduce"), Study, lines)

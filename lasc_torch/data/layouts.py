@@ -71,11 +71,13 @@ class Dataset:
         name: The benchmark's name, or "folders".
         classes: The classes' names, by number.
         partitions: Each a training part and, where the split is given, its test part.
+        validation: The training part's two halves, to train on and to score, where those are given.
     """
 
     name: str
     classes: list[str]
     partitions: list[tuple[Labelled, Labelled | None]]
+    validation: tuple[Labelled, Labelled] | None = None
 
     def without(self, paths: set[Path]) -> "Dataset":
         """The same data set, less these images."""
@@ -84,7 +86,13 @@ class Dataset:
             return part.select(place for place, path in enumerate(part.paths) if path not in paths)
 
         partitions = [(kept(train), None if test is None else kept(test)) for train, test in self.partitions]
-        return replace(self, partitions=partitions)
+        validation = self.validation and (kept(self.validation[0]), kept(self.validation[1]))
+        return replace(self, partitions=partitions, validation=validation)
+
+    @property
+    def lacks_its_test_part(self) -> bool:
+        """Whether it is a benchmark of which only the training and validation images were unpacked."""
+        return self.validation is not None and self.partitions[0][1] is None
 
 
 def read_dataset(root: Path, expected: str) -> Dataset:
@@ -155,7 +163,12 @@ def _voc2007(root: Path) -> Dataset:
         columns = [_voc_marks(lists / f"{label}_{name}.txt", ids) for label in VOC_CLASSES]
         return Labelled([root / "JPEGImages" / f"{image}.jpg" for image in ids], np.array(columns).T)
 
-    return Dataset("voc2007", list(VOC_CLASSES), [(part("trainval"), part("test"))])
+    def has(name: str) -> bool:
+        return any((lists / f"{prefix}{name}.txt").exists() for prefix in ("", f"{VOC_CLASSES[0]}_"))
+
+    partition = part("trainval"), part("test") if has("test") else None
+    validation = (part("train"), part("val")) if has("val") or not has("test") else None
+    return Dataset("voc2007", list(VOC_CLASSES), [partition], validation)
 
 
 def _voc_marks(file: Path, ids: list[str]) -> list[int]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support import distributed
+from lasc_torch._support.progress import logged
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.experiments.cache import fetch, store
 from lasc_torch.experiments.job import Job
@@ -17,28 +18,28 @@ from lasc_torch.experiments.plans import Plan
 from lasc_torch.experiments.protocols import Split
 from lasc_torch.learning.shards import Shards, write_shard
 from lasc_torch.pipeline.codes import in_memory, storage_for
+from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.sampling import BAGS_IN_A_PART
-from lasc_torch.pipeline.sources import Source
 from lasc_torch.svm.linear import LinearSVM
 from lasc_torch.tasks.image_classifier import ImageClassifier
 
 
-def fit_classifiers(job: Job, encoders: dict[Plan, Encoder], train: Source, split: Split) -> None:
+def fit_classifiers(job: Job, encoders: dict[Plan, Encoder], train: ImageSource, split: Split) -> None:
     """Put in the cache each of the plans' SVMs that is not there."""
     missing = {plan: encoder for plan, encoder in encoders.items() if not job.is_done(_svm_file(job, plan))}
     parts = train.split(BAGS_IN_A_PART)
     for number in job.my_parts(parts, "Encoding training images"):
         _write_sums(job, missing, parts[number], number)
-    for plan, encoder in missing.items():
+    for [plan] in logged([[plan] for plan in missing], "Fitting SVMs", len(missing)):
         files = [job.cache.scratch(plan.sums_key, number) for number in range(len(parts))]
         with job.watch("svm"):
-            svm = _fitted_svm(job, plan, _training_codes(job, files, encoder), split)
+            svm = _fitted_svm(job, plan, _training_codes(job, files, missing[plan]), split)
         if distributed.is_first():
             store(_svm_file(job, plan), _learnt_by(svm))
     distributed.wait_for_all()
 
 
-def score_test_images(job: Job, encoders: dict[Plan, Encoder], test: Source) -> None:
+def score_test_images(job: Job, encoders: dict[Plan, Encoder], test: ImageSource) -> None:
     """Put each plan's test scores in the cache. Test codes are never stored."""
     svms = {plan: fetch(_svm_file(job, plan), job.device) for plan in encoders}
     parts = test.split(BAGS_IN_A_PART)
@@ -65,19 +66,14 @@ def _svm_file(job: Job, plan: Plan) -> Path:
     return job.cache.scratch(plan.classifier_key, suffix="safetensors")
 
 
-@torch.no_grad()
-def _sums(encoders: dict[Plan, Encoder], source: Source) -> Iterator[dict[str, Tensor]]:
-    """For each batch, the pooled sums under each `sums_key`. No descriptor and no sum is computed twice."""
+def _sums(encoders: dict[Plan, Encoder], source: ImageSource) -> Iterator[dict[str, Tensor]]:
+    """For each batch, the pooled sums under each `sums_key`. No sum is computed twice."""
     distinct = {plan.sums_key: encoder for plan, encoder in encoders.items()}
-    if len(distinct) == 1:
-        # One encoder alone can take the path that never writes the descriptors out.
-        [(key, encoder)] = distinct.items()
-        yield from ({key: sums} for sums in source.sums(encoder))
-    else:
-        yield from ({key: encoder.pool(bags) for key, encoder in distinct.items()} for bags in source.bags())
+    for sums in source.sums_of_each(list(distinct.values())):
+        yield dict(zip(distinct, sums, strict=True))
 
 
-def _write_sums(job: Job, encoders: dict[Plan, Encoder], part: Source, number: int) -> None:
+def _write_sums(job: Job, encoders: dict[Plan, Encoder], part: ImageSource, number: int) -> None:
     """Sums, and not codes, so that plans which differ only in their normalisation share the files."""
     files = {plan.sums_key: job.cache.scratch(plan.sums_key, number) for plan in encoders}
     missing = {plan: encoder for plan, encoder in encoders.items() if not files[plan.sums_key].exists()}
@@ -129,7 +125,7 @@ def _learnt_by(svm: LinearSVM) -> dict[str, Tensor]:
 
 
 def _scores(
-    encoders: dict[Plan, Encoder], svms: dict[Plan, dict[str, Tensor]], part: Source
+    encoders: dict[Plan, Encoder], svms: dict[Plan, dict[str, Tensor]], part: ImageSource
 ) -> dict[Plan, Tensor]:
     blocks = defaultdict(list)
     for sums_by_key in _sums(encoders, part):

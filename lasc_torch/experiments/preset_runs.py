@@ -21,7 +21,7 @@ from lasc_torch.tasks.image_classifier import ImageClassifier
 _SHARE = "share of "
 
 
-def run_presets(job: Job, splits: list[Split], announce: Callable[[str], None] | None) -> None:
+def run_presets(job: Job, splits: list[Split], tell: Callable[[str], None]) -> None:
     """Put in the cache what each preset gives on each split, unless it is there."""
     work = list(product(enumerate(splits, 1), job.config.presets))
     missing = [
@@ -30,8 +30,7 @@ def run_presets(job: Job, splits: list[Split], announce: Callable[[str], None] |
         if not job.is_done(_file(job, split, method))
     ]
     for number, split, method in distributed.my_share(missing):
-        if announce:
-            announce(f"Split {number} of {len(splits)}: the preset {method.preset}")
+        tell(f"Split {number} of {len(splits)}: the preset {method.preset}")
         with distributed.alone(), job.watch(f"preset {method.preset}"):
             store(_file(job, split, method), _measured(job, split, method))
     distributed.wait_for_all()

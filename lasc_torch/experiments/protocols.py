@@ -38,10 +38,12 @@ def splits(dataset: Dataset, data: Data, first_seed: int) -> Iterator[Split]:
 
 def _split(dataset: Dataset, data: Data, train_per_class: int | None, repeat: int, seed: int) -> Split:
     pool, test = dataset.partitions[repeat % len(dataset.partitions)]
+    if data.validation:
+        pool, test = dataset.validation or (pool, test)
     if data.reserve and test is None:
         _require_class_size(dataset, pool, data.reserve + 1)
         pool, test = _take_per_class(pool, data.reserve, _RESERVE_SEED)
-    if data.validation:
+    if data.validation and dataset.validation is None:
         test = None
     n_to_test = 1 if test is None else 0
     _require_class_size(dataset, pool, (train_per_class or 1) + n_to_test)

@@ -1,5 +1,7 @@
 """`lasc reduce`: a linear SVM after each way of reducing the features."""
 
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, get_args
@@ -26,6 +28,7 @@ Result = dict[str, Any]
 
 _FOLDS = 3
 _TRAINING_SHARE = 0.6
+_MEASURES = ("accuracy", "mean_class_accuracy", "macro_f1")
 
 
 class Genetic(Section):
@@ -44,6 +47,7 @@ class Study(Section):
 
     methods: list[MethodName] = list(get_args(MethodName))
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
     C: Costs = [1e-5, 1e-4, 1e-3, 1e-2, 1e-1]
     joint_embedding: bool = False
     variance_thresholds: list[Annotated[float, Field(ge=0)]] = []
@@ -68,12 +72,12 @@ class Findings:
 
     Attributes:
         summary: What `results.json` holds. The first of its `"results"` is the baseline.
-        histories: Each genetic run's `history_`, by its setting.
-        scatter: The training rows' places in a 2-d t-SNE, their class numbers and the classes.
+        histories: Each genetic run's `history_` on every split, by its setting.
+        scatter: The first split's training rows in a 2-d t-SNE, their class numbers and the classes.
     """
 
     summary: dict[str, Any]
-    histories: dict[str, Tensor] = field(default_factory=dict)
+    histories: dict[str, list[Tensor]] = field(default_factory=dict)
     scatter: tuple[Any, Any, list[str]] | None = None
 
 
@@ -81,6 +85,11 @@ class _Trial(NamedTuple):
     method: str
     setting: str
     reducer: Any
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """What tells it from the other trials, and is the same on every split."""
+        return self.method, self.setting, getattr(self.reducer, "n_components", None)
 
 
 class _Split:
@@ -113,7 +122,7 @@ class _Split:
 def run_study(
     study: Study, features: Any, names: Any, device: torch.device, progress: bool = False
 ) -> Findings:
-    """Classify the rows as they are, and after every reduction that the study lists.
+    """Classify the rows as they are, and after every reduction that the study lists, on each of its splits.
 
     Args:
         study: The sweeps.
@@ -126,43 +135,72 @@ def run_study(
         The results, and what the report plots besides.
     """
     classes, labels = class_numbers(names, device)
-    split = _Split(as_tensor(features, device), labels, len(classes), study.seed)
-    unreduced = split.classify(study.C, split.train, split.test)
-    results = [{"method": "baseline", "setting": "", "seconds": 0.0, **unreduced}]
-    summary = {
+    rows = as_tensor(features, device)
+    findings = Findings({})
+    results: dict[tuple[Any, ...], list[Result]] = defaultdict(list)
+    grids = []
+    for seed in range(study.seed, study.seed + study.repeats):
+        split = _Split(rows, labels, len(classes), seed)
+        unreduced = split.classify(study.C, split.train, split.test)
+        results[()].append({"method": "baseline", "setting": "", "seconds": 0.0, **unreduced})
+        grids.append([split.classify(cost, split.train, split.test) for cost in study.C])
+        # The progress bar counts the items of batches.
+        batches = [[trial] for trial in _trials(study, split, unreduced["C"])]
+        for [trial] in counted(batches, "Reducing", len(batches), progress):
+            reducer = clone(trial.reducer).set_params(random_state=seed)
+            result, train = _tried(study, split, trial._replace(reducer=reducer))
+            results[trial.key].append(result)
+            if trial.method == "genetic":
+                findings.histories.setdefault(trial.setting, []).append(reducer.history_)
+            if trial.method == "tsne" and reducer.n_components == 2 and seed == study.seed:
+                findings.scatter = as_numpy(train), as_numpy(split.train_labels), classes.tolist()
+    findings.summary = {
         "n_train": len(split.train),
         "n_test": len(split.test),
         "n_classes": len(classes),
-        "baseline_grid": [split.classify(cost, split.train, split.test) for cost in study.C],
-        "results": results,
+        "baseline_grid": [_averaged(list(repeats)) for repeats in zip(*grids, strict=True)],
+        "results": list(map(_averaged, results.values())),
         "config": study.model_dump(),
+        **environment(device),
     }
-    findings = Findings(summary | environment(device))
-
-    # The progress bar counts the items of batches.
-    batches = [[trial] for trial in _trials(study, split, unreduced["C"])]
-    for [(method, setting, blank)] in counted(batches, "Reducing", len(batches), progress):
-        reducer = clone(blank).set_params(random_state=study.seed)
-        jointly = study.joint_embedding and method in ("tsne", "mds")
-        if jointly:
-            setting = "joint: saw the test rows"
-        watch = Stopwatch(device)
-        with watch("seconds"):
-            train, test = split.reduce(reducer, jointly)
-        # LDA and t-SNE change the scale that the grid was made for.
-        costs = [*study.C, 10 * max(study.C)] if method in ("lda", "tsne") else study.C
-        outcome = split.classify(costs, train, test)
-        results.append({"method": method, "setting": setting, **watch.seconds, **outcome})
-        if method == "genetic":
-            findings.histories[setting] = reducer.history_
-        if method == "tsne" and reducer.n_components == 2:
-            findings.scatter = as_numpy(train), as_numpy(split.train_labels), classes.tolist()
     return findings
+
+
+def _tried(study: Study, split: _Split, trial: _Trial) -> tuple[Result, Tensor]:
+    """Fit the trial's reducer, and give its result and the reduced training rows."""
+    method, setting, reducer = trial
+    jointly = study.joint_embedding and method in ("tsne", "mds")
+    if jointly:
+        setting = "joint: saw the test rows"
+    watch = Stopwatch(split.rows.device)
+    with watch("seconds"):
+        train, test = split.reduce(reducer, jointly)
+    # LDA and t-SNE change the scale that the grid was made for.
+    costs = [*study.C, 10 * max(study.C)] if method in ("lda", "tsne") else study.C
+    return {
+        "method": method,
+        "setting": setting,
+        **watch.seconds,
+        **split.classify(costs, train, test),
+    }, train
+
+
+def _averaged(repeats: list[Result]) -> Result:
+    """One result from a trial's on each split: means, the median C, and half of each measure's interval."""
+    columns = {name: [result[name] for result in repeats] for name in repeats[0]}
+    numbers = columns.keys() - {"method", "setting"}
+    return {
+        **repeats[0],
+        **{name: statistics.fmean(columns[name]) for name in numbers},
+        "dimensions": round(statistics.fmean(columns["dimensions"])),
+        "C": statistics.median_low(columns["C"]),
+        "intervals": {name: metrics.half_interval(columns[name]) for name in _MEASURES},
+    }
 
 
 def _trials(study: Study, split: _Split, cost: float) -> list[_Trial]:
     """The sweeps of the study's methods, in its order."""
-    trials = list(_all_trials(study, split, cost))
+    trials = {trial.key: trial for trial in _all_trials(study, split, cost)}.values()
     return [trial for method in dict.fromkeys(study.methods) for trial in trials if trial.method == method]
 
 
@@ -177,10 +215,12 @@ def _all_trials(study: Study, split: _Split, cost: float) -> Iterator[_Trial]:
     for size in _capped(study.variance, dim):
         yield _Trial("variance", f"top {size}", VarianceThreshold(n_features=size))
     for run in study.genetic:
+        others = run.model_dump(include={"crossover", "mutation", "fitness"}, exclude_defaults=True)
         setting = f"{run.population} x {run.n_iter}, start {run.initial_probability:g}"
+        setting += "".join(f", {name} {value}" for name, value in others.items())
         yield _Trial("genetic", setting, GeneticSelector(**run.model_dump(), C=cost))
     for size in _capped(study.pca, most_rank):
-        yield _Trial("pca", f"{size:.0%} of variance" if isinstance(size, float) else "", PCA(size))
+        yield _Trial("pca", f"{100 * size:g}% of variance" if isinstance(size, float) else "", PCA(size))
     for size in _capped(study.lda, min(most_rank, split.n_classes - 1)):
         yield _Trial("lda", "", LDA(size, shrinkage="auto"))
     for size in study.tsne:

@@ -32,10 +32,10 @@ def write(out: Path, summary: Summary, shown: Outcome, classes: list[str], maps:
     _draw_results(out / "results.png", summary)
     titles = {"results.png": "Results"}
     if shown.split.test.labels.ndim == 1:
-        _draw_confusion(out / "confusion.png", shown, classes)
+        _draw_confusion(out / "confusion.png", shown, classes, summary["title"])
         titles["confusion.png"] = f"Confusion matrix of {shown.name}, last split"
     else:
-        _draw_precision_recall(out / "precision-recall.png", shown, classes)
+        _draw_precision_recall(out / "precision-recall.png", shown, classes, summary["title"])
         titles["precision-recall.png"] = f"Precision and recall of {shown.name}"
     if maps:
         plots.heat_maps(out / "proximities.png", maps, "subspace", "descriptor")
@@ -47,12 +47,15 @@ def write(out: Path, summary: Summary, shown: Outcome, classes: list[str], maps:
 def results_table(summary: Summary) -> Table:
     """A row for each method, and a column of percentages for each training size."""
     with_published = any(row["published"] for row in summary["results"])
-    published_title = "published" if summary["is_published_benchmark"] else "published, other data"
+    split_note = f", {summary['other_split']}" if summary["other_split"] else ""
+    published_title = "published, other split" if split_note else "published"
+    if not summary["is_published_benchmark"]:
+        published_title = "published, other data"
     titles_by_size = {}
     cells_by_method: dict[tuple[str, int], list[str]] = defaultdict(list)
     for row in summary["results"]:
         size = row["train_per_class"]
-        titles = [f"{size} a class" if size else _metric_name(summary)]
+        titles = [(f"{size} a class" if size else _metric_name(summary)) + split_note]
         cells = [percent_cell(row)]
         if with_published:
             titles.append(published_title)
@@ -65,8 +68,8 @@ def results_table(summary: Summary) -> Table:
 
 def percent_cell(row: dict[str, Any]) -> str:
     """A result as `76.1` or, if it has repeats, as `76.1 ± 1.9`."""
-    mean, deviation = _percentages(row)
-    return f"{mean:.1f}" if row["deviation"] is None else f"{mean:.1f} ± {deviation:.1f}"
+    mean = f"{100 * row[row['metric']]:.1f}"
+    return mean if row["deviation"] is None else f"{mean} ± {100 * row['deviation']:.1f}"
 
 
 def _page(summary: Summary, picture_titles: dict[str, str]) -> str:
@@ -94,18 +97,23 @@ def _metric_name(summary: Summary) -> str:
 
 
 def _percentages(row: dict[str, Any]) -> tuple[float, float]:
-    """A result's mean and deviation."""
-    return 100 * row[row["metric"]], 100 * (row["deviation"] or 0)
+    """A result's mean, and half its interval."""
+    return 100 * row[row["metric"]], 100 * (row["interval"] or 0)
 
 
 def _draw_results(path: Path, summary: Summary) -> None:
     """Curves over the config's `x_axis` or, if that has one value, a dot for each method."""
     axis = summary["config"]["x_axis"]
     label = f"{_metric_name(summary)}, %"
-    if len({(row[axis], row["train_per_class"]) for row in summary["results"]}) > 1:
-        plots.lines(path, _curves(summary), axis.replace("_", " "), label)
+    if summary["config"]["data"]["repeats"] > 1:
+        label += ", with 95% intervals"
+    rows = summary["results"]
+    title = summary["title"]
+    if len({(row[axis], row["train_per_class"]) for row in rows}) > 1:
+        are_sizes = all(type(row[axis]) is int and row[axis] > 0 for row in rows)
+        plots.lines(path, _curves(summary), axis.replace("_", " "), label, title=title, sizes=are_sizes)
     else:
-        plots.dots(path, {row["name"]: _percentages(row) for row in summary["results"]}, label)
+        plots.dots(path, {row["name"]: _percentages(row) for row in rows}, label, title)
 
 
 def _curves(summary: Summary) -> dict[str, list[tuple[float, ...]]]:
@@ -123,13 +131,13 @@ def _curves(summary: Summary) -> dict[str, list[tuple[float, ...]]]:
     return {name: list(zip(*curve, strict=True)) for name, curve in points.items()}
 
 
-def _draw_confusion(path: Path, outcome: Outcome, classes: list[str]) -> None:
+def _draw_confusion(path: Path, outcome: Outcome, classes: list[str], title: str) -> None:
     truth = torch.tensor(outcome.split.test.labels)
     counts = metrics.confusion(truth, winning_classes(outcome.scores.T), len(classes))
-    plots.confusion_matrix(path, counts.numpy(), classes)
+    plots.confusion_matrix(path, counts.numpy(), classes, title)
 
 
-def _draw_precision_recall(path: Path, outcome: Outcome, classes: list[str]) -> None:
+def _draw_precision_recall(path: Path, outcome: Outcome, classes: list[str], title: str) -> None:
     truth = torch.tensor(outcome.split.test.labels)
     curves = {}
     for name, scores, marks in zip(classes, outcome.scores.T, truth.T, strict=True):
@@ -137,4 +145,4 @@ def _draw_precision_recall(path: Path, outcome: Outcome, classes: list[str]) -> 
         if (marks > 0).any():
             precision, recall = metrics.precision_recall(scores[counted], marks[counted] > 0)
             curves[name] = recall.tolist(), precision.tolist()
-    plots.lines(path, curves, "recall", "precision")
+    plots.lines(path, curves, "recall", "precision", title=title)

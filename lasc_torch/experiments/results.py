@@ -63,6 +63,7 @@ def _row(
         "metric": metric,
         **means,
         "deviation": statistics.stdev(values) if len(values) > 1 else None,
+        "interval": metrics.half_interval(values),
         "published": published,
         "settings": first.settings,
         "splits": [

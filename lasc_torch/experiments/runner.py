@@ -1,5 +1,6 @@
 """`lasc run`: check everything, run each split, and report."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import torch
 from lasc_torch._support import distributed
 from lasc_torch._support.environment import environment
 from lasc_torch._support.files import require_writable
-from lasc_torch._support.resources import require_disk
+from lasc_torch._support.progress import LOG, logged, logging_to
+from lasc_torch._support.resources import gigabytes, require_disk
 from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.data import layouts
 from lasc_torch.experiments import images, report
@@ -45,41 +47,69 @@ def run(
         device: Where to compute. Under torchrun each process takes a GPU of its own.
         skip_unreadable: Leave out images that cannot be read, and list them in the report.
         progress: Show progress bars on standard error.
-        announce: It is called with a line of text as each split starts.
+        announce: It is called with a line of text before the work, and as each split starts. Those lines
+            and the progress of each stage are added to `run.log`.
 
     Returns:
         In the first process what `results.json` holds, and in the others None.
     """
     dataset = layouts.read_dataset(data, config.data.benchmark)
     images.require_out_beside_images(dataset, out)
+    if dataset.lacks_its_test_part:
+        config = config.changed(data=config.data.changed(validation=True))
+
+    def tell(line: str) -> None:
+        LOG.debug(line)
+        if announce:
+            announce(line)
+
     with distributed.sharing(device) as device:
         watch = Stopwatch(device)
         cache = Cache(out / "cache")
         require_writable(out / "report.md")
-        with watch("checking images"):
-            if skip_unreadable:
-                splits, skipped = images.readable_splits(dataset, config)
-            else:
-                splits, skipped = images.complete_splits(dataset, config), []
-            job = _checked_job(config, splits, cache, watch, progress)
-        runs = [SplitRun(job, split) for split in splits]
-        n_bytes = distributed.from_first(max(run.disk_needed() for run in runs))
-        require_disk(
-            "the descriptors and codes", n_bytes, out, "give --out a larger disk, or run fewer methods"
-        )
-        run_presets(job, splits, announce)
-        outcomes = []
-        for number, split_run in enumerate(runs, 1):
-            if announce and job.variants and distributed.is_first():
-                announce(f"Split {number} of {len(runs)}: {_sizes_of(split_run.split)}")
-            of_split = best_by_name(split_run.run()) + preset_outcomes(job, split_run.split)
-            outcomes.append(sorted(of_split, key=lambda outcome: config.method.index(outcome.method)))
+        with logging_to(_log_file(out)):
+            if dataset.lacks_its_test_part and distributed.is_first():
+                tell(f"{data} has no test lists, so this run trains on train and scores on val")
+            with watch("checking images"):
+                if skip_unreadable:
+                    splits, skipped = images.readable_splits(dataset, config)
+                else:
+                    splits, skipped = images.complete_splits(dataset, config), []
+                job = _checked_job(config, splits, cache, watch, progress)
+            runs = [SplitRun(job, split) for split in splits]
+            n_bytes = distributed.from_first(max(0, *(run.disk_needed() for run in runs)))
+            require_disk(
+                "the descriptors and codes", n_bytes, out, "give --out a larger disk, or run fewer methods"
+            )
+            if n_bytes and distributed.is_first():
+                tell(f"This run will take up to {gigabytes(n_bytes)} of disk in {out}")
+            run_presets(job, splits, tell)
+            outcomes = _outcomes(job, runs, tell)
         if not distributed.is_first():
             return None
         summary = _summary(job, dataset, outcomes, skipped)
         maps = proximity_maps(runs[0]) if config.heat_map else {}
         report.write(out, summary, outcomes[-1][0], dataset.classes, maps)
         return summary
+
+
+def _log_file(out: Path) -> logging.Handler:
+    if not distributed.is_first():
+        return logging.NullHandler()
+    handler = logging.FileHandler(out / "run.log", encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    return handler
+
+
+def _outcomes(job: Job, runs: list[SplitRun], tell: Callable[[str], None]) -> list[list[Outcome]]:
+    """For each split its outcomes, in the order of the config's methods."""
+    outcomes = []
+    for number, [split_run] in enumerate(logged([[run] for run in runs], "Splits", len(runs)), 1):
+        if job.variants and distributed.is_first():
+            tell(f"Split {number} of {len(runs)}: {_sizes_of(split_run.split)}")
+        of_split = best_by_name(split_run.run()) + preset_outcomes(job, split_run.split)
+        outcomes.append(sorted(of_split, key=lambda outcome: job.config.method.index(outcome.method)))
+    return outcomes
 
 
 def _checked_job(config: Config, splits: list[Split], cache: Cache, watch: Stopwatch, progress: bool) -> Job:
@@ -113,8 +143,12 @@ def _summary(
     rows = result_rows(outcomes, config, n_classes)
     metric = rows[0]["metric"]
     is_whole = _PUBLISHED_N_CLASSES.get(dataset.name) == n_classes
+    other_split = None
+    if config.data.validation:
+        other_split = "train to val" if dataset.validation else "validation images"
     return {
-        "title": config.title,
+        "title": f"{config.title} ({other_split})" if other_split else config.title,
+        "other_split": other_split,
         metric: rows[0][metric],
         "dataset": dataset.name,
         "n_classes": n_classes,

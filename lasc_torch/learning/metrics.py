@@ -1,6 +1,9 @@
 """Measures of a classifier's predictions."""
 
+from collections.abc import Sequence
+
 import torch
+from scipy import stats
 from torch import Tensor
 
 
@@ -48,3 +51,10 @@ def mean_average_precision(scores: Tensor, relevant: Tensor, counted: Tensor) ->
         for class_scores, is_relevant, is_counted in zip(scores, relevant, counted, strict=True)
     ]
     return float(torch.tensor(precisions, dtype=torch.float64, device="cpu").nanmean())
+
+
+def half_interval(repeats: Sequence[float]) -> float | None:
+    """Half the width of their mean's 95% interval, by Student's t. One figure has none."""
+    if len(repeats) < 2:
+        return None
+    return float(stats.t.ppf(0.975, len(repeats) - 1) * stats.sem(repeats))

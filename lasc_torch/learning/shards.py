@@ -1,6 +1,5 @@
 """A tall matrix in blocks of rows, each on the device, in host memory or on disk, and an SVM's products."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -85,7 +84,9 @@ class Shards:
         shapes = [_shape(block) for block in blocks]
         ends = accumulate((shape[0] for shape in shapes), initial=0)
         self.spans = [slice(start, stop) for start, stop in pairwise(ends)]
-        self.shape = (self.spans[-1].stop, math.prod(shapes[0][1:]))
+        # Rows may be shorter than what a file holds.
+        width = shapes[0][1] if isinstance(blocks[0], Tensor) else self.block(0).shape[1]
+        self.shape = (self.spans[-1].stop, width)
         self.dtype = blocks[0].dtype if isinstance(blocks[0], Tensor) else torch.float32
 
     def block(self, i: int) -> Tensor:

@@ -8,26 +8,31 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from lasc_torch._support.files import replacing
 
 _MOST_NAMED_CLASSES = 40
-_MOST_MARKED_POINTS = 29
-_LEAST_RATIO_FOR_LOG_SCALE = 12
+_MOST_MARKED_POINTS = 12
+_MOST_TICKS = 8
 # The palette's ten strong colours first, and then their pale twins.
 _COLORS = [matplotlib.colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
+# Nine shapes and four dashes tell 36 curves apart in grey.
+_MARKERS = "os^DvPX<>"
+_DASHES = ("-", "--", "-.", ":")
+# Names such as "$x$" are shown as they are, and publishers refuse the Type 3 fonts that are the default.
+_STYLE: Any = {"text.parse_math": False, "axes.formatter.use_mathtext": False, "pdf.fonttype": 42}
 
 
 @contextmanager
-def figure(path: Path, width: float = 8, height: float = 5) -> Iterator[Figure]:
-    """A canvas of that size in inches, which is saved to `path` when the block ends."""
-    # Names such as "$x$" are to be shown as they are.
-    with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+def figure(path: Path, width: float = 8, height: float = 5, with_pdf: bool = True) -> Iterator[Figure]:
+    """A canvas of that size in inches. When the block ends it is saved to `path`, and as a PDF beside it."""
+    with matplotlib.rc_context(_STYLE):
         canvas = Figure((width, height), layout="constrained")
         yield canvas
-        with replacing(path) as partial:
-            canvas.savefig(partial, dpi=110)
+        for file in [path, path.with_suffix(".pdf")] if with_pdf else [path]:
+            with replacing(file) as partial:
+                canvas.savefig(partial, dpi=110)
 
 
 def lines(
@@ -35,55 +40,76 @@ def lines(
     series: Mapping[str, Sequence[Sequence[float]]],
     x_label: str,
     y_label: str,
+    *,
+    title: str = "",
     baseline: float | None = None,
+    sizes: bool = False,
 ) -> None:
-    """Draw a curve for each name. The x axis is logarithmic if its values are far apart.
+    """Draw a curve for each name.
 
     Args:
         path: The picture to write.
-        series: For each name its x, its y and optionally the deviation of y.
+        series: For each name its x, its y and optionally half the width of y's interval.
         x_label: The title of the x axis.
         y_label: The title of the y axis.
-        baseline: Where to draw a dashed level line.
+        title: The plot's own.
+        baseline: Where to draw a level line.
+        sizes: Whether x counts something, and so gets a logarithmic axis.
     """
     with figure(path) as canvas:
         axes = canvas.subplots()
-        handles: dict[str, Any] = {}
-        for (name, (x, y, *spread)), color in zip(series.items(), cycle(_COLORS)):
-            marker = "o" if len(x) <= _MOST_MARKED_POINTS else ""
-            deviations = spread[0] if spread else None
-            handles[name] = axes.errorbar(
-                x, y, deviations, marker=marker, color=color, markersize=4, capsize=2
-            )
+        handles = draw_curves(axes, series, sizes)
         if baseline is not None:
-            handles["baseline"] = axes.axhline(baseline, color="black", linestyle="--")
-        all_x = [x for curve in series.values() for x in curve[0]]
-        is_wide = min(all_x) > 0 and max(all_x) > _LEAST_RATIO_FOR_LOG_SCALE * min(all_x)
-        if is_wide and x_label != "recall":
-            axes.set_xscale("log")
-            axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
-        axes.set(xlabel=x_label, ylabel=y_label)
-        axes.grid(alpha=0.3)
+            handles["baseline"] = axes.axhline(baseline, color="black", linewidth=1)
+        axes.set(xlabel=x_label, ylabel=y_label, title=title)
         canvas.legend(list(handles.values()), list(handles), loc="outside right upper", fontsize="small")
 
 
-def dots(path: Path, figures: Mapping[str, tuple[float, float]], label: str) -> None:
-    """Draw a row for each name, with its value and deviation, on an axis with the title `label`."""
-    values, deviations = zip(*figures.values(), strict=True)
-    with figure(path, height=1 + 0.35 * len(figures)) as canvas:
+def draw_curves(axes: Any, series: Mapping[str, Sequence[Sequence[float]]], sizes: bool) -> dict[str, Any]:
+    """Draw what `lines` takes on any axes, and return each name's handle for a legend."""
+    handles = {}
+    styles = zip(cycle(_COLORS), cycle(_MARKERS), cycle(_DASHES))
+    for (name, (x, y, *spread)), (color, marker, dashes) in zip(series.items(), styles, strict=False):
+        handles[name] = axes.errorbar(
+            x,
+            y,
+            spread[0] if spread and any(spread[0]) else None,
+            color=color,
+            marker=marker,
+            linestyle=dashes,
+            markevery=1 + len(x) // _MOST_MARKED_POINTS if len(x) > _MOST_MARKED_POINTS else 1,
+            markersize=5,
+            capsize=2,
+        )
+    all_x = {x for curve in series.values() for x in curve[0]}
+    if sizes:
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_locator=NullLocator())
+        if len(all_x) <= _MOST_TICKS:
+            axes.set_xticks(sorted(all_x))
+    elif all(isinstance(x, int) for x in all_x):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.3)
+    return handles
+
+
+def dots(path: Path, figures: Mapping[str, tuple[float, float]], label: str, title: str) -> None:
+    """Draw a row for each name, with its value and half its interval, on an axis that has the `label`."""
+    values, spreads = zip(*figures.values(), strict=True)
+    with figure(path, height=1.3 + 0.35 * len(figures)) as canvas:
         axes = canvas.subplots()
-        axes.errorbar(values, list(figures), xerr=deviations, fmt="o", capsize=2)
-        axes.set(xlabel=label, ylim=(len(figures) - 0.5, -0.5))
+        axes.errorbar(values, list(figures), xerr=spreads if any(spreads) else None, fmt="o", capsize=2)
+        axes.set(xlabel=label, ylim=(len(figures) - 0.5, -0.5), title=title)
         axes.grid(alpha=0.3)
 
 
-def confusion_matrix(path: Path, counts: Any, classes: Sequence[str]) -> None:
+def confusion_matrix(path: Path, counts: Any, classes: Sequence[str], title: str) -> None:
     """Draw an array of `(true class, predicted class)` counts, as shares of each true class."""
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     with figure(path, height=7) as canvas:
         axes = canvas.subplots()
         canvas.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1))
-        axes.set(xlabel="predicted class", ylabel="true class")
+        axes.set(xlabel="predicted class", ylabel="true class", title=title)
         if len(classes) <= _MOST_NAMED_CLASSES:
             axes.set_xticks(range(len(classes)), classes, rotation=90)
             axes.set_yticks(range(len(classes)), classes)
@@ -104,9 +130,9 @@ def scatter(path: Path, points: Any, labels: Any, classes: Sequence[str]) -> Non
     with figure(path, height=6) as canvas:
         axes = canvas.subplots()
         clouds = []
-        for number, color in zip(range(len(classes)), cycle(_COLORS)):
+        for number, color, marker in zip(range(len(classes)), cycle(_COLORS), cycle(_MARKERS)):
             members = points[labels == number]
-            clouds.append(axes.scatter(members[:, 0], members[:, 1], s=4, color=color))
+            clouds.append(axes.scatter(members[:, 0], members[:, 1], s=6, color=color, marker=marker))
         axes.set(xticks=[], yticks=[])
         if len(classes) <= len(_COLORS):
             canvas.legend(clouds, classes, loc="outside right upper", markerscale=3, fontsize="small")

@@ -1,3 +1,5 @@
+import itertools
+import re
 import shutil
 
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import lasc_torch as lt
+from lasc_torch._support import progress
 from tests.cli.helpers import SMALL, facts, lasc
 from tests.helpers import close
 
@@ -108,3 +111,37 @@ def test_the_whole_reduction_study(joint, tmp_path):
     assert min(best.values()) > 0.6
     assert ("saw the test rows" in (tmp_path / "report.md").read_text()) == joint
     assert (tmp_path / "tsne-scatter.png").exists()
+
+
+def test_reduce_with_repeats_averages_single_studies(tmp_path):
+    x, y = load_digits(return_X_y=True)
+    np.savez(tmp_path / "digits.npz", features=x[:200] / 16, labels=y[:200])
+    genetic = "--set=genetic = [{ n_iter = 2 }, { n_iter = 2, fitness = 'centroid' }]"
+    study = (
+        "reduce",
+        tmp_path / "digits.npz",
+        "-o",
+        tmp_path,
+        "--methods=pca,genetic",
+        "--sizes=2,3",
+        genetic,
+    )
+    singles = [facts(*study, f"--set=seed = {seed}")["results"] for seed in (0, 1)]
+    results = facts(*study, "--repeats=2")["results"]
+    assert len(results) == 5
+    for result, first, second in zip(results, *singles, strict=True):
+        assert first["intervals"]["accuracy"] is None
+        assert result["accuracy"] == pytest.approx((first["accuracy"] + second["accuracy"]) / 2)
+        half_the_gap = abs(first["accuracy"] - second["accuracy"]) / 2
+        assert result["intervals"]["accuracy"] == pytest.approx(12.706 * half_the_gap, abs=1e-4)
+    assert (tmp_path / "generations.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_progress_goes_to_a_log_as_lines(stripes, tmp_path, monkeypatch):
+    clock = itertools.count(step=45)
+    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
+    done = lasc(
+        "run", "quick", "--data", stripes, "-o", tmp_path, "--set=data = {train_per_class = [3], repeats = 2}"
+    )
+    assert re.search(r"^Splits: 1 of 2, 0:\d\d:\d\d left$", done.stderr, re.MULTILINE)
+    assert done.stderr.count("GB of disk") == 1

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import lasc_torch as lt
+from lasc_torch._support import progress
 from lasc_torch._support.registration import register
 from lasc_torch.data.layouts import VOC_CLASSES
 from lasc_torch.experiments import classifiers, dictionaries, runner
@@ -70,7 +71,8 @@ def test_a_report_with_shared_stages(run, tmp_path):
         r"| a\|b \$x\$, subspace\_dim = 2, block\_norm = 1 | 128 | 100.0 ± 0.0 | 50.0 |"
         in (out / "report.md").read_text()
     )
-    assert {file.name for file in out.glob("*.png")} == {"results.png", "confusion.png", "proximities.png"}
+    for suffix in ("png", "pdf"):
+        assert {file.stem for file in out.glob(f"*.{suffix}")} == {"results", "confusion", "proximities"}
     n_dictionaries = len(list((out / "cache").glob("*.safetensors"))) - len(_scores(out))
     assert (len(_scores(out)), n_dictionaries) == (2 * 9, 2 * 2)
     assert not list((out / "cache/scratch").iterdir())
@@ -282,12 +284,12 @@ def test_it_warns_of_an_image_with_nothing_to_describe(run, stripes, tmp_path):
         run(data=data, overrides=["data.repeats = 1", "heat_map = false"])
 
 
-def test_voc_s_protocol(run, stripes, tmp_path):
-    root = tmp_path / "VOCdevkit/VOC2007"
+def _voc(root, parts):
+    """`parts` has the images of each list."""
     for folder in ("ImageSets/Main", "JPEGImages"):
         (root / folder).mkdir(parents=True)
-    for part, name in (("train", "trainval"), ("test", "test")):
-        images = {f"{name}{i}": path for i, path in enumerate(sorted((stripes / part).rglob("*.png")))}
+    for name, paths in parts.items():
+        images = {f"{name}{i}": path for i, path in enumerate(paths)}
         (root / f"ImageSets/Main/{name}.txt").write_text("\r\n".join(images))
         for i, label in enumerate(VOC_CLASSES):
             marks = {key: 1 if path.parent.name[0] == "fsu"[i % 3] else -1 for key, path in images.items()}
@@ -297,6 +299,39 @@ def test_voc_s_protocol(run, stripes, tmp_path):
             )
         for key, path in images.items():
             shutil.copy(path, root / f"JPEGImages/{key}.jpg")
+    return root
+
+
+@pytest.mark.parametrize("has_test_lists", [False, True])
+def test_voc_is_validated_on_its_own_lists_and_says_so(run, stripes, tmp_path, has_test_lists):
+    train, val = (sorted((stripes / part).rglob("*.png")) for part in ("train", "test"))
+    parts = {"train": train, "val": val, "trainval": train + val} | ({"test": val} if has_test_lists else {})
+    root = _voc(tmp_path / "VOC2007", parts)
+    for image in root.glob("JPEGImages/test*"):
+        image.unlink()
+    overrides = ["data.train_per_class = []", "data.repeats = 1", "data.benchmark = 'voc2007'"]
+    overrides += ["data.validation = true"] * has_test_lists
+    lines = []
+    summary = run(data=root, overrides=overrides, announce=lines.append)
+    assert (summary["title"], summary["mean_average_precision"]) == ("LASC (train to val)", 1)
+    assert "18 images to train on, 9 to score" in lines[-1]
+    assert ("no test lists" in lines[0]) != has_test_lists
+    header = "| mean average precision, train to val | published, other split |"
+    assert header in (tmp_path / "out/report.md").read_text()
+
+
+def test_the_log_tells_the_disk_and_the_time_left(run, tmp_path, monkeypatch):
+    clock = itertools.count(step=45)
+    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
+    run(overrides=["data.repeats = 1", "heat_map = false"])
+    log = (tmp_path / "out/run.log").read_text()
+    assert "GB of disk" in log.splitlines()[0]
+    assert "Fitting SVMs: 1 of 9, 0:06:00 left" in log
+
+
+def test_voc_s_protocol(run, stripes, tmp_path):
+    train, test = (sorted((stripes / part).rglob("*.png")) for part in ("train", "test"))
+    root = _voc(tmp_path / "VOCdevkit/VOC2007", {"trainval": train, "test": test})
     overrides = ["data.train_per_class = []", "data.repeats = 1"]
     assert run(data=root, overrides=overrides)["mean_average_precision"] == 1
     assert (tmp_path / "out/precision-recall.png").exists()
