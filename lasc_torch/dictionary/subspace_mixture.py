@@ -19,8 +19,8 @@ from lasc_torch.ops.search_centers import search_centers
 
 SHORTLIST = 7
 """How many of the nearest centres' subspaces are scored, unless the user says otherwise."""
-DISCOUNT = 0.02
-"""It is taken off each winner's weight, so that the many faint ones need not be pooled."""
+DISCOUNT = 0.06
+"""The winners' weights lose this much, in equal parts, so that the many faint ones need not be pooled."""
 
 _POINTS_FOR_A_GAUSSIAN = 2_000
 _POINTS_FOR_THE_AXES = 2**17

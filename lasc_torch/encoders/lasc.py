@@ -64,8 +64,8 @@ class LASC(Encoder):
         beta: The factor in the `"residual"` score. `"auto"` is `1 / mean(e^2)`, e being the least residual.
         lam: The ridge weight's lambda.
         shortlist: Score only this many subspaces, those with the nearest centres. By default that is all,
-            or 7 for the `"mixture"`. `"auto"` gives the `"likelihood"` a cleverer list, which holds 99% of
-            its winners on SIFT.
+            or 7 for the `"mixture"`. `"auto"` gives the `"likelihood"` a cleverer list, which holds about
+            99% of its winners on SIFT.
         shrinkage: Each covariance is fitted as if this many more points came from the pooled one.
         refine: Rounds of k-subspaces after k-means or, for the `"mixture"`, of EM.
         count_share: Give this share of the code to the roots of each subspace's summed weights. These
@@ -231,8 +231,12 @@ class LASC(Encoder):
         if self.proximity == "mixture":
             return min(self.size, max(SHORTLIST, 2 * self.k))
         if self.proximity == "likelihood" and self.shortlist:
-            return min(self.size, max(likelihood.SHORTLIST, 2 * self.k))
+            return likelihood.shortlist_length(self.size, self.in_features, self.subspace_dim, self.k)
         return self.size
+
+    @property
+    def _has_shortlist(self) -> bool:
+        return isinstance(self.shortlist, int) or self.proximity == "mixture" or self.n_candidates < self.size
 
     def pooling_bases(self) -> tuple[Tensor, Tensor | None]:
         """What the descriptors are projected on, to be pooled.
@@ -381,7 +385,7 @@ class LASC(Encoder):
         return self.sums_from_moments(*pool_moments(*pairs, bases, **self._options), products)
 
     def _floats_per_row(self) -> int:
-        n_kept = self.k if self.n_candidates == self.size and not self.shortlist else self.n_candidates
+        n_kept = self.n_candidates if self._has_shortlist else self.k
         coordinates = 0 if self.proximity == "center" else 2 * n_kept * self.subspace_dim
         return self.in_features + 20 * n_kept + coordinates
 
@@ -420,7 +424,7 @@ class LASC(Encoder):
         if self.weighting == "posterior":
             # Softmax is slow over a short last axis.
             posteriors = scores.T.contiguous().softmax(0).T
-            return (posteriors - DISCOUNT).clamp(min=0) if self.proximity == "mixture" else posteriors
+            return (posteriors - DISCOUNT / self.k).relu() if self.proximity == "mixture" else posteriors
         if self.proximity == "residual":
             return torch.sigmoid(scores - math.log(self.lam))
         posteriors = (scores - log_total[:, None]).clamp(max=0).exp()

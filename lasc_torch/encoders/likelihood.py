@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lasc_torch.ops.search_affine import search_affine
 
-SHORTLIST = 24
-
+_SHORTEST_LIST = 24
+_SHARE_LISTED = 3 / 32
 # Some of an offset from the centre lies outside the subspace, where the likelihood does not count it.
 _SHARE_INSIDE = 0.7
 
@@ -16,6 +16,16 @@ _SHARE_INSIDE = 0.7
 def as_energies(bases: Tensor, log_variances: Tensor) -> tuple[Tensor, Tensor]:
     """The bases and the bias with which the log-likelihood is `bias - |z|^2`."""
     return bases * ((-log_variances / 2).exp() * math.sqrt(0.5))[:, None], -log_variances.sum(1) / 2
+
+
+def shortlist_length(size: int, dim: int, p: int, k: int) -> int:
+    """How many of `size` subspaces `shortlist` must name to hold about 99% of the winners on SIFT.
+
+    That is all where p is far from half the dimension, as the distance then foretells too little.
+    """
+    if not dim / 4 <= p <= 3 * dim / 4:
+        return size
+    return min(size, max(_SHORTEST_LIST, 2 * k, math.ceil(_SHARE_LISTED * size)))
 
 
 @torch.no_grad()

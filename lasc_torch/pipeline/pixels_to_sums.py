@@ -57,7 +57,7 @@ def _fused(sift: DenseSIFT, position: float, lasc: LASC, images: Images) -> Tens
     bases, paired = lasc.pooling_bases()
     likelihood = None
     if isinstance(lasc.dictionary, SubspaceMixture):
-        likelihood = (*lasc.dictionary.likelihood(lasc.dtype), lasc.n_candidates, DISCOUNT)
+        likelihood = (*lasc.dictionary.likelihood(lasc.dtype), lasc.n_candidates, DISCOUNT / lasc.k)
     moments = pool_sift_moments(
         images,
         sift.bin_sizes,

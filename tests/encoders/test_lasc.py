@@ -86,12 +86,13 @@ def test_a_shortlist_scores_the_nearest_centres_only(lasc, device, proximity):
     close(encoder.search(y).scores, reference.lasc_terms(encoder, y)[2].gather(1, near).topk(3).values)
 
 
-def test_the_automatic_shortlist_holds_the_likelihood_s_winners():
+@pytest.mark.parametrize("p", [4, 32, 128])
+def test_the_automatic_shortlist_holds_the_likelihood_s_winners(p):
     """Blank descriptors give one subspace a thousandth of the others' variance."""
     images = smooth_images(12, 90)
     images[::3, :, 40:] = 0.5
     points = lt.DenseSIFT((4, 6), 2)(images).values
-    exact = lt.LASC(128, 96, 32, proximity="likelihood").fit(points)
+    exact = lt.LASC(128, 96, p, proximity="likelihood").fit(points)
     y = points[::7]
     winners = reference.lasc_terms(exact, y)[2].topk(3)
 

@@ -77,7 +77,7 @@ def test_the_scores_are_gaussian_log_likelihoods_among_the_nearest_centres(mixtu
     expected = (_log_joints(mixture, y) + DIM * math.log(2 * math.pi) / 2).gather(1, near).topk(k).values
     winners = mixture.with_settings(k=k, shortlist=shortlist).search(y.to(device))
     close(winners.scores, expected / TEMPERATURE)
-    close(winners.weights, ((expected / TEMPERATURE).softmax(1) - 0.02).clamp(min=0))
+    close(winners.weights, ((expected / TEMPERATURE).softmax(1) - 0.06 / k).clamp(min=0))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from lasc_torch.ops.dense_sift import dense_sift_op
 from lasc_torch.ops.energies import energies_op
 from lasc_torch.ops.pool_moments import pool_moments_backward_op, pool_moments_op
 from lasc_torch.ops.pool_posteriors import pool_posteriors_op
+from lasc_torch.ops.pool_products import sum_products_op
 from lasc_torch.ops.pool_residuals import pool_residuals_op
 from lasc_torch.ops.project import project_backward_op, project_op
 from lasc_torch.ops.search_centers import search_centers, search_centers_backward_op, search_centers_op
@@ -32,6 +33,13 @@ def test_schemas_fakes_and_gradients_pass_opcheck(backend, device):
         energies_op: (*problem(PAIRS), True, *options),
         pool_moments_op: (values, indices, centers, bases, weights, segments, N_SEGMENTS, *options),
         pool_moments_backward_op: (grads, *problem(f"{PAIRS} weights segments"), True, True, *options),
+        sum_products_op: (
+            values,
+            weights[:, :1].detach().clone().requires_grad_(),
+            segments[:, None],
+            N_SEGMENTS,
+            *options,
+        ),
         pool_residuals_op: (*problem("values indices centers weights segments"), N_SEGMENTS, backend),
         pool_posteriors_op: (
             *problem("values centers log_variances bias"),

@@ -43,6 +43,8 @@ def test_tiles_give_the_plain_sums(n_rows, n_entries, k, crowded):
     ]
     for actual, terms in zip(sums, [z, z * z, ones, residuals, ones, rows.values[:, None]], strict=True):
         close(actual, _summed(rows, indices, weights, terms, n_entries), 1e-9)
+    products = _summed(rows, indices, weights, (z[..., None] * z[:, :, None]).flatten(2), n_entries)
+    close(portable.pool_products(rows, indices, weights, centers, bases).flatten(2), products, 1e-9)
 
 
 def test_nan_stays_in_its_own_segment():

@@ -1,4 +1,4 @@
-"""Files of format version 2 keep opening. `format_2.py` and `format_2_streams.py` wrote them."""
+"""Files of format version 2 keep opening. The `format_2*.py` beside this file wrote them."""
 
 from pathlib import Path
 

@@ -39,6 +39,13 @@ def test_torch_export_takes_dense_sift_a_reducer_and_any_batch(train, pixels):
         close(program.module()(batch), model.decision_function(list(batch)), 1e-3)
 
 
+def test_the_mixture_is_exported(train, pixels):
+    encoder = lt.LASC(128, 9, 8, proximity="mixture", pyramid=((1, 1), (2, 1)))
+    model = small_classifier(encoder=encoder, device="cpu").fit(*train)
+    program = torch.export.export(model.to_module(), (pixels[:2].clone(),), dynamic_shapes=DYNAMIC_BATCH)
+    close(program.module()(pixels), model.decision_function(list(pixels)), 1e-2)
+
+
 def test_large_images_are_scaled_down_as_the_task_does(train, pixels):
     model = small_classifier(max_size=45, device="cpu").fit(*train)
     close(model.to_module()(pixels), model.decision_function(list(pixels)), 5e-3)

@@ -117,9 +117,24 @@ def test_a_position_must_suit_the_dictionary(dim, position, message):
         _sift_moments([torch.rand(1, 20, 20)], torch.rand(4, dim), torch.rand(4, dim, 2), position)
 
 
+@pytest.mark.parametrize(("p", "k", "shortlist"), [(3, 1, 1), (11, 3, 7), (40, 2, 9)])
+def test_the_mixture_s_short_cut_pools_as_the_long_way_does(p, k, shortlist):
+    images = [
+        *problems.images([(1, 90, 80), (3, 5, 5)], torch.uint8),
+        torch.zeros(1, 30, 50, dtype=torch.uint8),
+    ]
+    sift = lt.DenseSIFT((4,), 2)
+    bags = sift(images)
+    encoder = lt.LASC(128, 9, p, k, proximity="mixture", shortlist=shortlist, pyramid=((4, 4),)).fit(bags)
+    close(pool_images(sift, encoder, images), encoder.pool(bags), 2e-2)
+
+
 def _everything(photos, sift, lasc):
     tokens = blobs(6000, 20).view(2, -1, 20).requires_grad_()
     results = [sift(photos[1:]).values, pool_images(sift, lasc, photos[1:]), *dense_color(photos, 6)]
+    with _threads(1):
+        mixture = lt.LASC(128, 9, 11, proximity="mixture", pyramid=PYRAMID).fit(results[0][::20])
+    results.append(pool_images(sift, mixture, photos[1:]))
     for name in ("lasc", "likelihood", "residual", "fisher", "vlad"):
         with _threads(1):
             encoder = fitted(name, 20, trainable=name == "lasc")
