@@ -1,7 +1,7 @@
 """Affine subspaces that are a mixture of probabilistic PCAs, for `proximity="mixture"`."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,8 +19,6 @@ from lasc_torch.ops.search_centers import search_centers
 
 SHORTLIST = 7
 """How many of the nearest centres' subspaces are scored, unless the user says otherwise."""
-DISCOUNT = 0.06
-"""The winners' weights lose this much, in equal parts, so that the many faint ones need not be pooled."""
 
 _POINTS_FOR_A_GAUSSIAN = 2_000
 _POINTS_FOR_THE_AXES = 2**17
@@ -80,7 +78,7 @@ class SubspaceMixture(AffineSubspaces):
             bases=self.bases[:, :, : self.rank].to(dtype) * (precisions[:, None] * excess).sqrt()[:, None],
         )
 
-    def scores(self, values: Tensor, shortlist: int, **options: str) -> tuple[Tensor, Tensor]:
+    def scores(self, values: Tensor, shortlist: int, **options: Any) -> tuple[Tensor, Tensor]:
         """The scores of the subspaces with the nearest centres, and their indices: both `(N, shortlist)`."""
         centers = self.centers.to(values.dtype)
         bias, precisions, bases = self.likelihood(values.dtype)

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch._support.seeds import random_rows, seeded
-from lasc_torch.dictionary.subspace_mixture import DISCOUNT, SHORTLIST, SubspaceMixture
+from lasc_torch.dictionary.subspace_mixture import SubspaceMixture
 from lasc_torch.dictionary.subspaces import AffineSubspaces
-from lasc_torch.encoders import likelihood, mixture_code
+from lasc_torch.encoders import mixture_code
 from lasc_torch.encoders.base import ONE_CELL, Encoder, Levels
+from lasc_torch.encoders.proximity import PROXIMITIES, WEIGHTINGS, Proximity, Winners
 from lasc_torch.encoders.state import EncoderState
 from lasc_torch.ops.energies import energies
 from lasc_torch.ops.normalize import normalize_code
@@ -21,25 +21,11 @@ from lasc_torch.ops.pool_moments import pool_moments
 from lasc_torch.ops.pool_products import pool_products
 from lasc_torch.ops.project import project
 from lasc_torch.ops.rows import Rows
-from lasc_torch.ops.search_centers import search_centers
 from lasc_torch.ops.search_subspaces import search_subspaces
 
-PROXIMITIES = ("center", "likelihood", "residual", "mixture")
-WEIGHTINGS = ("posterior", "ridge")
-
-LEAST_WEIGHT = 1e-20
-"""Smaller weights are zero: they are rounding noise to any sum, and as denormals they would slow a CPU."""
 _SAMPLES_FOR_A_GAUSSIAN = 8_000
 _PRODUCTS_TO_FIT_BETA = 2**33
 _FEWEST_ROWS_TO_FIT_BETA = 4096
-
-
-class Winners(NamedTuple):
-    """Each descriptor's k subspaces, best first. All three are `(N, k)`."""
-
-    indices: Tensor
-    scores: Tensor
-    weights: Tensor
 
 
 class LASC(Encoder):
@@ -221,22 +207,12 @@ class LASC(Encoder):
         Returns:
             `1 / (2 sigma^2)`, a scalar.
         """
-        return (-2 * self.log_sigma.to(self.dtype)).exp() / 2
+        return self._proximity.center_scale(self.dtype)
 
     @property
-    def n_candidates(self) -> int:
-        """How many subspaces are scored for each descriptor."""
-        if isinstance(self.shortlist, int):
-            return self.shortlist
-        if self.proximity == "mixture":
-            return min(self.size, max(SHORTLIST, 2 * self.k))
-        if self.proximity == "likelihood" and self.shortlist:
-            return likelihood.shortlist_length(self.size, self.in_features, self.subspace_dim, self.k)
-        return self.size
-
-    @property
-    def _has_shortlist(self) -> bool:
-        return isinstance(self.shortlist, int) or self.proximity == "mixture" or self.n_candidates < self.size
+    def _proximity(self) -> Proximity:
+        settings = self.proximity, self.weighting, self.k, self.shortlist, self.lam
+        return Proximity(*settings, self.log_sigma, self.log_beta, self.dictionary, self._options)
 
     def pooling_bases(self) -> tuple[Tensor, Tensor | None]:
         """What the descriptors are projected on, to be pooled.
@@ -303,7 +279,7 @@ class LASC(Encoder):
             torch.Size([200, 3])
         """
         with self._computing(descriptors) as values:
-            return self._search(values)
+            return self._proximity.winners(values)
 
     def project(self, descriptors: Tensor, indices: Tensor | None = None) -> Tensor:
         """Compute the coordinates `z = U^T (y - mu)`.
@@ -341,7 +317,7 @@ class LASC(Encoder):
             The winners `(N, k)` and their codes `(N, k, orders, p)`.
         """
         with self._computing(descriptors) as values:
-            indices, _, weights = self._search(values)
+            indices, _, weights = self._proximity.winners(values)
             z = project(values, indices, self.frames()[0], self.pooling_bases()[0], **self._options)
             weights = weights[:, :, None]
             return indices, self._standardize(weights * z, weights * z * z, weights, indices)
@@ -378,14 +354,14 @@ class LASC(Encoder):
         return torch.cat([math.sqrt(1 - self.count_share) * moments, math.sqrt(self.count_share) * counts], 1)
 
     def _pool_cells(self, rows: Rows) -> Tensor:
-        indices, _, weights = self._search(rows.values)
+        indices, _, weights = self._proximity.winners(rows.values)
         pairs = rows, indices, weights, self.frames()[0]
         bases, paired = self.pooling_bases()
         products = None if paired is None else pool_products(*pairs, paired, **self._options)
         return self.sums_from_moments(*pool_moments(*pairs, bases, **self._options), products)
 
     def _floats_per_row(self) -> int:
-        n_kept = self.n_candidates if self._has_shortlist else self.k
+        n_kept = self._proximity.n_shortlisted or self.k
         coordinates = 0 if self.proximity == "center" else 2 * n_kept * self.subspace_dim
         return self.in_features + 20 * n_kept + coordinates
 
@@ -408,63 +384,6 @@ class LASC(Encoder):
             blocks = [torch.cat([block, mass], -1) for block in blocks]
         return torch.stack(blocks, -2)
 
-    def _search(self, values: Tensor) -> Winners:
-        # Only the ridge weights of eq. 11 and 15 need the log-sum-exp of all scores.
-        with_log_total = self.weighting == "ridge" and self.proximity != "residual"
-        if self.proximity == "center":
-            centers = self.dictionary.centers.to(values.dtype)
-            scores, indices, log_total = search_centers(
-                values, centers, self.k, self.center_scale(), with_log_total=with_log_total, **self._options
-            )
-        else:
-            scores, indices, log_total = self._search_subspaces(values, with_log_total)
-        return Winners(indices, scores, F.threshold(self._weights(scores, log_total), LEAST_WEIGHT, 0))
-
-    def _weights(self, scores: Tensor, log_total: Tensor) -> Tensor:
-        if self.weighting == "posterior":
-            # Softmax is slow over a short last axis.
-            posteriors = scores.T.contiguous().softmax(0).T
-            return (posteriors - DISCOUNT / self.k).relu() if self.proximity == "mixture" else posteriors
-        if self.proximity == "residual":
-            return torch.sigmoid(scores - math.log(self.lam))
-        posteriors = (scores - log_total[:, None]).clamp(max=0).exp()
-        return 1 / (1 + self.lam * posteriors)
-
-    def _search_subspaces(self, values: Tensor, with_log_total: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """What `search_centers` returns, by any other proximity."""
-        log_total = None
-        if isinstance(self.dictionary, SubspaceMixture):
-            scores, candidates = self.dictionary.scores(values, self.n_candidates, **self._options)
-        else:
-            centers, bases = self.frames()
-            bias = None
-            if self.proximity == "likelihood":
-                bases, bias = likelihood.as_energies(bases, self.dictionary.log_variances.to(values.dtype))
-            if isinstance(self.shortlist, int):
-                _, candidates = self._nearest(values.detach(), centers.detach(), self.shortlist)
-            elif self.n_candidates < self.size:
-                gaussians = centers, self._variances()
-                candidates = likelihood.shortlist(values, *gaussians, self.n_candidates, self.backend)
-            else:
-                candidates, log_total = search_subspaces(
-                    values, centers, bases, bias, self.k, with_log_total=with_log_total, **self._options
-                )
-            scores = self._rescored(values, candidates, bases, bias)
-        if log_total is None:
-            log_total = scores.logsumexp(1) if with_log_total else scores[:, 0]
-        best_scores, places = scores.topk(self.k)
-        return best_scores, candidates.gather(1, places), log_total
-
-    def _rescored(self, values: Tensor, candidates: Tensor, bases: Tensor, bias: Tensor | None) -> Tensor:
-        """Scoring the few afresh, from y - mu, is more exact than the search, and differentiable."""
-        if bias is None:
-            root_beta = (self.log_beta.to(values.dtype) / 2).exp()
-            return -(root_beta * self._residuals(values, candidates)).square()
-        centers, _ = self.frames()
-        return bias[candidates] - energies(
-            values, candidates, centers, bases, residual=False, **self._options
-        )
-
     def _project(self, values: Tensor, indices: Tensor) -> Tensor:
         return project(values, indices, *self.frames(), **self._options)
 
@@ -474,7 +393,7 @@ class LASC(Encoder):
     def _chosen(self, values: Tensor, indices: Tensor | None) -> Tensor:
         """The caller's indices, checked, or else the winners."""
         if indices is None:
-            return self._search(values).indices
+            return self._proximity.winners(values).indices
         if indices.ndim != 2 or len(indices) != len(values) or indices.is_floating_point():
             raise ValueError(f"indices must be integers of shape ({len(values)}, k)")
         if ((indices < 0) | (indices >= self.size)).any():

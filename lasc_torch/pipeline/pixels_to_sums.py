@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from lasc_torch.dictionary.subspace_mixture import DISCOUNT, SubspaceMixture
+from lasc_torch.dictionary.subspace_mixture import SubspaceMixture
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.encoders.symmetric_lasc import SymmetricLASC
@@ -57,7 +57,9 @@ def _fused(sift: DenseSIFT, position: float, lasc: LASC, images: Images) -> Tens
     bases, paired = lasc.pooling_bases()
     likelihood = None
     if isinstance(lasc.dictionary, SubspaceMixture):
-        likelihood = (*lasc.dictionary.likelihood(lasc.dtype), lasc.n_candidates, DISCOUNT / lasc.k)
+        proximity = lasc._proximity
+        assert proximity.n_shortlisted
+        likelihood = (*lasc.dictionary.likelihood(lasc.dtype), proximity.n_shortlisted, proximity.discount)
     moments = pool_sift_moments(
         images,
         sift.bin_sizes,
