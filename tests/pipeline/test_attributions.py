@@ -4,7 +4,7 @@ import torch
 
 import lasc_torch as lt
 from lasc_torch.pipeline.attributions import as_maps, attributions
-from tests.helpers import close, fitted, random_bags
+from tests.helpers import blobs, close, fitted, random_bags
 
 
 def _leaving_each_out(bag, encoder, scores_of):
@@ -28,6 +28,14 @@ def test_they_correlate_with_leaving_each_descriptor_out(name, reducer):
     assert found.shape == (300, 3)
     assert np.corrcoef(found.flatten(), expected.flatten())[0, 1] > 0.95
     assert found.norm() / expected.norm() == pytest.approx(1, abs=0.15)
+
+
+def test_they_pass_through_the_mixture_s_products():
+    encoder = lt.LASC(16, 5, 8, proximity="mixture", pyramid=((1, 1), (2, 1))).fit(blobs(600, 16))
+    bags = random_bags([300] * 30, 16)
+    svm = lt.LinearSVM().fit(encoder(bags), torch.arange(30) % 3)
+    expected = _leaving_each_out(bags[:1], encoder, svm.decision_function)
+    assert np.corrcoef(attributions(bags[:1], encoder, svm).flatten(), expected.flatten())[0, 1] > 0.95
 
 
 def test_a_sum_near_zero_does_not_drown_the_others_under_a_square_root():
