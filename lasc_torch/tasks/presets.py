@@ -18,21 +18,33 @@ from lasc_torch.pipeline.survey import Glance
 
 PRESETS = ("paper", "compact", "deep")
 
+_PHOTO_SIDE = 160
+_MANY_PHOTOS = 1000
 # For images of at least so many pixels along a side: SIFT's bin sizes and its stride.
-_SIFT_BY_IMAGE_SIDE = {160: ((2, 4, 6, 8, 12), 8), 40: ((2, 3, 4, 6, 8), 4), 0: ((2, 3, 4, 6, 8), 2)}
+_SIFT_BY_IMAGE_SIDE = {_PHOTO_SIDE: ((2, 4, 6, 8, 12), 8), 40: ((2, 3, 4, 6, 8), 4), 0: ((2, 3, 4, 6, 8), 2)}
 NORMALIZATION: dict[str, Any] = {"power": 1.0, "block_norm": 0.75}
 _OTHER_NORMALIZATIONS = ({"power": 1.0, "block_norm": 1.0}, {"power": 0.5, "block_norm": 0.5})
 
 
-def compact_sift(glances: Sequence[Glance] = ()) -> DenseSIFT:
-    """Dense SIFT as sparse as these images allow; with none, as for photos."""
-    sides = [(seen.height * seen.width) ** 0.5 for seen in glances]
-    side = statistics.median(sides) if sides else max(_SIFT_BY_IMAGE_SIDE)
+def compact_sift(side: float = _PHOTO_SIDE) -> DenseSIFT:
+    """Dense SIFT as sparse as images of so many pixels along a side allow."""
     return DenseSIFT(*next(settings for least, settings in _SIFT_BY_IMAGE_SIDE.items() if side >= least))
 
 
-def compact_streams(features: Features, glances: Sequence[Glance]) -> tuple[FeatureStreams, StreamEncoder]:
-    """This SIFT with its position, upright and turned; and colour, unless the images are all grey."""
+def compact_streams(
+    features: Features | None, glances: Sequence[Glance]
+) -> tuple[FeatureStreams, StreamEncoder]:
+    """SIFT with its position, upright and turned; and colour, unless the images are all grey.
+
+    With no `features`, the grid and the dictionary suit the size and the number of the images.
+    """
+    n_subspaces, k = 256, 2
+    if features is None:
+        side = statistics.median([(seen.height * seen.width) ** 0.5 for seen in glances] or [_PHOTO_SIDE])
+        features = compact_sift(side)
+        if side >= _PHOTO_SIDE and len(glances) >= _MANY_PHOTOS:
+            features = DenseSIFT(features.bin_sizes, stride=6)
+            n_subspaces, k = 512, 3
     sift = without_position(features)
     if not isinstance(sift, DenseSIFT) or sift.descriptor != "vlfeat":
         raise ValueError(
@@ -41,7 +53,7 @@ def compact_streams(features: Features, glances: Sequence[Glance]) -> tuple[Feat
         )
     placed = WithPosition(sift) if features is sift else features
     extractors = {"sift": placed}
-    upright = SymmetricLASC(placed.out_features, 256, 64, count_share=0.25, **NORMALIZATION)
+    upright = SymmetricLASC(placed.out_features, n_subspaces, 64, k, count_share=0.25, **NORMALIZATION)
     turned = upright.with_settings(invariance="turns")
     # Some classes are each other's mirror images, as arrows and letters can be.
     with_handedness = {"invariance": "none"} | NORMALIZATION

@@ -20,11 +20,11 @@ from lasc_torch.tasks.base import check_kind, check_same_dimension
 Stages = tuple[Features, Encoder] | tuple[FeatureStreams, StreamEncoder]
 
 
-def default_features(preset: str, glances: Sequence[Glance] = ()) -> Features:
-    """The extractor that a preset starts from. That of `"compact"` depends on the size of the images."""
+def default_features(preset: str) -> Features:
+    """The extractor that a preset starts from, before it has seen the images."""
     match checks.one_of("preset", preset, presets.PRESETS):
         case "compact":
-            return presets.compact_sift(glances)
+            return presets.compact_sift()
         case "deep":
             return presets.deep_backbone()
     return DenseSIFT()
@@ -59,10 +59,10 @@ def stages(preset: str, features: Any, encoder: Any, glances: Sequence[Glance] =
         )
     check_kind("features", features, Features)
     check_kind("encoder", encoder, Encoder)
-    if features is None:
-        features = default_features(preset, glances)
     if preset == "compact":
         return presets.compact_streams(features, glances)
+    if features is None:
+        features = default_features(preset)
     if preset == "deep":
         return presets.deep_streams(features)
     if encoder is None:

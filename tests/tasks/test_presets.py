@@ -96,6 +96,21 @@ def test_smaller_images_get_a_finer_grid(side, stride):
     assert features["sift"].features.stride == features["color"].cell_size == stride
 
 
+@pytest.mark.parametrize(
+    ("n_images", "side", "given", "stride", "code_size"),
+    [
+        (999, 256, None, 8, 24_288),
+        (1000, 256, None, 6, 44_928),
+        (1000, 64, None, 4, 24_288),
+        (1000, 256, lt.DenseSIFT((2, 4, 6, 8, 12), 8), 8, 24_288),
+    ],
+)
+def test_many_photos_get_a_larger_code_unless_the_sift_is_given(n_images, side, given, stride, code_size):
+    glances = survey([torch.rand(3, side, side)], ImageSettings()) * n_images
+    features, encoder = stages("compact", given, None, glances)
+    assert (features["sift"].features.stride, encoder.out_features) == (stride, code_size)
+
+
 def test_with_two_images_a_class_the_prior_stands():
     assert small_streams().fit(tinted(LABELS[:4]), LABELS[:4]).shares_ == pytest.approx(
         {"upright": 0.7, "turned": 0.2, "color": 0.1}
