@@ -79,8 +79,29 @@ def _draw_presets() -> None:
         canvas.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
+def _draw_voc() -> None:
+    curves = {row["method"]: row["curve"] for name in ("figures_2_3", "figures_4_6") for row in _rows(name)}
+    orders = ("LASC, both orders", "LASC, first order", "LASC, second order", "Fisher vector")
+    curves["LASC, likelihood"] = curves["LASC, first order"]
+    panels = {
+        "Figure 2": ("k", ["figure 2"]),
+        "Figure 3": ("subspace_dim", ["figure 3"]),
+        "Figure 4": ("code_size", ["LASC, likelihood", "LASC, center", "LASC, residual", "LLC"]),
+        "Figure 6": ("size", orders),
+    }
+    with plots.figure(DOCS / "voc.png", 9, 7, with_pdf=False) as canvas:
+        for axes, (title, (key, names)) in zip(canvas.subplots(2, 2).flat, panels.items(), strict=True):
+            series = {name: (curves[name][key], curves[name]["mAP"]) for name in names}
+            handles = plots.draw_curves(axes, series, sizes=True)
+            axes.set(title=title, xlabel=key.replace("_", " "))
+            if len(names) > 1:
+                axes.legend(handles.values(), handles, fontsize="small")
+        canvas.supylabel("mAP on VOC 2007, train to val, %", fontsize="medium")
+
+
 if __name__ == "__main__":
     for page in DOCS.glob("*.md"):
         page.write_text(with_results(page.read_text()))
     _draw_speed()
     _draw_presets()
+    _draw_voc()
