@@ -25,13 +25,14 @@ def test_local_pca_against_numpy(dim, tolerance):
     points, labels = torch.randn(300, dim) * 0.7 ** torch.arange(dim) + 100, torch.arange(300) % 3
     labels[5:] %= 2
     centers = torch.stack([points[labels == i].mean(0) for i in range(3)])
-    bases, variances, mean_variance = local_pca(points, labels, centers, 4, 8.0, 0)
+    bases, variances, mean_variance, total_variances = local_pca(points, labels, centers, 4, 8.0, 0)
     offsets = (points.double() - centers[labels]).numpy()
     close(mean_variance, (offsets**2).mean(), 1e-5)
     for i in range(3):
         own = offsets[labels == i]
         values, vectors = np.linalg.eigh((own.T @ own + 8 * offsets.T @ offsets / 300) / (len(own) + 8))
         vectors = vectors[:, :-5:-1]
+        close(total_variances[i], values.sum(), tolerance)
         close(variances[i], values[:-5:-1].copy(), tolerance)
         close(bases[i], vectors * np.sign(vectors[np.abs(vectors).argmax(0), range(4)]), tolerance)
 

@@ -118,8 +118,8 @@ def test_a_seed_gives_the_same_bits_and_leaves_global_state_alone(name, device):
 
 def test_a_million_rows_go_through_in_pieces(monkeypatch):
     encoder, bag, sizes = fitted("lasc"), blobs(1000, 8), []
-    expected, pool = encoder([bag]), encoder._pool
-    monkeypatch.setattr(encoder, "_pool", lambda rows: sizes.append(len(rows.values)) or pool(rows))
+    expected, pool = encoder([bag]), encoder._pool_cells
+    monkeypatch.setattr(encoder, "_pool_cells", lambda rows: sizes.append(len(rows.values)) or pool(rows))
     close(encoder([bag.repeat(1000, 1)]), expected, 1e-3)
     assert max(sizes) < sum(sizes) == 10**6
 

@@ -14,7 +14,7 @@ LASC_FLOATS = (188, 12 * 256 * 128)
 
 def _with_room_for(encoder, most_rows, most_bags=10**6):
     """Make pooling run out of memory on a larger piece. Returns the list of the sizes tried."""
-    pool = encoder._pool
+    pool = encoder._pool_cells
     tried = []
 
     def limited(rows):
@@ -23,7 +23,7 @@ def _with_room_for(encoder, most_rows, most_bags=10**6):
             raise torch.OutOfMemoryError("injected")
         return pool(rows)
 
-    encoder._pool = limited
+    encoder._pool_cells = limited
     return tried
 
 

@@ -133,7 +133,7 @@ def test_two_processes_give_one_process_s_result(config_file, tmp_path, monkeypa
         (folder := tmp_path / "data" / str(i % 2)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(24, 24), dtype=np.uint8)).save(folder / f"{i}.png")
     # On noise, rounding could decide between two costs.
-    overrides = ["data.train_per_class = [70]", "data.repeats = 1", "features.stride = 8", "C = [10]"]
+    overrides = ["data.train_per_class = [70]", "data.repeats = 1", "features.stride = 8", "C = [1]"]
     runner.run(read_config(config_file, Config, overrides), tmp_path / "data", tmp_path / "one", CPU)
     flags = ["--data", tmp_path / "data", "--out", tmp_path / "two", "--device=cpu", "--json"]
     printed = python(
