@@ -1,13 +1,14 @@
 """The progress of long work: a bar on standard error on request, and lines for whoever keeps a log."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
 
 Batch = TypeVar("Batch", bound=Sized)
+Item = TypeVar("Item")
 
 LOG = logging.Logger("lasc_torch.progress")
 """Progress is `INFO`, and what a command has printed anyway is `DEBUG`. No user's handler gets either."""
@@ -26,7 +27,7 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
             LOG.removeHandler(handler)
 
 
-def logged(batches: Iterable[Batch], title: str, total: int) -> Iterator[Batch]:
+def _logged(batches: Iterable[Batch], title: str, total: int) -> Iterator[Batch]:
     """Pass `batches` on, and every half minute log how many of `total` items are done, and the time left."""
     start = last_line = monotonic()
     n_done = 0
@@ -40,9 +41,15 @@ def logged(batches: Iterable[Batch], title: str, total: int) -> Iterator[Batch]:
             last_line = now
 
 
+def each_counted(items: Sequence[Item], title: str, show: bool = False) -> Iterator[Item]:
+    """`counted`, for work that goes one item at a time."""
+    for [item] in counted([[item] for item in items], title, len(items), show):
+        yield item
+
+
 def counted(batches: Iterable[Batch], title: str, total: int, show: bool) -> Iterator[Batch]:
-    """`logged`, with a bar if it is to `show` one."""
-    batches = logged(batches, title, total)
+    """Pass `batches` on, and count their items toward `total`: in the log, and with `show` on a bar."""
+    batches = _logged(batches, title, total)
     if not show:
         yield from batches
         return

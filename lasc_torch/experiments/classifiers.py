@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support import distributed
-from lasc_torch._support.progress import logged
+from lasc_torch._support.progress import each_counted
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.experiments.cache import fetch, store
 from lasc_torch.experiments.job import Job
@@ -30,10 +30,10 @@ def fit_classifiers(job: Job, encoders: dict[Plan, Encoder], train: ImageSource,
     parts = train.split(BAGS_IN_A_PART)
     for number in job.my_parts(parts, "Encoding training images"):
         _write_sums(job, missing, parts[number], number)
-    for [plan] in logged([[plan] for plan in missing], "Fitting SVMs", len(missing)):
+    for plan, encoder in each_counted(list(missing.items()), "Fitting SVMs"):
         files = [job.cache.scratch(plan.sums_key, number) for number in range(len(parts))]
         with job.watch("svm"):
-            svm = _fitted_svm(job, plan, _training_codes(job, files, missing[plan]), split)
+            svm = _fitted_svm(job, plan, _training_codes(job, files, encoder), split)
         if distributed.is_first():
             store(_svm_file(job, plan), _learnt_by(svm))
     distributed.wait_for_all()

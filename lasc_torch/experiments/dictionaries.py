@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lasc_torch._support import distributed
-from lasc_torch._support.progress import logged
+from lasc_torch._support.progress import each_counted
 from lasc_torch.backends.registry import using
 from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
@@ -27,7 +27,7 @@ def fit_dictionaries(job: Job, plans: list[Plan], train: ImageSource, seed: int)
     missing = [plan for plan in distinct if not job.is_done(job.cache.kept(plan.dictionary_key))]
     for group in grouped(missing, lambda plan: plan.sample_key):
         files = _sample_files(job, group[0], train, seed)
-        for [plan] in logged([[plan] for plan in group], "Fitting dictionaries", len(group)):
+        for plan in each_counted(group, "Fitting dictionaries"):
             with job.watch("dictionary"), using(plan.variant.blank.backend):
                 encoder = _encoder_to_fit(plan).to(job.device)
                 rows = (torch.from_numpy(np.load(file)) for file in files)

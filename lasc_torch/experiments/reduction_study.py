@@ -12,7 +12,7 @@ from sklearn.base import clone
 from torch import Tensor
 
 from lasc_torch._support.environment import environment
-from lasc_torch._support.progress import counted
+from lasc_torch._support.progress import each_counted
 from lasc_torch._support.seeds import seeded
 from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.experiments.config import Costs, Count
@@ -144,9 +144,7 @@ def run_study(
         unreduced = split.classify(study.C, split.train, split.test)
         results[()].append({"method": "baseline", "setting": "", "seconds": 0.0, **unreduced})
         grids.append([split.classify(cost, split.train, split.test) for cost in study.C])
-        # The progress bar counts the items of batches.
-        batches = [[trial] for trial in _trials(study, split, unreduced["C"])]
-        for [trial] in counted(batches, "Reducing", len(batches), progress):
+        for trial in each_counted(_trials(study, split, unreduced["C"]), "Reducing", progress):
             reducer = clone(trial.reducer).set_params(random_state=seed)
             result, train = _tried(study, split, trial._replace(reducer=reducer))
             results[trial.key].append(result)

@@ -10,7 +10,7 @@ import torch
 from lasc_torch._support import distributed
 from lasc_torch._support.environment import environment
 from lasc_torch._support.files import require_writable
-from lasc_torch._support.progress import LOG, logged, logging_to
+from lasc_torch._support.progress import LOG, each_counted, logging_to
 from lasc_torch._support.resources import gigabytes, require_disk
 from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.data import layouts
@@ -104,7 +104,7 @@ def _log_file(out: Path) -> logging.Handler:
 def _outcomes(job: Job, runs: list[SplitRun], tell: Callable[[str], None]) -> list[list[Outcome]]:
     """For each split its outcomes, in the order of the config's methods."""
     outcomes = []
-    for number, [split_run] in enumerate(logged([[run] for run in runs], "Splits", len(runs)), 1):
+    for number, split_run in enumerate(each_counted(runs, "Splits"), 1):
         if job.variants and distributed.is_first():
             tell(f"Split {number} of {len(runs)}: {_sizes_of(split_run.split)}")
         of_split = best_by_name(split_run.run()) + preset_outcomes(job, split_run.split)
