@@ -187,7 +187,7 @@ class LASC(Encoder):
 
     @property
     def _depends_on_residuals(self) -> bool:
-        return self.proximity in ("residual", "mixture") or self.refine > 0
+        return self.proximity == "residual" or self.refine > 0
 
     def _given_state(self) -> set[str]:
         return {f"log_{name}" for name, width in self._widths.items() if width != "auto"}
@@ -368,21 +368,30 @@ class LASC(Encoder):
     def _standardize(self, first: Tensor, second: Tensor, mass: Tensor, subspaces: Tensor | slice) -> Tensor:
         """From `w z`, `w z^2` and `w` in these subspaces, or their sums, to `(..., orders, p)`."""
         variances = self._variances()[subspaces]
-        common = variances.mean(-1, keepdim=True)
-        if isinstance(self.dictionary, SubspaceMixture):
-            # These coordinates are whitened and turned already.
-            if not self.whiten:
-                turns = self.dictionary.turns.to(first.dtype)[subspaces]
-                first = torch.einsum("...ij,...j->...i", turns, first) * (variances / common).sqrt()
-            # The squares' mean only says how far from the centre the descriptors lie.
-            second = second - second.mean(-1, keepdim=True)
-        else:
-            first = first * (variances if self.whiten else common).rsqrt()
-            second = second / variances - mass
-        blocks = [first if order == 1 else second * math.sqrt(0.5) for order in self.orders]
+        blocks = []
+        if 1 in self.orders:
+            blocks.append(self._first_order(first, variances, subspaces))
+        if 2 in self.orders:
+            blocks.append(self._second_order(second, mass, variances))
         if self.count_share:
             blocks = [torch.cat([block, mass], -1) for block in blocks]
         return torch.stack(blocks, -2)
+
+    def _first_order(self, first: Tensor, variances: Tensor, subspaces: Tensor | slice) -> Tensor:
+        common = variances.mean(-1, keepdim=True)
+        if not isinstance(self.dictionary, SubspaceMixture):
+            return first * (variances if self.whiten else common).rsqrt()
+        # The mixture's coordinates are whitened and turned already.
+        if self.whiten:
+            return first
+        turns = self.dictionary.turns.to(first.dtype)[subspaces]
+        return torch.einsum("...ij,...j->...i", turns, first) * (variances / common).sqrt()
+
+    def _second_order(self, second: Tensor, mass: Tensor, variances: Tensor) -> Tensor:
+        if self.proximity == "mixture":
+            # The squares' mean only says how far from the centre the descriptors lie.
+            return (second - second.mean(-1, keepdim=True)) * math.sqrt(0.5)
+        return (second / variances - mass) * math.sqrt(0.5)
 
     def _project(self, values: Tensor, indices: Tensor) -> Tensor:
         return project(values, indices, *self.frames(), **self._options)
