@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup
-from lasc_torch.tasks.evaluation import expected_calibration_error
+from lasc_torch.tasks.classify.evaluation import expected_calibration_error
 
 DATA_SETS = ("scene15", "land_use")
 _N_SIMULATIONS = 200

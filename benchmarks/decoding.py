@@ -11,7 +11,7 @@ from sklearn.datasets import load_sample_image
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup, race
-from lasc_torch.data.images import ImageSettings
+from lasc_torch.data.images.image import ImageSettings
 
 MAX_SIZE = 640
 PHOTOS = [(4000, 3000, "jpg"), (1920, 1080, "jpg"), (300, 250, "jpg"), (1920, 1080, "png")]

@@ -11,8 +11,8 @@ from torch import Tensor
 
 import lasc_torch as lt
 from lasc_torch._support.seeds import seeded
-from lasc_torch.data.images import ImageSettings
-from lasc_torch.data.loading import image_batches
+from lasc_torch.data.images.image import ImageSettings
+from lasc_torch.data.images.loading import image_batches
 from lasc_torch.learning import metrics
 from lasc_torch.learning.splits import places_in_class
 

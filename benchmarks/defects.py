@@ -22,9 +22,9 @@ from benchmarks.defects_peers import OneSubspace, PatchCore, coreset
 from benchmarks.timing import Row, Setup, race
 from lasc_torch._support.seeds import random_places, seeded
 from lasc_torch.data.folders import find_images
-from lasc_torch.tasks.anomaly_defaults import defect_features
-from lasc_torch.tasks.anomaly_evaluation import LabelledImages, checked_sizes, pixel_curves, summarize
-from lasc_torch.tasks.anomaly_maps import distances, spread
+from lasc_torch.tasks.defects.defaults import defect_features
+from lasc_torch.tasks.defects.evaluation import LabelledImages, checked_sizes, pixel_curves, summarize
+from lasc_torch.tasks.defects.maps import distances, spread
 
 FEW = 4
 N_DRAWS = 3

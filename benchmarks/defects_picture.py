@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from lasc_torch.cli.anomaly import fit, score
+from lasc_torch.cli.defects import fit, score
 
 PICTURE = Path("docs/defects.png")
 SHOWN_WIDTH = 900

@@ -18,7 +18,7 @@ from torch import Tensor
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup, in_new_process, race
-from lasc_torch.tasks.onnx_files import run_onnx, write_onnx
+from lasc_torch.tasks.export.onnx_files import run_onnx, write_onnx
 
 IMAGE_SIZE = (480, 640)
 MODELS = {

@@ -9,11 +9,10 @@ from sklearn.metrics import balanced_accuracy_score
 import lasc_torch as lt
 from benchmarks.presets import DATA_SETS, N_SPLITS
 from benchmarks.timing import Row, Setup
-from lasc_torch.data import layouts
-from lasc_torch.experiments import protocols
+from lasc_torch.experiments import layouts, protocols
 from lasc_torch.experiments.config import Data
 from lasc_torch.experiments.protocols import Split
-from lasc_torch.tasks.presets import NORMALIZATION, compact_sift
+from lasc_torch.tasks.classify.presets import NORMALIZATION, compact_sift
 
 _PROTOCOL = Data(train_per_class=[5], test_per_class=20, repeats=N_SPLITS, reserve=50, validation=True)
 _N_DESCRIPTORS = 128_000

@@ -18,7 +18,7 @@ from benchmarks.throughput import FULL, SMALL, Amounts, Throughput
 from benchmarks.timing import Row, Setup
 from lasc_torch.backends.registry import BACKENDS
 from lasc_torch.backends.triton.cases import IMAGE_OPS, Sizes, cases_of, converted
-from lasc_torch.experiments import diagnosis
+from lasc_torch.reports import diagnosis
 
 # No part starts later than this, which leaves two minutes of the eight for the last one.
 _LAST_START_SECONDS = 360

@@ -10,10 +10,10 @@ import torch
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup, in_new_process
-from lasc_torch.data.images import ImageSettings
-from lasc_torch.data.loading import image_batches
+from lasc_torch.data.images.image import ImageSettings
+from lasc_torch.data.images.loading import image_batches
 from lasc_torch.pipeline.pixels_to_sums import pool_images
-from lasc_torch.tasks.stages import default_encoder
+from lasc_torch.tasks.classify.stages import default_encoder
 from tests.emulated.card import Card, Counts
 
 _CUDA = torch.device("cuda")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup
-from lasc_torch.tasks.image_index import search_encoder, search_features
+from lasc_torch.tasks.search.index import search_encoder, search_features
 
 _TOLERANCE = 2
 _SEEDS = range(3)

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 import lasc_torch as lt
-from lasc_torch.data.images import ImageSettings
+from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.encoders.streams import Stream, StreamEncoder
 from lasc_torch.encoders.symmetric_lasc import sift_poses
 from lasc_torch.ops.rows import Rows
 from lasc_torch.pipeline.survey import survey
-from lasc_torch.tasks import presets
-from lasc_torch.tasks.stages import default_encoder, stages
+from lasc_torch.tasks.classify import presets
+from lasc_torch.tasks.classify.stages import default_encoder, stages
 
 _IMPROVED = {"power": 0.5, "block_norm": 0.0}
 

@@ -16,11 +16,10 @@ from sklearn.metrics import balanced_accuracy_score
 import lasc_torch as lt
 from benchmarks import preset_rivals
 from benchmarks.timing import Row, Setup, timed, with_interval
-from lasc_torch.data import layouts
-from lasc_torch.experiments import protocols
+from lasc_torch.experiments import layouts, protocols
 from lasc_torch.experiments.config import Data
 from lasc_torch.experiments.protocols import Split
-from lasc_torch.tasks.presets import deep_backbone
+from lasc_torch.tasks.classify.presets import deep_backbone
 
 # Each one's folder, and its test images for a class.
 DATA_SETS = {"scenes": ("scene15", 35), "objects": ("caltech256", 35), "aerial": ("land_use", 25)}

@@ -10,12 +10,12 @@ import torch
 
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup, race
-from lasc_torch.data import layouts
-from lasc_torch.data.images import ImageSettings
+from lasc_torch.data.images.image import ImageSettings
+from lasc_torch.experiments import layouts
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.pixels_to_sums import pool_images
 from lasc_torch.pipeline.sampling import fit_dictionary
-from lasc_torch.tasks.stages import default_encoder
+from lasc_torch.tasks.classify.stages import default_encoder
 
 
 def run(setup: Setup) -> Iterator[Row]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from benchmarks.presets import N_SPLITS, fit_and_evaluate
 from benchmarks.timing import Row, Setup, with_interval
-from lasc_torch.data import layouts
-from lasc_torch.experiments import protocols
+from lasc_torch.experiments import layouts, protocols
 from lasc_torch.experiments.config import Data
 
 

@@ -15,12 +15,12 @@ from sklearn.datasets import load_sample_image
 import lasc_torch as lt
 from benchmarks.timing import Row, Setup, race, timed
 from lasc_torch.backends.registry import PRECISIONS
-from lasc_torch.data.images import ImageSettings
-from lasc_torch.data.layouts import VOC_CLASSES
-from lasc_torch.data.loading import image_batches
+from lasc_torch.data.images.image import ImageSettings
+from lasc_torch.data.images.loading import image_batches
 from lasc_torch.encoders.presets import PAPER_PYRAMID
 from lasc_torch.experiments import runner
 from lasc_torch.experiments.config import Config, Method
+from lasc_torch.experiments.layouts import VOC_CLASSES
 
 
 class Amounts(NamedTuple):

@@ -4,10 +4,11 @@ from lasc_torch._support.registration import register
 from lasc_torch.backends.registry import BackendError
 from lasc_torch.bags import Bags
 from lasc_torch.data.folders import class_folders
-from lasc_torch.data.images import UnreadableImageError, load_image
-from lasc_torch.data.loading import find_unreadable
+from lasc_torch.data.images.image import UnreadableImageError, load_image
+from lasc_torch.data.images.loading import find_unreadable
 from lasc_torch.dictionary.kmeans import kmeans
 from lasc_torch.encoders.average import Average
+from lasc_torch.encoders.bag_encoder import BagEncoder
 from lasc_torch.encoders.bag_of_words import BagOfWords
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.fisher_vector import FisherVector
@@ -22,19 +23,18 @@ from lasc_torch.features.base import Features
 from lasc_torch.features.color import DenseColor
 from lasc_torch.features.position import WithPosition
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.persistence import load, save
 from lasc_torch.reduction.genetic import GeneticSelector
 from lasc_torch.reduction.lda import LDA
 from lasc_torch.reduction.mds import MDS
 from lasc_torch.reduction.pca import PCA
 from lasc_torch.reduction.tsne import TSNE
 from lasc_torch.reduction.variance import VarianceThreshold
+from lasc_torch.storage.files import load, save
 from lasc_torch.svm.linear import LinearSVM
-from lasc_torch.tasks.anomaly_detector import AnomalyDetector
-from lasc_torch.tasks.bag_classifier import BagClassifier
-from lasc_torch.tasks.bag_encoder import BagEncoder
-from lasc_torch.tasks.image_classifier import ImageClassifier
-from lasc_torch.tasks.image_index import ImageIndex
+from lasc_torch.tasks.classify.bags import BagClassifier
+from lasc_torch.tasks.classify.images import ImageClassifier
+from lasc_torch.tasks.defects.detector import AnomalyDetector
+from lasc_torch.tasks.search.index import ImageIndex
 
 __all__ = [
     "LASC",

@@ -28,7 +28,7 @@ def export(
     """Write a model as ONNX, and check that onnxruntime gives the model's own results with it."""
     from lasc_torch.data.folders import find_images
     from lasc_torch.tasks.base import ImageTask
-    from lasc_torch.tasks.onnx_files import write_onnx
+    from lasc_torch.tasks.export.onnx_files import write_onnx
 
     height, width = _height_and_width(image_size)
     check_images = find_images(check or [])

@@ -11,7 +11,7 @@ from lasc_torch.cli.output import say, shows_progress
 
 if TYPE_CHECKING:
     from lasc_torch._support.files import OutputKind
-    from lasc_torch.tasks.samples import Samples
+    from lasc_torch.data.samples import Samples
 
 Task = TypeVar("Task")
 

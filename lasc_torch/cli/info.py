@@ -30,7 +30,7 @@ def info(
 
 def _describe_machine(check: bool, device: str | None, as_json: bool) -> None:
     from lasc_torch._support.resources import resolve_device
-    from lasc_torch.experiments import diagnosis
+    from lasc_torch.reports import diagnosis
 
     chosen = resolve_device(device)
     facts = diagnosis.describe(chosen, device is not None)

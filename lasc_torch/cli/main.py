@@ -4,14 +4,15 @@ from typing import Annotated
 
 import typer
 
-from lasc_torch.cli import anomaly, index
-from lasc_torch.cli.encode import encode
-from lasc_torch.cli.evaluate import evaluate
+from lasc_torch.cli import defects as anomaly
+from lasc_torch.cli import search as index
+from lasc_torch.cli.classify.encode import encode
+from lasc_torch.cli.classify.evaluate import evaluate
+from lasc_torch.cli.classify.fit import fit
+from lasc_torch.cli.classify.predict import predict
 from lasc_torch.cli.export import export
 from lasc_torch.cli.failures import without_tracebacks
-from lasc_torch.cli.fit import fit
 from lasc_torch.cli.info import info
-from lasc_torch.cli.predict import predict
 from lasc_torch.cli.reduce import reduce
 from lasc_torch.cli.run import demo, run
 

@@ -37,7 +37,7 @@ def reduce(
     from lasc_torch._support.files import require_writable
     from lasc_torch._support.resources import resolve_device
     from lasc_torch.backends.registry import Job, backend_for
-    from lasc_torch.data.tables import read_labelled_table
+    from lasc_torch.data.tables.labelled import read_labelled_table
     from lasc_torch.experiments import reduction_report
     from lasc_torch.experiments.reduction_study import Study, run_study
     from lasc_torch.experiments.toml_files import read_config

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from lasc_torch._support.saving import Stored, stored_module
 from lasc_torch._support.settings import require_settings
+from lasc_torch.storage.forms import Stored, stored_module
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _TENSOR_HOLDERS = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")

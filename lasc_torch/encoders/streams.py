@@ -21,9 +21,9 @@ import torch
 from torch import Tensor, nn
 
 from lasc_torch._support.registration import register
-from lasc_torch._support.saving import Loading, Stored
 from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.storage.forms import Loading, Stored
 
 
 @register

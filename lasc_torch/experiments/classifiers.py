@@ -21,7 +21,7 @@ from lasc_torch.pipeline.codes import in_memory, storage_for
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.sampling import BAGS_IN_A_PART
 from lasc_torch.svm.linear import LinearSVM
-from lasc_torch.tasks.image_classifier import ImageClassifier
+from lasc_torch.tasks.classify.images import ImageClassifier
 
 
 def fit_classifiers(job: Job, encoders: dict[Plan, Encoder], train: ImageSource, split: Split) -> None:

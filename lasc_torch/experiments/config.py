@@ -9,15 +9,15 @@ import torch
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from lasc_torch._support import registration
-from lasc_torch.data.images import ImageSettings
+from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.features.backbone import Backbone
 from lasc_torch.features.base import Features
 from lasc_torch.features.position import WithPosition
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.tasks.image_classifier import C_GRID
-from lasc_torch.tasks.stages import default_encoder
+from lasc_torch.tasks.classify.images import C_GRID
+from lasc_torch.tasks.classify.stages import default_encoder
 
 MAX_VARIANTS = 256
 

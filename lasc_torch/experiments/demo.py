@@ -13,7 +13,7 @@ from lasc_torch.encoders.lasc import LASC
 from lasc_torch.encoders.presets import PAPER_PYRAMID
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.learning.splits import share_of_each_class
-from lasc_torch.tasks.image_classifier import ImageClassifier
+from lasc_torch.tasks.classify.images import ImageClassifier
 
 
 def run_demo(device: torch.device, progress: bool) -> dict[str, Any]:

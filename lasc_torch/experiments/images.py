@@ -5,9 +5,8 @@ from pathlib import Path
 
 from lasc_torch._support import distributed
 from lasc_torch._support.files import require_outside
-from lasc_torch.data import layouts
-from lasc_torch.data.loading import find_unreadable
-from lasc_torch.experiments import protocols
+from lasc_torch.data.images.loading import find_unreadable
+from lasc_torch.experiments import layouts, protocols
 from lasc_torch.experiments.cache import file_digest
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.job import Job

@@ -16,7 +16,7 @@ from lasc_torch.experiments.job import Job
 from lasc_torch.experiments.protocols import Split
 from lasc_torch.experiments.split_run import Outcome
 from lasc_torch.svm.linear import LinearSVM
-from lasc_torch.tasks.image_classifier import ImageClassifier
+from lasc_torch.tasks.classify.images import ImageClassifier
 
 _SHARE = "share of "
 

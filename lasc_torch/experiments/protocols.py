@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from lasc_torch._support.seeds import seeded
-from lasc_torch.data.layouts import Dataset, Labelled, missing
 from lasc_torch.experiments.config import Data
+from lasc_torch.experiments.layouts import Dataset, Labelled, missing
 from lasc_torch.learning.splits import places_in_class, share_of_each_class
 
 # The same in every repeat and every config, so that no choice ever sees the images that are not reserved.

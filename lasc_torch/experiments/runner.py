@@ -13,8 +13,7 @@ from lasc_torch._support.files import require_writable
 from lasc_torch._support.progress import LOG, each_counted, logging_to
 from lasc_torch._support.resources import gigabytes, require_disk
 from lasc_torch._support.stopwatch import Stopwatch
-from lasc_torch.data import layouts
-from lasc_torch.experiments import images, report
+from lasc_torch.experiments import images, layouts, report
 from lasc_torch.experiments.cache import Cache
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.job import Job

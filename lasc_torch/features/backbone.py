@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lasc_torch._support import checks
-from lasc_torch._support.saving import Loading, Stored
 from lasc_torch.features import layers, networks
 from lasc_torch.features.base import Features
 from lasc_torch.ops.positions import map_positions
+from lasc_torch.storage.forms import Loading, Stored
 
 MAX_IMAGE_SIDE = 4096
 DEFAULT_SIZES = (192, 256, 384)

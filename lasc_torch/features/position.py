@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support import checks
-from lasc_torch._support.saving import Stored
 from lasc_torch.bags import Bags
 from lasc_torch.features.base import Features, Images
 from lasc_torch.features.dense import DenseFeatures
+from lasc_torch.storage.forms import Stored
 
 
 class WithPosition(Features):

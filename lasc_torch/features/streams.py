@@ -6,9 +6,9 @@ from typing import Self
 from torch import nn
 
 from lasc_torch._support.registration import register
-from lasc_torch._support.saving import Loading, Stored
 from lasc_torch.bags import Bags
 from lasc_torch.features.base import Features, Images
+from lasc_torch.storage.forms import Loading, Stored
 
 
 @register

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lasc_torch.backends.devices import is_free_to_read
 from lasc_torch.bags import Bags
-from lasc_torch.data.feature_files import bag_shape, read_bag
-from lasc_torch.data.images import is_path
+from lasc_torch.data.features.feature_files import bag_shape, read_bag
+from lasc_torch.data.images.image import is_path
 from lasc_torch.learning.estimator import as_tensor
 from lasc_torch.pipeline.sources import Source, batched
 

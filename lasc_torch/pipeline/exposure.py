@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lasc_torch.data.images import is_path
+from lasc_torch.data.images.image import is_path
 from lasc_torch.features.position import without_position
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.pipeline.image_source import ImageSource

@@ -11,8 +11,8 @@ from torch import Tensor
 from lasc_torch._support.distributed import my_memory
 from lasc_torch._support.resources import free_memory
 from lasc_torch.bags import Bags
-from lasc_torch.data.images import ImageLike, ImageSettings
-from lasc_torch.data.loading import image_batches
+from lasc_torch.data.images.image import ImageLike, ImageSettings
+from lasc_torch.data.images.loading import image_batches
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.dense import DenseFeatures

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch._support import distributed
-from lasc_torch.data.images import ImageLike, ImageSettings, UnreadableImageError
-from lasc_torch.data.loading import map_in_threads, require_readable
+from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableImageError
+from lasc_torch.data.images.loading import map_in_threads, require_readable
 
 _TILE_SIDE = 16
 # The change from pixel to pixel, of a range of 1, below which dense SIFT too gives zeros.

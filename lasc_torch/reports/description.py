@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lasc_torch import persistence
+from lasc_torch.storage import files as persistence
 
 
 def describe(path: Path) -> dict[str, Any]:

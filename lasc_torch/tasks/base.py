@@ -8,18 +8,18 @@ from typing import Any, Self
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from lasc_torch._support import saving
 from lasc_torch._support.resources import Device, resolve_device
-from lasc_torch._support.saving import Loading, Stored
-from lasc_torch.data.images import ImageLike, ImageSettings, is_path
+from lasc_torch.data.images.image import ImageLike, ImageSettings, is_path
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Seed
+from lasc_torch.learning.nested_params import NestedParams
 from lasc_torch.pipeline.exposure import Exposure, check_new_images, check_training_images, exposure_of
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.survey import Glance
-from lasc_torch.tasks.export import CodesModule, ImageModule
-from lasc_torch.tasks.nested_params import NestedParams
+from lasc_torch.storage import forms as saving
+from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.tasks.export.modules import CodesModule, ImageModule
 
 Images = Iterable[ImageLike]
 

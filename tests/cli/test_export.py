@@ -33,7 +33,7 @@ def test_refusals(model, tmp_path, monkeypatch):
     assert "one of the inputs" in refusal("export", model, "-o", model, "--image-size", "64,64")
     lt.save(fitted("lasc"), tmp_path / "encoder")
     assert "takes no images" in refusal("export", tmp_path / "encoder", *output, "--image-size", "64,64")
-    monkeypatch.delitem(sys.modules, "lasc_torch.tasks.onnx_files")
+    monkeypatch.delitem(sys.modules, "lasc_torch.tasks.export.onnx_files")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "extra 'onnx'" in refusal("export", model, *output, "--image-size", "64,64")
     assert not (tmp_path / "model.onnx").exists()

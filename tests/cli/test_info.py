@@ -3,7 +3,7 @@ import pytest
 import lasc_torch as lt
 from lasc_torch.backends import triton
 from lasc_torch.backends.cpu import native
-from lasc_torch.experiments import diagnosis
+from lasc_torch.reports import diagnosis
 from tests.cli.helpers import facts, lasc, refusal
 from tests.helpers import ROOT
 

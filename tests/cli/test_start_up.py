@@ -26,7 +26,7 @@ NOT_FOR_PREDICTING = {
     "transformers",
     "lasc_torch.experiments",
     "lasc_torch.reduction",
-    "lasc_torch.tasks.bag_classifier",
+    "lasc_torch.tasks.classify.bags",
 }
 NOT_FOR_HELP = {"jinja2", "matplotlib", "numpy", "pandas", "PIL", "scipy", "sklearn", "torch"}
 

@@ -7,14 +7,14 @@ import tifffile
 from PIL import Image
 
 import lasc_torch as lt
-from lasc_torch.data.feature_files import bag_shape, read_bag
-from lasc_torch.data.instance_tables import is_instance_table, read_instance_table
-from lasc_torch.data.path_tables import read_path_table
-from lasc_torch.data.tables import read_labelled_table
-from tests.data.test_feature_files import COORDS, FEATURES, write_arrays
-from tests.data.test_images import RGB
-from tests.data.test_instance_tables import FRAME
-from tests.data.test_scientific_images import _png
+from lasc_torch.data.features.feature_files import bag_shape, read_bag
+from lasc_torch.data.tables.instances import is_instance_table, read_instance_table
+from lasc_torch.data.tables.labelled import read_labelled_table
+from lasc_torch.data.tables.paths import read_path_table
+from tests.data.features.test_feature_files import COORDS, FEATURES, write_arrays
+from tests.data.images.test_images import RGB
+from tests.data.images.test_scientific_images import _png
+from tests.data.tables.test_instances import FRAME
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,7 +5,7 @@ import pytest
 
 import lasc_torch as lt
 from lasc_torch.data.folders import FEATURE_FILES, find_images, labelled_files
-from lasc_torch.data.layouts import read_dataset
+from lasc_torch.experiments.layouts import read_dataset
 
 pytestmark = pytest.mark.filterwarnings("error")
 

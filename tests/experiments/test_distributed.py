@@ -22,7 +22,7 @@ OWN_IMAGES = """
 import sys, torch
 from pathlib import Path
 from lasc_torch._support import distributed
-from lasc_torch.data.images import ImageSettings
+from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.experiments.images import digests_of
 from lasc_torch.pipeline.survey import survey
 

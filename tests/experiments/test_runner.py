@@ -11,10 +11,10 @@ from PIL import Image
 import lasc_torch as lt
 from lasc_torch._support import progress
 from lasc_torch._support.registration import register
-from lasc_torch.data.layouts import VOC_CLASSES
 from lasc_torch.experiments import classifiers, dictionaries, runner
 from lasc_torch.experiments.cache import fetch
 from lasc_torch.experiments.config import Config
+from lasc_torch.experiments.layouts import VOC_CLASSES
 from lasc_torch.experiments.reduction_study import Study
 from lasc_torch.experiments.toml_files import read_config
 from lasc_torch.features.base import Features

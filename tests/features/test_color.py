@@ -12,8 +12,8 @@ import lasc_torch as lt
 from lasc_torch.backends.cpu import native
 from lasc_torch.features.color import DenseColor
 from lasc_torch.ops.dense_color import dense_color
-from lasc_torch.tasks import onnx_files
-from lasc_torch.tasks.export import ImageModule
+from lasc_torch.tasks.export import onnx_files
+from lasc_torch.tasks.export.modules import ImageModule
 from tests.helpers import close
 from tests.ops import problems, reference
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lasc_torch as lt
-from lasc_torch.data.images import ImageSettings
+from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.pipeline import sampling
 from lasc_torch.pipeline.bag_source import BagSource
 from lasc_torch.pipeline.image_source import ImageSource

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import lasc_torch as lt
-from lasc_torch.data.images import ImageSettings
+from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.features.base import Features
 from lasc_torch.pipeline import codes, image_source
 from lasc_torch.pipeline.bag_source import BagSource

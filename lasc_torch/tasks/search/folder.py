@@ -17,7 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from lasc_torch._support.files import require_writable
-from lasc_torch._support.saving import FILE_IN_A_FOLDER
+from lasc_torch.storage.forms import FILE_IN_A_FOLDER
 from lasc_torch.tasks.search.gallery import Gallery
 
 _LOCK = "writers.lock"

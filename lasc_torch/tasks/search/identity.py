@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from lasc_torch.data.images import ImageLike, ImageSettings, is_path
+from lasc_torch.data.images.image import ImageLike, ImageSettings, is_path
 
 
 class Identity(NamedTuple):

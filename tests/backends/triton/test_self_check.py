@@ -8,8 +8,8 @@ import torch
 from lasc_torch.backends.registry import BACKENDS, Job, backend_for
 from lasc_torch.backends.torch import pool_residuals as in_torch
 from lasc_torch.backends.triton import probe, self_check, verdicts
-from lasc_torch.experiments import diagnosis
 from lasc_torch.ops.pool_residuals import pool_residuals_op
+from lasc_torch.reports import diagnosis
 from tests.helpers import python
 
 OP = "pool_residuals"

@@ -1,0 +1,1 @@
+"""`lasc fit`, `predict`, `evaluate` and `encode`."""

@@ -1,0 +1,43 @@
+"""`lasc encode`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from lasc_torch.cli import options
+from lasc_torch.cli.files import check_outputs, load_classifier, readable_samples
+from lasc_torch.cli.output import print_facts
+
+
+def encode(
+    model: options.Classifier,
+    images: options.Inputs,
+    output: Annotated[Path, Option("--output", "-o", help="The .npy file to write.")],
+    half: Annotated[bool, Option("--float16", help="Halve the file.")] = False,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    path_column: options.PathColumn = None,
+    bag_column: options.BagColumn = None,
+    label_column: options.LabelColumn = None,
+    id_columns: options.IdColumns = None,
+    as_json: options.Json = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+) -> None:
+    """Write the codes to CODES.npy, and each row's path or bag to CODES.paths.txt."""
+    from lasc_torch.data.features.code_files import paths_file, write_codes
+    from lasc_torch.data.samples import Columns, read_inputs
+
+    if output.suffix != ".npy":
+        raise ValueError(f"the output must end in .npy; got {output}")
+    encoder = load_classifier(model, device, options.image_keywords(None, value_range, bands))
+    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
+    samples = read_inputs(images, columns, encoder)
+    check_outputs(codes=output, paths=paths_file(output), inputs=[model, *images, *samples.files])
+    samples = readable_samples(samples, skip_unreadable, encoder)
+
+    n_rows, code_size = write_codes(output, encoder.transform_batches(samples.inputs), samples.names, half)
+    facts = {"codes": output, "paths": paths_file(output), samples.noun: n_rows, "code_size": code_size}
+    print_facts(facts, as_json)

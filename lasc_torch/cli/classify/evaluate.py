@@ -1,0 +1,102 @@
+"""`lasc evaluate`."""
+
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from lasc_torch.cli import options
+from lasc_torch.cli.files import check_outputs, load_classifier, readable_samples
+from lasc_torch.cli.output import print_facts, print_json, print_table, printable
+from lasc_torch.reports.spreadsheets import write_csv
+
+if TYPE_CHECKING:
+    from lasc_torch.tasks.classify.evaluation import Evaluation
+
+_MOST_CLASSES_IN_A_MATRIX = 25
+_MOST_MISTAKES_PRINTED = 10
+
+
+def evaluate(
+    model: options.Classifier,
+    folder: options.Labelled,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    path_column: options.PathColumn = None,
+    bag_column: options.BagColumn = None,
+    label_column: options.LabelColumn = None,
+    group_column: options.GroupColumn = None,
+    id_columns: options.IdColumns = None,
+    report: options.Report = None,
+    csv: options.Csv = None,
+    as_json: options.Json = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+) -> None:
+    """Measure a model on labelled data: its accuracy, each class's recall and precision, and its mistakes."""
+    from lasc_torch.data.samples import Columns, read_labelled
+    from lasc_torch.tasks.classify import evaluation
+
+    classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
+    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), group_column)
+    samples = read_labelled(folder, columns, classifier)
+    check_outputs(csv=csv, report=report, inputs=[model, folder, *samples.files])
+    samples = readable_samples(samples, skip_unreadable, classifier)
+
+    found = evaluation.evaluate(classifier, samples)
+    # The figures come first, so that they outlast a failure to write the files.
+    if as_json:
+        print_json(_everything(found))
+    else:
+        _print_for_people(found)
+    if csv:
+        write_csv(
+            csv,
+            [found.outcome(row) | {"right": bool(is_right)} for row, is_right in enumerate(found.is_right)],
+        )
+    if report:
+        from lasc_torch.reports.classify import write_report
+
+        write_report(report, found, classifier, model, folder)
+
+
+def _everything(found: "Evaluation") -> dict[str, Any]:
+    counts = found.confusion_matrix()
+    return found.summary() | {
+        "classes": found.by_class(),
+        "confusion_matrix": None if counts is None else counts.tolist(),
+        "mistakes": [found.outcome(row) for row in found.mistakes()],
+    }
+
+
+def _print_for_people(found: "Evaluation") -> None:
+    print_facts(found.summary(), as_json=False)
+    _print_records(found.by_class())
+
+    counts = found.confusion_matrix()
+    if counts is not None and len(counts) <= _MOST_CLASSES_IN_A_MATRIX:
+        _print_matrix(counts.tolist(), found.predictions.classes)
+
+    mistakes = found.mistakes()
+    if len(mistakes) > _MOST_MISTAKES_PRINTED:
+        typer.echo(f"The most confident of {len(mistakes)} mistakes; --csv, --json and --report have all:")
+    elif mistakes:
+        typer.echo("The mistakes, the most confident first:")
+    _print_records([found.outcome(row) for row in mistakes[:_MOST_MISTAKES_PRINTED]])
+
+
+def _print_matrix(counts: list[list[int]], classes: list[Any]) -> None:
+    """Columns go by number, and zeros are dots, so that the matrix is narrow and its mistakes stand out."""
+    typer.echo("True classes in rows, and predicted classes in columns:\n")
+    numbers = range(1, len(classes) + 1)
+    width = 1 + len(str(max(len(classes), *map(max, counts))))
+    typer.echo(" " * width + "".join(f"{number:>{width}}" for number in numbers))
+    for number, row, name in zip(numbers, counts, classes, strict=True):
+        cells = "".join(f"{count or '.':>{width}}" for count in row)
+        typer.echo(f"{number:>{width}}{cells}  {printable(name)}")
+    typer.echo()
+
+
+def _print_records(records: list[dict[str, Any]]) -> None:
+    if records:
+        print_table(list(records[0]), (list(record.values()) for record in records))

@@ -1,0 +1,77 @@
+"""`lasc predict`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from lasc_torch.cli import options
+from lasc_torch.cli.files import check_outputs, load_classifier, readable_samples
+from lasc_torch.cli.output import print_rows
+
+if TYPE_CHECKING:
+    from lasc_torch.tasks.classify.predictions import Predictions
+
+
+def predict(
+    model: options.Classifier,
+    images: options.Inputs,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add the probability that the label is right.")
+    ] = False,
+    top: Annotated[
+        int | None, Option(min=1, metavar="N", help="Give the N likeliest labels, with their probabilities.")
+    ] = None,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    path_column: options.PathColumn = None,
+    bag_column: options.BagColumn = None,
+    label_column: options.LabelColumn = None,
+    id_columns: options.IdColumns = None,
+    csv: options.Csv = None,
+    as_json: options.Json = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+) -> None:
+    """Print each image's path and label, or each bag's."""
+    from lasc_torch.data.samples import Columns, read_inputs
+    from lasc_torch.tasks.classify import predictions
+
+    classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
+    svm = predictions.fitted_svm(classifier)
+    if probabilities or top:
+        svm.check_calibrated()
+    elif csv and svm.is_calibrated:
+        probabilities = True
+    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
+    samples = read_inputs(images, columns, classifier)
+    check_outputs(csv=csv, inputs=[model, *images, *samples.files])
+    samples = readable_samples(samples, skip_unreadable, classifier)
+
+    found = predictions.predict(classifier, samples.inputs)
+    if not as_json and isinstance(found.classes[0], float):
+        # A label is no measurement, and must not be rounded for printing.
+        found = replace(found, classes=list(map(str, found.classes)))
+    rows = [
+        {samples.name_column: name} | _answer(found, row, probabilities, top)
+        for row, name in enumerate(samples.names)
+    ]
+    print_rows(rows, as_json, csv)
+
+
+def _answer(found: "Predictions", row: int, with_probability: bool, top: int | None) -> dict[str, Any]:
+    """The columns `label`, `probability`, `label_2`, `probability_2` and so on, as far as they are wanted."""
+    answer = {"label": found.label(row)}
+    if found.is_multilabel and not isinstance(found.classes[0], str):
+        # The model was fitted on a matrix of 0 and 1, and answers with a row of one.
+        answer["label"] = found.chosen[row].astype(int).tolist()
+    if with_probability or top:
+        answer["probability"] = found.probability(row)
+    if top:
+        for rank, (label, probability) in enumerate(found.likeliest(row, top), start=1):
+            is_given_already = rank == 1 and not found.is_multilabel
+            if not is_given_already:
+                answer[f"label_{rank}"] = label
+                answer[f"probability_{rank}"] = probability
+    return answer

@@ -1,0 +1,228 @@
+"""`lasc anomaly`: learn what good images look like, and find the places in others that differ."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import lasc_torch as lt
+from lasc_torch.cli import options
+from lasc_torch.cli.failures import without_tracebacks
+from lasc_torch.cli.files import check_outputs, load_model, readable, readable_rows
+from lasc_torch.cli.options import given, whole_numbers
+from lasc_torch.cli.output import print_facts, print_json, print_rows, print_table, shows_progress
+
+if TYPE_CHECKING:
+    from lasc_torch.reports.defects import Findings
+
+app = typer.Typer(no_args_is_help=True, help="Find defects, having seen only good images.")
+
+_NETWORK = "Features"
+
+Model = Annotated[Path, Argument(help="A file that `lasc anomaly fit` wrote.")]
+Output = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
+LabelledFolder = Annotated[
+    Path, Argument(help="As in MVTec AD: it holds test/good, test/KIND and perhaps ground_truth/KIND.")
+]
+FalseAlarmRate = Annotated[
+    float | None, Option(help="The share of good images that may be flagged.", show_default="0.05")
+]
+
+
+@app.command()
+@without_tracebacks
+def fit(
+    good: Annotated[list[Path], Argument(help="Images without defects, or folders of them.")],
+    output: Output,
+    false_alarm_rate: FalseAlarmRate = None,
+    backbone: Annotated[
+        str | None, Option(help="The network.", show_default="resnet18.a1_in1k", rich_help_panel=_NETWORK)
+    ] = None,
+    layer: Annotated[
+        str | None,
+        Option(help="Its layer, or several.", show_default="layer2,layer3", rich_help_panel=_NETWORK),
+    ] = None,
+    image_sizes: Annotated[
+        str | None,
+        Option(
+            help="The size that it sees; raise it for tiny defects.",
+            show_default="256",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    max_size: options.MaxSize = None,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    seed: options.Seed = 0,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Learn from good images, and set the threshold on those that the dictionary has not seen."""
+    from lasc_torch.tasks.defects.defaults import defect_features
+    from lasc_torch.tasks.defects.evaluation import good_images
+
+    paths = good_images(good)
+    check_outputs(model=output, inputs=paths)
+    layers = None if layer is None else options.names_in(layer)
+    sizes = whole_numbers("--image-sizes", image_sizes)
+    features = defect_features(**given(model=backbone, layer=layers, sizes=sizes))
+    detector = lt.AnomalyDetector(
+        features,
+        device=device,
+        random_state=seed,
+        progress=shows_progress(),
+        **given(false_alarm_rate=false_alarm_rate),
+        **options.image_keywords(max_size, value_range, bands),
+    )
+    paths = readable(paths, skip_unreadable, detector)
+    lt.save(detector.fit(paths), output)
+    sizes_chosen = {
+        "subspaces": detector.encoder_.n_subspaces,
+        "subspace_dim": detector.encoder_.subspace_dim,
+    }
+    print_facts({"images": len(paths)} | sizes_chosen | _threshold_facts(detector, output), as_json)
+
+
+@app.command()
+@without_tracebacks
+def score(
+    model: Model,
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    overlays: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write each image with its heat map, on one colour scale.")
+    ] = None,
+    report: options.Report = None,
+    csv: options.Csv = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Print each image's path, score and verdict. A score above 1 is a defect."""
+    from lasc_torch.data.folders import find_images
+    from lasc_torch.reports.defects import write_overlays, write_report
+
+    paths = find_images(images)
+    check_outputs(csv=csv, report=report, inputs=[model, *paths])
+    detector = _load(model, device)
+    paths = readable(paths, skip_unreadable, detector)
+    if overlays:
+        _prepare_overlays(overlays, images, paths)
+    findings = _find(detector, paths)
+    print_rows(_rows(findings), as_json, csv)
+    if overlays:
+        write_overlays(findings, overlays)
+    if report:
+        write_report(report, findings)
+
+
+@app.command()
+@without_tracebacks
+def evaluate(
+    model: Model,
+    folder: LabelledFolder,
+    report: options.Report = None,
+    csv: options.Csv = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Print the image AUROC, the false alarms and misses and, with masks, the pixel AUROC and AUPRO."""
+    from lasc_torch.reports.defects import write_report
+    from lasc_torch.reports.spreadsheets import write_csv
+    from lasc_torch.tasks.defects.evaluation import LabelledImages, checked_sizes, pixel_curves, summarize
+
+    truth = LabelledImages.find(folder)
+    check_outputs(csv=csv, report=report, inputs=[model, *truth.paths, *truth.masks.values()])
+    detector = _load(model, device)
+    truth = truth.select(readable_rows(truth.paths, skip_unreadable, detector))
+    sizes = checked_sizes(truth, detector) if truth.masks else None
+    findings = _find(detector, truth.paths)
+    curves = pixel_curves(truth, findings.maps, sizes) if sizes else None
+    figures = summarize(truth, findings.scores, curves)
+    if csv:
+        write_csv(
+            csv, [row | {"label": kind} for row, kind in zip(_rows(findings), truth.kinds, strict=True)]
+        )
+    if report:
+        write_report(report, findings, truth, figures)
+    if as_json:
+        print_json(figures)
+        return
+    kinds = figures.pop("kinds")
+    print_facts(figures, as_json=False)
+    print_table(list(kinds[0]), [list(kind.values()) for kind in kinds])
+
+
+@app.command()
+@without_tracebacks
+def calibrate(
+    model: Model,
+    folder: Annotated[
+        Path, Argument(help="It holds a folder `good`, and perhaps one for each kind of defect.")
+    ],
+    output: Output,
+    false_alarm_rate: Annotated[
+        float | None, Option(help="Set it for this rate on the good images, whatever the defects score.")
+    ] = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Set the threshold again, from labelled images that the model was not fitted on."""
+    from lasc_torch.tasks.defects.evaluation import LabelledImages
+
+    examples = LabelledImages.find(folder, with_masks=False)
+    check_outputs(model=output, inputs=examples.paths)
+    detector = _load(model, device)
+    if false_alarm_rate is not None:
+        detector.set_params(false_alarm_rate=false_alarm_rate)
+        examples = examples.select((~examples.is_defective).nonzero()[0].tolist())
+    examples = examples.select(readable_rows(examples.paths, skip_unreadable, detector))
+    detector.calibrate(examples.paths, [-1 if is_defective else 1 for is_defective in examples.is_defective])
+    lt.save(detector, output)
+    print_facts({"images": len(examples.paths)} | _threshold_facts(detector, output), as_json)
+
+
+def _load(model: Path, device: str | None) -> "lt.AnomalyDetector":
+    return load_model(model, lt.AnomalyDetector, "lasc anomaly fit", device)
+
+
+def _find(detector: "lt.AnomalyDetector", paths: Sequence[Path]) -> "Findings":
+    import torch
+
+    from lasc_torch.reports.defects import Findings
+
+    maps = detector.anomaly_maps(paths, full_size=False)
+    return Findings(detector, paths, [torch.from_numpy(coarse) for coarse in maps])
+
+
+def _rows(findings: "Findings") -> list[dict[str, Any]]:
+    return [
+        {"path": path, "score": score, "verdict": "defect" if score > 1 else "good"}
+        for path, score in zip(findings.paths, findings.scores.tolist(), strict=True)
+    ]
+
+
+def _threshold_facts(detector: "lt.AnomalyDetector", output: Path) -> dict[str, Any]:
+    return {"threshold": detector.threshold_, "false_alarm_rate": detector.false_alarm_rate_, "saved": output}
+
+
+def _prepare_overlays(folder: Path, arguments: Sequence[Path], paths: Sequence[Path]) -> None:
+    from lasc_torch._support.files import require_outside, require_writable
+    from lasc_torch.reports.defects import overlay_files
+
+    require_outside(folder, filter(Path.is_dir, arguments))
+    files = overlay_files(paths, folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    require_writable(folder / files[0].name)
+    inputs = {path.resolve() for path in paths}
+    for file in files:
+        if file.resolve() in inputs:
+            raise FileExistsError(f"cannot write {file}: it is one of the inputs; choose another folder")

@@ -1,0 +1,236 @@
+"""`lasc index`: build a collection of images, change it, search it, and measure the search."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import lasc_torch as lt
+from lasc_torch.cli import options
+from lasc_torch.cli.failures import without_tracebacks
+from lasc_torch.cli.files import check_outputs, load_model, readable, readable_rows
+from lasc_torch.cli.output import print_facts, print_rows, say, shows_progress
+
+if TYPE_CHECKING:
+    from lasc_torch.features.base import Features
+    from lasc_torch.tasks.search.index import ImageIndex
+
+IndexFolder = Annotated[Path, Argument(metavar="INDEX", help="A folder that `lasc index build` wrote.")]
+ImagePaths = Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")]
+_MODEL = "Model"
+
+
+def build(
+    paths: ImagePaths,
+    output: Annotated[Path, Option("--output", "-o", metavar="INDEX", help="The folder to write.")],
+    backbone: Annotated[
+        str | None,
+        Option(
+            help="A Hugging Face, timm or torchvision model, or sift, which needs no download.",
+            show_default="facebook/dinov2-small",
+            rich_help_panel=_MODEL,
+        ),
+    ] = None,
+    layer: Annotated[
+        str | None,
+        Option(help="The backbone's layer, or several.", show_default="its last", rich_help_panel=_MODEL),
+    ] = None,
+    image_sizes: Annotated[
+        str | None,
+        Option(help="The image sides that the backbone sees.", show_default="224", rich_help_panel=_MODEL),
+    ] = None,
+    n_subspaces: Annotated[
+        int | None, Option(help="The dictionary's size.", show_default="24", rich_help_panel=_MODEL)
+    ] = None,
+    subspace_dim: Annotated[
+        int | None,
+        Option(help="A code's numbers for each subspace.", show_default="64", rich_help_panel=_MODEL),
+    ] = None,
+    max_size: options.MaxSize = None,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    seed: options.Seed = 0,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Fit a dictionary on images, and make an index of them."""
+    from lasc_torch.data.folders import find_images
+    from lasc_torch.tasks.search.folder import holds_an_index, require_room_for_index
+    from lasc_torch.tasks.search.index import ImageIndex, search_encoder
+
+    require_room_for_index(output)
+    if holds_an_index(output):
+        say(f"The index in {output} will be replaced. To extend it instead, stop and use `lasc index add`.")
+    images = find_images(paths)
+    image_keywords = options.image_keywords(max_size, value_range, bands)
+    features = _features(backbone, layer, image_sizes)
+    sizes = options.given(n_subspaces=n_subspaces, subspace_dim=subspace_dim)
+    encoder = search_encoder(features.out_features, **sizes)
+    index = ImageIndex(
+        features, encoder, device=device, random_state=seed, progress=shows_progress(), **image_keywords
+    )
+    index.fit(readable(images, skip_unreadable, index))
+    lt.save(index, output)
+    print_facts({"index": output, "images": len(index.names_), "code_size": encoder.out_features}, as_json)
+
+
+def add(
+    index_folder: IndexFolder,
+    paths: ImagePaths,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Add images. Those that are there already are passed over, or encoded again if they have changed."""
+    from lasc_torch.data.folders import find_images
+    from lasc_torch.tasks.search.folder import require_room_for_index
+
+    images = find_images(paths)
+    index = _open(index_folder, device)
+    require_room_for_index(index_folder)
+    n_before = len(index.names_)
+    n_added = len(index.add(readable(images, skip_unreadable, index)).names_) - n_before
+    lt.save(index, index_folder)
+    print_facts({"index": index_folder, "added": n_added, "images": len(index.names_)}, as_json)
+
+
+def remove(
+    index_folder: IndexFolder,
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images or folders, which may be gone.")],
+    as_json: options.Json = False,
+) -> None:
+    """Remove images from the index. Their files are not touched."""
+    index = _open(index_folder, "cpu")
+    n_before = len(index.names_)
+    n_removed = n_before - len(index.remove(paths).names_)
+    lt.save(index, index_folder)
+    print_facts({"index": index_folder, "removed": n_removed, "images": len(index.names_)}, as_json)
+
+
+def search(
+    index_folder: IndexFolder,
+    paths: ImagePaths,
+    top: Annotated[int, Option("--top", "-k", min=1, help="How many matches to give for each query.")] = 5,
+    approximate: Annotated[
+        bool, Option("--approximate", help="Search only the nearest clusters, with faiss. For a large index.")
+    ] = False,
+    probes: Annotated[int, Option(min=1, help="How many clusters an approximate search visits.")] = 32,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+    csv: options.Csv = None,
+    report: options.Report = None,
+) -> None:
+    """Find the images most like each query. Prints the query, the rank, the match and their cosine."""
+    from lasc_torch.data.folders import find_images
+
+    queries = find_images(paths)
+    check_outputs(csv=csv, report=report, inputs=[*paths, *queries])
+    index = _open_to_search(index_folder, device)
+    queries = readable(queries, skip_unreadable, index)
+    scores, rows = index.search(queries, min(top, len(index.names_)), approximate=approximate, probes=probes)
+    matches = [
+        {
+            "query": query,
+            "rank": place + 1,
+            "match": Path(index.names_[row]),
+            "score": float(its_scores[place]),
+        }
+        for query, its_scores, its_rows in zip(queries, scores, rows, strict=True)
+        for place, row in enumerate(its_rows)
+    ]
+    print_rows(matches, as_json, csv)
+    if report:
+        from lasc_torch.reports.search import write_search_page
+
+        write_search_page(report, index, queries, scores.tolist(), rows.tolist(), approximate=approximate)
+
+
+def evaluate(
+    index_folder: IndexFolder,
+    queries_folder: Annotated[Path, Argument(metavar="QUERIES", help="A folder of query images.")],
+    truth: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A CSV file of true pairs, with the columns query and match.",
+            show_default="images match if their class folders have the same name",
+        ),
+    ] = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+    csv: options.Csv = None,
+    report: options.Report = None,
+) -> None:
+    """Measure recall at 1, 5 and 10, and the mean average precision. --csv gives a row for each query."""
+    from lasc_torch.reports.spreadsheets import write_csv
+    from lasc_torch.tasks.search.evaluation import summarize
+
+    index = _open_to_search(index_folder, device)
+    queries, true_rows = _queries_and_truth(queries_folder, truth, index.names_)
+    check_outputs(csv=csv, report=report, inputs=[queries_folder, truth, *queries])
+    kept = readable_rows(queries, skip_unreadable, index)
+    by_place = index.rankings([queries[place] for place in kept], [true_rows[place] for place in kept])
+    rankings = {queries[kept[place]]: ranking for place, ranking in by_place.items()}
+    counts = {"queries": len(rankings), "images": len(index.names_)}
+    print_facts(counts | summarize(list(rankings.values())), as_json)
+    if csv:
+        rows = [
+            {"query": query, "first_true_rank": each.ranks[0], "average_precision": each.average_precision}
+            for query, each in rankings.items()
+        ]
+        write_csv(csv, rows)
+    if report:
+        from lasc_torch.reports.search import write_evaluation_page
+
+        write_evaluation_page(report, index, rankings)
+
+
+def _open(folder: Path, device: str | None) -> "ImageIndex":
+    return load_model(folder, lt.ImageIndex, "lasc index build", device)
+
+
+def _open_to_search(folder: Path, device: str | None) -> "ImageIndex":
+    index = _open(folder, device)
+    if not index.names_:
+        raise ValueError(f"{folder} holds no images; add some with `lasc index add`")
+    return index
+
+
+def _features(backbone: str | None, layer: str | None, image_sizes: str | None) -> "Features":
+    from lasc_torch.tasks.search.index import search_features
+
+    layers = options.names_in(layer) or None
+    settings = options.given(layer=layers, sizes=options.whole_numbers("--image-sizes", image_sizes))
+    if backbone != "sift":
+        return search_features(**options.given(model=backbone), **settings)
+    if settings:
+        raise ValueError("--layer and --image-sizes are for a network; leave them out with --backbone sift")
+    return lt.DenseSIFT()
+
+
+def _queries_and_truth(
+    folder: Path, table: Path | None, names: list[str]
+) -> tuple[list[Path], list[set[int]]]:
+    from lasc_torch.data.folders import find_images
+    from lasc_torch.tasks.search.truth import truth_from_classes, truth_from_table
+
+    queries = find_images([folder])
+    if table is not None:
+        return queries, truth_from_table(table, queries, names)
+    if all(folder in (query, query.parent) for query in queries):
+        raise ValueError(f"{folder} has no class folders; give a table of true matches with --truth")
+    queries, labels = lt.class_folders(folder)
+    return queries, truth_from_classes(queries, labels, names)
+
+
+app = typer.Typer(help="Search a collection of images by example.", no_args_is_help=True)
+for command in (build, add, remove, search, evaluate):
+    app.command()(without_tracebacks(command))

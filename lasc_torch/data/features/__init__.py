@@ -1,0 +1,1 @@
+"""Files of arrays: bags of descriptors, matrices and codes."""

@@ -1,0 +1,140 @@
+"""Many images: finding the unreadable ones early, and decoding ahead of the computation."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from lasc_torch._support.resources import cpu_quota
+from lasc_torch.backends.uploads import batch_pixels, uploader
+from lasc_torch.data.faults import cause_of
+from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableImageError
+
+T = TypeVar("T")
+
+_MOST_NAMED = 10
+# A network brings every image to its own size, so the count is bounded as well as the pixels.
+_MOST_IN_A_BATCH = 64
+# Beyond this, threads only queue for the interpreter's lock.
+_MOST_THREADS = 32
+
+
+def decoding_threads() -> int:
+    """This process's share of the cores. torch's thread count is no guide, as `torchrun` sets it to 1."""
+    n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    n_usable = int(min(n_cores, cpu_quota()))
+    n_processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return max(1, min(_MOST_THREADS, n_usable // n_processes))
+
+
+def map_in_threads(
+    work: Callable[[ImageLike], T], images: Iterable[ImageLike], n_ahead: int = 0
+) -> Iterator[T]:
+    """`map` on the decoding threads, in order, ahead of the consumer by at least `n_ahead`."""
+    n_threads = decoding_threads()
+    pool = ThreadPoolExecutor(n_threads)
+    waiting: deque[Future[T]] = deque()
+    try:
+        for image in images:
+            waiting.append(pool.submit(work, image))
+            if len(waiting) > max(n_ahead, 4 * n_threads):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def image_batches(
+    images: Iterable[ImageLike], settings: ImageSettings, device: torch.device
+) -> Iterator[list[Tensor]]:
+    """Load the images, in order, in batches of about equal area. The next batch is decoded meanwhile.
+
+    Args:
+        images: Anything that `load_image` takes.
+        settings: How to read them.
+        device: Where the batches go.
+
+    Yields:
+        Lists of `(1|3, H, W)` tensors.
+    """
+    upload = uploader(device)
+    full_area = batch_pixels(device)
+    # About a batch of photos; but with no limit to their size, no more of them than keeps the threads busy.
+    n_ahead = min(_MOST_IN_A_BATCH, 4 * full_area // settings.max_size**2) if settings.max_size else 0
+    batch: list[Tensor] = []
+    area = 0
+    for pixels in map_in_threads(settings.load, images, n_ahead):
+        batch.append(pixels)
+        area += pixels.shape[1] * pixels.shape[2]
+        if area >= full_area or len(batch) == _MOST_IN_A_BATCH:
+            yield upload(batch)
+            batch = []
+            area = 0
+    if batch:
+        yield upload(batch)
+
+
+def find_unreadable(
+    images: Iterable[ImageLike],
+    *,
+    value_range: Sequence[float] | None = None,
+    bands: Sequence[int] | None = None,
+) -> dict[int, str]:
+    """Find the files that `load_image` would refuse.
+
+    To skip them, drop their places from images and labels alike.
+
+    Args:
+        images: Paths. Arrays, tensors and PIL images among them are passed over.
+        value_range: As for `load_image`.
+        bands: As for `load_image`.
+
+    Returns:
+        For the place of each such file, a message with its path and the reason.
+
+    Example:
+        >>> find_unreadable([torch.zeros(8, 8), "absent.jpg"])
+        {1: 'cannot read the image absent.jpg: No such file or directory'}
+    """
+    faults = map_in_threads(partial(_fault, ImageSettings(None, value_range, bands)), images)
+    return {place: fault for place, fault in enumerate(faults) if fault}
+
+
+def require_readable(images: Iterable[ImageLike], settings: ImageSettings) -> None:
+    """Raise one `UnreadableImageError` that names the files which cannot be read with these settings."""
+    faults = list(find_unreadable(images, value_range=settings.value_range, bands=settings.bands).values())
+    if not faults:
+        return
+    lines = faults[:_MOST_NAMED]
+    if len(faults) > _MOST_NAMED:
+        lines.append(f"... and {len(faults) - _MOST_NAMED} more")
+    lines.append(
+        "Where no flag is named, mend or remove the file, or skip it (--skip-unreadable, lt.find_unreadable)."
+    )
+    raise UnreadableImageError("\n".join(lines))
+
+
+def _fault(settings: ImageSettings, image: ImageLike) -> str | None:
+    if not isinstance(image, str | os.PathLike):
+        return None
+    try:
+        stat = os.stat(image)
+        _check_once(settings, os.fspath(image), (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+    except UnreadableImageError as error:
+        return str(error)
+    except (OSError, ValueError) as error:
+        return f"cannot read the image {os.fspath(image)}: {cause_of(error)}"
+    return None
+
+
+@lru_cache(maxsize=2**18)
+def _check_once(settings: ImageSettings, path: str, stamp: tuple[int, ...]) -> None:
+    """A success is remembered until the file's `stamp` changes."""
+    settings.check(path)

@@ -1,0 +1,1 @@
+"""Tables: one reader, and what the columns of each kind of table mean."""

@@ -1,0 +1,193 @@
+"""Heat maps laid over their images, and the page that shows the worst of them."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from lasc_torch._support.files import replacing
+from lasc_torch.data.images.image import load_image
+from lasc_torch.reports import html
+from lasc_torch.tasks.defects.detector import AnomalyDetector
+from lasc_torch.tasks.defects.evaluation import GOOD, LabelledImages
+from lasc_torch.tasks.defects.maps import enlarged
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# One scale for every image: at each heat, red, green, blue and opacity. The threshold is 1.
+COLOUR_SCALE = {
+    0.8: (255, 230, 80, 0.0),
+    1.0: (255, 200, 30, 0.45),
+    1.4: (240, 70, 30, 0.5),
+    2.0: (200, 10, 90, 0.55),
+    3.0: (110, 20, 190, 0.6),
+}
+_MOST_WORST_SHOWN = 24
+_MOST_MISTAKES_SHOWN = 12
+
+
+def overlay(pixels: Tensor, coarse_map: Tensor) -> Tensor:
+    """Colour an image by its heat, and draw a white line round whatever passes the threshold.
+
+    Args:
+        pixels: uint8, `(1 or 3, H, W)`.
+        coarse_map: Its heat on any grid, `(h, w)`.
+
+    Returns:
+        uint8, `(3, H, W)`.
+    """
+    heat = enlarged(coarse_map.cpu()[None], *pixels.shape[1:])
+    *colours, opacity = (
+        torch.from_numpy(np.interp(heat[0].numpy(), list(COLOUR_SCALE), channel)).float()
+        for channel in zip(*COLOUR_SCALE.values(), strict=True)
+    )
+    blended = pixels.float().expand(3, -1, -1).lerp(torch.stack(colours), opacity)
+    line_width = max(1, max(pixels.shape) // 400)
+    is_near_defect = F.max_pool2d(heat, 2 * line_width + 1, stride=1, padding=line_width) > 1
+    return blended.masked_fill(is_near_defect & (heat <= 1), 255).round().to(torch.uint8)
+
+
+def overlay_files(paths: Sequence[Path], folder: Path) -> list[Path]:
+    """Where each image's overlay goes. Subfolders are kept, so that equal names do not collide."""
+    return [folder / f"{name}.heat.png" for name in _short_names(paths)]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a detector made of some image files.
+
+    Attributes:
+        detector: The fitted detector.
+        paths: The images.
+        maps: Each one's coarse map, where 1 is the threshold.
+    """
+
+    detector: AnomalyDetector
+    paths: Sequence[Path]
+    maps: Sequence[Tensor]
+
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """Each image's peak heat."""
+        return np.array([float(coarse.max()) for coarse in self.maps])
+
+    def pixels(self, row: int, max_size: int | None) -> Tensor:
+        """An image as the detector reads it, in uint8."""
+        detector = self.detector
+        return load_image(
+            self.paths[row],
+            max_size,
+            dtype=torch.uint8,
+            value_range=detector.value_range,
+            bands=detector.bands,
+        )
+
+
+def write_overlays(findings: Findings, folder: Path) -> None:
+    """Write each image at its own size, with its heat over it, as a PNG file below `folder`."""
+    for row, file in enumerate(overlay_files(findings.paths, folder)):
+        picture = overlay(findings.pixels(row, None), findings.maps[row])
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as partial_file:
+            Image.fromarray(picture.permute(1, 2, 0).numpy()).save(partial_file, "PNG", compress_level=1)
+
+
+def write_report(
+    path: Path,
+    findings: Findings,
+    truth: LabelledImages | None = None,
+    figures: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the page.
+
+    Args:
+        path: The file to write.
+        findings: The scored images.
+        truth: Their labels, if they are known. The page then shows the mistakes first.
+        figures: What `summarize` gave for those labels.
+    """
+    scores = findings.scores
+    is_flagged = scores > 1
+    is_defective = is_flagged if truth is None else truth.is_defective
+    names = _short_names(findings.paths)
+    worst_first = np.argsort(-scores, kind="stable")
+
+    def cards(rows: NDArray[np.intp], most: int) -> list[dict[str, Any]]:
+        kinds = None if truth is None else truth.kinds
+        return [_card(findings, row, names[row], kinds[row] if kinds else None) for row in rows[:most]]
+
+    is_miss = is_defective & ~is_flagged
+    is_false_alarm = is_flagged & ~is_defective
+    labels = ("passed", "flagged") if truth is None else ("good", "defective")
+    worst = cards(worst_first, _MOST_WORST_SHOWN)
+    # With labels, a table stands beside the plot.
+    plot_inches = 11.5 if truth is None else 8
+    html.write_page(
+        path,
+        "anomaly.html",
+        folder=_common_folder(findings.paths).name,
+        n_images=len(scores),
+        n_flagged=int(is_flagged.sum()),
+        highest_score=float(scores.max()),
+        expected_false_alarm_rate=findings.detector.false_alarm_rate_,
+        figures=figures,
+        histogram=html.plot_uri(partial(_draw_histogram, scores, is_defective, labels), plot_inches, 2.2),
+        colour_scale=COLOUR_SCALE,
+        picture_shape=float(np.clip(np.median([card["shape"] for card in worst]), 0.5, 2)),
+        worst=worst,
+        misses=cards(worst_first[is_miss[worst_first]][::-1], _MOST_MISTAKES_SHOWN),
+        false_alarms=cards(worst_first[is_false_alarm[worst_first]], _MOST_MISTAKES_SHOWN),
+    )
+
+
+def _card(findings: Findings, row: int, name: str, kind: str | None) -> dict[str, Any]:
+    pixels = findings.pixels(row, html.THUMBNAIL_SIZE)
+    coarse = findings.maps[row]
+    return {
+        "pictures": [html.picture_uri(pixels), html.picture_uri(overlay(pixels, coarse))],
+        "shape": pixels.shape[2] / pixels.shape[1],
+        "name": name,
+        "score": float(coarse.max()),
+        "kind": kind,
+        "is_wrong": kind is not None and (kind == GOOD) == bool(coarse.max() > 1),
+    }
+
+
+def _draw_histogram(
+    scores: NDArray[np.float64], is_defective: NDArray[np.bool_], labels: tuple[str, str], axes: "Axes"
+) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    # The threshold is an edge, so that no bar holds images from both of its sides.
+    low = min(scores.min(), 0.9)
+    high = max(scores.max(), 1.1)
+    width = (high - low) / 50
+    edges = 1 + width * np.arange(math.floor((low - 1) / width) - 1, math.ceil((high - 1) / width) + 2)
+    # A bar takes in its left edge, and a score of just 1 passes.
+    scores = np.nextafter(scores, 0)
+    groups = [scores[~is_defective], scores[is_defective]]
+    axes.hist(groups, edges.tolist(), stacked=True, color=[html.GOOD, html.BAD], label=labels, rwidth=0.88)
+    axes.axvline(1, color=html.INK, linestyle="--", linewidth=1, label="threshold")
+    axes.set(xlabel="score", ylabel="images")
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+
+
+def _common_folder(paths: Sequence[Path]) -> Path:
+    return Path(os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths]))
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    folder = _common_folder(paths)
+    return [os.path.relpath(path, folder) for path in paths]

@@ -1,0 +1,1 @@
+"""Images or bags of features to labels, and how well that went."""

@@ -1,0 +1,428 @@
+"""Images to labels in one estimator."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import ClassifierMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from lasc_torch._support import checks
+from lasc_torch._support.resources import Device, require_memory
+from lasc_torch.data.images.image import ImageLike
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import StreamEncoder
+from lasc_torch.features.base import Features
+from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
+from lasc_torch.learning.labels import (
+    accuracy_score,
+    checked_labels,
+    is_multilabel,
+    require_comparable_labels,
+)
+from lasc_torch.learning.shards import Shards, regrouped, shard_rows
+from lasc_torch.learning.splits import group_numbers
+from lasc_torch.pipeline.attributions import as_maps, attributions
+from lasc_torch.pipeline.codes import encode, require_room, stored_codes
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce
+from lasc_torch.pipeline.sampling import fit_dictionary
+from lasc_torch.pipeline.stream_source import StreamSource
+from lasc_torch.pipeline.streams import chosen_and_stored_codes, fit_dictionaries
+from lasc_torch.pipeline.survey import survey
+from lasc_torch.storage import forms as saving
+from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.svm.problems import pose_problems
+from lasc_torch.tasks.base import Images, ImageTask, check_kind, image_list
+from lasc_torch.tasks.classify.stages import default_encoder, default_features, stages
+from lasc_torch.tasks.export.modules import CodesModule, ScoresModule
+
+C_GRID = (0.1, 1.0, 10.0, 100.0)
+
+
+class ImageClassifier(ClassifierMixin, ImageTask):
+    """Local features, an encoder and a linear SVM: by default dense SIFT and the paper's LASC.
+
+    `preset="compact"` is more accurate and quicker, and `"deep"` by far the most accurate. Their codes
+    have several streams, whose shares and normalisation are chosen by cross-validation.
+
+    Images are paths, PIL images, arrays or tensors. Every one is read before the long work starts, and
+    those that are blank, too small or far from the training images get a warning. Training codes that
+    would fill half of a GPU go to host memory, and from there to the temporary folder.
+
+    A grid search reaches the stages' settings as `features__stride`, `encoder__n_subspaces` or
+    `classifier__C`, those of the default stages too.
+
+    Args:
+        features: `DenseSIFT()` by default, or a `Backbone`. With another preset it takes the place of
+            that one's SIFT or network. A dict of extractors makes a stream of each.
+        encoder: By default LASC: 256 x 64 with eight cells on SIFT, small and with one cell on deep
+            features. One that is already fitted keeps its dictionary. For a dict of features,
+            a dict under the same names.
+        classifier: By default a `LinearSVM` that picks C by cross-validation.
+        preset: `"paper"`; `"compact"`, which adds position, colour and symmetry to SIFT; or `"deep"`,
+            which downloads DINOv2-small and needs the extra `transformers`.
+        reducer: A stage between codes and classifier, such as `PCA(256)`. A scikit-learn transformer
+            works too, but only `pickle` can then save the model.
+        max_size: Larger images are scaled down to this longer side. None keeps them as they are.
+        value_range: The levels of black and white, such as `(0, 4095)` for 12-bit data.
+        bands: The one or three bands to take from an image of many, counted from 0.
+        max_samples: The most descriptors that the dictionary is fitted on.
+        device: CUDA by default, when present.
+        random_state: Seeds every random choice.
+        progress: Show progress bars on standard error.
+
+    Attributes:
+        features_: The copy of `features` that is used.
+        encoder_: The fitted copy of `encoder`.
+        reducer_: The fitted copy of `reducer`, or None.
+        classifier_: The fitted copy of `classifier`, or None after a fit without labels.
+        classes_: The labels, sorted.
+        shares_: Each stream's share in the code, by name. None if there are no streams.
+        exposure_: How bright and how blank the training images were.
+
+    Example:
+        >>> import lasc_torch as lt
+        >>> waves = torch.rand(12, 1, 1, 32).expand(-1, -1, 32, -1)
+        >>> images = [*waves[:6], *waves[6:].mT]
+        >>> labels = ["upright"] * 6 + ["flat"] * 6
+        >>> model = ImageClassifier(lt.DenseSIFT((4,)), lt.LASC(128, 1, 4, k=1)).fit(images, labels)
+        >>> model.predict([images[0], images[-1]]).tolist()
+        ['upright', 'flat']
+    """
+
+    features_: Any
+    encoder_: Any
+    # Pickles of release 0.1.0 lack it.
+    preset = "paper"
+
+    def __init__(
+        self,
+        features: Features | Mapping[str, Features] | None = None,
+        encoder: Encoder | Mapping[str, Encoder] | None = None,
+        classifier: LinearSVM | None = None,
+        *,
+        preset: str = "paper",
+        reducer: Any = None,
+        max_size: int | None = 640,
+        value_range: tuple[float, float] | None = None,
+        bands: Sequence[int] | None = None,
+        max_samples: int | None = None,
+        device: Device = None,
+        random_state: Seed = 0,
+        progress: bool = False,
+    ) -> None:
+        self.features = features
+        self.encoder: Any = encoder
+        self.classifier = classifier
+        self.preset = preset
+        self.reducer = reducer
+        self.max_size = max_size
+        self.value_range = value_range
+        self.bands = bands
+        self.max_samples = max_samples
+        self.device = device
+        self.random_state = random_state
+        self.progress = progress
+
+    @fits_afresh
+    def fit(
+        self, images: Images, labels: Array = None, sample_weight: Array = None, *, groups: Array = None
+    ) -> Self:
+        """Fit every stage. If that fails, an earlier fit stays as it was.
+
+        Args:
+            images: The training images.
+            labels: One for each image. For several an image, a set of them for each, or a 0/1 matrix
+                with a column for each label. With none, all but the classifier is fitted, which is enough
+                to `transform`.
+            sample_weight: A factor on each image's cost in the SVM.
+            groups: A name for each image, such as its patient. The cross-validation that chooses C and
+                calibrates the probabilities keeps those that share one together.
+
+        Returns:
+            This model.
+        """
+        images = image_list(images)
+        seed = seed_from(self.random_state)
+        self._set_stages(with_classifier=labels is not None)
+        if self.classifier_ is not None:
+            labels = _checked_targets(self.classifier_, len(images), labels, sample_weight, groups)
+        needs_codes = self.classifier_ is not None or self.reducer_ is not None
+        if needs_codes:
+            require_room(len(images), self.encoder_.out_features, self._device)
+
+        glances = survey(images, self._image_settings)
+        if self.preset == "compact":
+            self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder, glances)
+        source = self._with_streams(self._training_source(images, glances))
+        self._fit_dictionaries(source, seed)
+        if needs_codes:
+            with self._training_codes(source, labels, sample_weight, groups, seed) as codes:
+                if self.reducer_ is not None:
+                    codes = fit_reducer(self.reducer_, codes, labels, seed)
+                if self.classifier_ is not None:
+                    self.classifier_.fit(codes, labels, sample_weight, groups=groups)
+        return self
+
+    def _set_stages(self, with_classifier: bool) -> None:
+        check_kind("classifier", self.classifier, LinearSVM)
+        self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder)
+        self.reducer_: Any = blank_reducer(self.reducer)
+        self.classifier_: LinearSVM | None = None
+        if with_classifier:
+            self.classifier_ = clone(self._part("classifier"))
+
+    def _default_part(self, name: str) -> Any:
+        match name:
+            case "features":
+                return default_features(self.preset)
+            case "encoder" if self.preset != "paper" or isinstance(self.features, Mapping):
+                raise ValueError("there are several encoders, whose settings cannot be reached by name")
+            case "encoder":
+                return default_encoder(self._part("features"))
+            case "classifier":
+                return LinearSVM(C_GRID, random_state=self.random_state)
+        return super()._default_part(name)
+
+    def _fit_dictionaries(self, source: ImageSource | StreamSource, seed: int) -> None:
+        settings: dict[str, Any] = {"seed": seed, "max_samples": self.max_samples, "progress": self.progress}
+        if isinstance(source, StreamSource):
+            with warnings.catch_warnings():
+                if self.preset != "paper":
+                    # Its advice is to change sizes that the preset chose, and that suit few images too.
+                    warnings.filterwarnings("ignore", ".* clusters have fewer points")
+                fit_dictionaries(self.encoder_, source, **settings)
+        elif not self.encoder_.is_fitted:
+            fit_dictionary(self.encoder_, source, **settings)
+
+    @contextmanager
+    def _training_codes(
+        self,
+        source: ImageSource | StreamSource,
+        labels: Array,
+        sample_weight: Array,
+        groups: Array,
+        seed: int,
+    ) -> Iterator[Shards]:
+        """The codes of the training images. Labels first decide the streams' shares, if there are any."""
+        if not isinstance(source, StreamSource) or self.classifier_ is None:
+            with stored_codes(self.encoder_, source, self.progress) as codes:
+                yield codes
+            return
+        problems = pose_problems(labels, sample_weight, self.classifier_.class_weight, source.device)
+        numbers = None if groups is None else group_numbers(groups, len(source))
+        choosing = chosen_and_stored_codes(
+            self.encoder_, source, problems, numbers, seed=seed, progress=self.progress
+        )
+        with choosing as (self.encoder_, codes):
+            yield codes
+
+    @property
+    def _has_streams(self) -> bool:
+        return isinstance(self.encoder_, StreamEncoder)
+
+    @property
+    def _main_features(self) -> Features:
+        return next(iter(self.features_.values())) if self._has_streams else self.features_
+
+    def _with_streams(self, source: ImageSource) -> ImageSource | StreamSource:
+        return StreamSource.of(source, self.features_) if self._has_streams else source
+
+    @property
+    def shares_(self) -> dict[str, float] | None:
+        """Each stream's share in the code, by name. One that did not help is left out."""
+        check_is_fitted(self, "encoder_")
+        return dict(self.encoder_.shares) if self._has_streams else None
+
+    def transform_batches(self, images: Images) -> Iterator[Tensor]:
+        """Encode any number of images in bounded memory.
+
+        Args:
+            images: The images. All are checked before the first is encoded.
+
+        Returns:
+            Their codes in order, after any reducer, as `(a few images, features)` tensors on the device.
+        """
+        source = self._with_streams(self._source(images))
+        # Blocks large enough that reading the next stage's weights is not the main cost.
+        n_rows = min(len(source), max(1, shard_rows(self.encoder_.out_features) // 4))
+        blocks = regrouped(encode(self.encoder_, source, self.progress), n_rows)
+        return (reduce(self.reducer_, block) for block in blocks)
+
+    def transform(self, images: Images) -> Array:
+        """Encode images.
+
+        Args:
+            images: The images.
+
+        Returns:
+            Their codes, after any reducer, `(images, features)`: a tensor for tensors, else a NumPy array.
+        """
+        check_is_fitted(self, "encoder_")
+        images = image_list(images)
+        device = images[0].device if isinstance(images[0], Tensor) else torch.device("cpu")
+        if self.reducer_ is None:
+            n_bytes = 4 * len(images) * self.encoder_.out_features
+            require_memory("the codes", n_bytes, device, "stream them with transform_batches or lasc encode")
+        blocks = (block.to(device) for block in self.transform_batches(images))
+        return as_kind_of(next(regrouped(blocks, len(images))), images[0])
+
+    def decision_function(self, images: Images) -> Array:
+        """Score images for each class.
+
+        Args:
+            images: The images.
+
+        Returns:
+            The SVM's scores as a NumPy array, `(images, classes)`; for two classes the second's, `(images,)`.
+        """
+        return self._streamed(self._fitted_classifier.decision_function, images)
+
+    def predict(self, images: Images) -> Array:
+        """Label images. Only a few codes are in memory at a time.
+
+        Args:
+            images: The images.
+
+        Returns:
+            A NumPy array of a label for each; with several labels an image, a 0/1 matrix `(images, classes)`.
+        """
+        return self._streamed(self._fitted_classifier.predict, images)
+
+    def predict_proba(self, images: Images) -> Array:
+        """Give each class's probability, calibrated on the cross-validation of `fit`.
+
+        The most probable class is always the one that `predict` gives. A `classifier` with a single C
+        needs `probability=True` for this.
+
+        Args:
+            images: The images.
+
+        Returns:
+            A NumPy array, `(images, classes)`. Its rows sum to 1, unless an image may have several labels.
+        """
+        self._fitted_classifier.check_calibrated()
+        return self._streamed(self._fitted_classifier.predict_proba, images)
+
+    def score(self, X: Images, y: Array, sample_weight: Array = None) -> float:
+        """Measure the accuracy.
+
+        Args:
+            X: The images.
+            y: Their labels, of the type that `fit` had.
+            sample_weight: How much each image counts.
+
+        Returns:
+            The share of the images that are predicted exactly.
+        """
+        images = image_list(X)
+        labels = checked_labels(y, len(images))
+        if not is_multilabel(labels):
+            require_comparable_labels(labels, self.classes_)
+        return accuracy_score(self.predict(images), labels, self.classes_, sample_weight)
+
+    def to_module(self) -> CodesModule:
+        """Make one frozen module of all stages, which `torch.export` takes.
+
+        Returns:
+            A module from uint8 images `(B, 1|3, H, W)` to their scores `(B, classes)` or, after a fit
+            without labels, to their codes.
+        """
+        check_is_fitted(self, "encoder_")
+        if self.classifier_ is None:
+            return CodesModule(self.features_, self.encoder_, self.max_size, self.reducer_)
+        return ScoresModule(self.features_, self.encoder_, self.max_size, self.reducer_, self.classifier_)
+
+    def attributions(self, image: ImageLike, *, classes: Sequence[Any] | None = None) -> Array:
+        """Show where in an image the evidence for each class lies.
+
+        The sum over a region is, to first order, what the class's score would lose without that
+        region's descriptors. It takes one backward pass for each class.
+
+        Args:
+            image: One image.
+            classes: The labels to make a map for, by default all of `classes_`.
+
+        Returns:
+            A map for each class, `(classes, H, W)`, at the image's own size: a tensor for a
+            tensor, else a NumPy array.
+        """
+        classifier = self._fitted_classifier
+        known = classifier.classes_.tolist()
+        wanted = known if classes is None else classes
+        columns = [known.index(checks.one_of("each of classes", label, known)) for label in wanted]
+        source = self._with_streams(self._source([image]))
+        encoder = self.encoder_.to(source.device)
+        if isinstance(source, StreamSource):
+            bags = {name: next(source.sources[name].bags()) for name in encoder.feature_names}
+            amounts = attributions(bags, encoder, classifier, self.reducer_, columns)
+        else:
+            bags = {"": next(source.bags())}
+            amounts = attributions(bags[""], encoder, classifier, self.reducer_, columns)
+        xy = torch.cat([bag.xy for bag in bags.values() if bag.xy is not None])
+        return as_kind_of(as_maps(amounts, xy, *self._original_size(image)), image)
+
+    def _streamed(self, method: Callable[[Tensor], Array], images: Images) -> Array:
+        return np.concatenate([as_numpy(method(codes)) for codes in self.transform_batches(images)])
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted."""
+        return self._fitted_classifier.classes_
+
+    @property
+    def _fitted_classifier(self) -> LinearSVM:
+        check_is_fitted(self, "encoder_")
+        if self.classifier_ is None:
+            raise NotFittedError("this model was fitted without labels: it can encode, but not classify")
+        return self.classifier_
+
+    def _to_stored(self) -> Stored:
+        if self.reducer is not None and saving.stored_name(type(self.reducer)) is None:
+            raise TypeError(
+                f"cannot save a model whose reducer is {type(self.reducer).__module__}'s "
+                f"{type(self.reducer).__name__}: a model file holds no code, and so only lasc_torch's own "
+                "classes. Use a reducer such as lasc_torch.PCA, or pickle the model"
+            )
+        if not self._has_streams:
+            return super()._to_stored()
+        stored = saving.stored_estimator(self)
+        # As for a single stream, the fitted stages stand in for given ones that have weights.
+        if self.features is not None:
+            stored.settings["features"] = "fitted"
+        if isinstance(self.encoder, StreamEncoder):
+            stored.settings["encoder"] = "fitted"
+        return stored
+
+    @classmethod
+    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
+        features = stored.state["features_"]
+        if not isinstance(features, FeatureStreams):
+            return super()._from_stored(stored, loading)
+        settings = dict(stored.settings)
+        is_from_a_preset = settings["preset"] != "paper" and settings["encoder"] is None
+        if settings["features"] == "fitted":
+            settings["features"] = next(iter(features.values())) if is_from_a_preset else dict(features)
+        if settings["encoder"] == "fitted":
+            settings["encoder"] = stored.state["encoder_"]
+        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)
+
+
+def _checked_targets(
+    svm: LinearSVM, n_images: int, labels: Array, sample_weight: Array, groups: Array
+) -> Array:
+    """The labels as an array. Whatever `svm.fit` would refuse after all the encoding is refused now."""
+    svm._check_settings()
+    labels = checked_labels(labels, n_images)
+    problems = pose_problems(labels, sample_weight, svm.class_weight, torch.device("cpu"))
+    if svm._cross_validates:
+        svm._held_out(problems, groups)
+    return labels

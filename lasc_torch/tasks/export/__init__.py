@@ -1,0 +1,1 @@
+"""A fitted task as one torch module, and as an ONNX file."""

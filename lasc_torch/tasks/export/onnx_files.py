@@ -1,0 +1,167 @@
+"""Writing a fitted image task as one ONNX file, which is kept only if it gives the task's own results."""
+
+import copy
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from sklearn.datasets import load_sample_images
+from torch import Tensor
+
+from lasc_torch import __version__
+from lasc_torch._support.files import replacing
+from lasc_torch.data.images.image import ImageLike, load_image
+from lasc_torch.encoders.llc import LLC
+from lasc_torch.encoders.sparse_coding import SparseCoding
+from lasc_torch.learning.estimator import as_numpy
+from lasc_torch.tasks.export.modules import ImageModule
+
+try:
+    import onnxruntime
+    import onnxscript  # noqa: F401
+except ImportError as error:
+    raise ImportError(f"exporting needs the extra 'onnx': pip install '.[onnx]' ({error})") from error
+
+TOLERANCE = 5e-3
+"""The most that a score may differ by, or a code or a map in proportion to its length."""
+
+_TRACED_BATCH = 2
+_CHECKED_BATCH = 3
+
+Outputs = dict[str, NDArray[Any]]
+
+
+def write_onnx(
+    task: Any, path: Path, image_size: tuple[int, int], check_images: Sequence[ImageLike] = ()
+) -> dict[str, float]:
+    """Export `task.to_module()` with a dynamic batch, and check the file in onnxruntime.
+
+    The input is `images`, uint8 `(batch, 3, H, W)`. A classifier's class names are the JSON list
+    `classes` in the file's metadata.
+
+    Args:
+        task: A fitted `ImageClassifier`, `AnomalyDetector` or `ImageIndex`.
+        path: The file to write. If the check fails, it stays as it was.
+        image_size: H and W.
+        check_images: Images to compare the file and the task on, besides two sample photos.
+
+    Returns:
+        The largest difference between the file and the task, for each output by name.
+    """
+    settings = {"value_range": task.value_range, "bands": task.bands}
+    photos = [load_image(photo) for photo in load_sample_images().images]
+    photos += [load_image(image, None, dtype=torch.uint8, **settings) for image in check_images]
+    images = torch.cat([_resized(photo, image_size) for photo in photos])
+    # An odd number, so that some batch is unlike the traced one.
+    images = torch.cat([images, images[:1].flip(3)]) if len(images) == _TRACED_BATCH else images
+
+    module = task.to_module().cpu()
+    with _quiet_exporter():
+        program = _as_onnx(module, images[:_TRACED_BATCH].clone())
+    metadata = {name: json.dumps(value) for name, value in settings.items() if value is not None}
+    if hasattr(task, "classes_"):
+        metadata["classes"] = json.dumps(as_numpy(task.classes_).tolist())
+    program.model.metadata_props.update(metadata, written_by=f"lasc_torch {__version__}")
+
+    with replacing(path) as partial:
+        program.save(partial, external_data=False)
+        if len(list(partial.parent.iterdir())) > 1:
+            raise ValueError("the model is larger than the 2 GB that one ONNX file holds; use a smaller one")
+        differences = _differences(run_onnx(partial, images), task_outputs(task, module, images))
+        for name, difference in differences.items():
+            if not difference <= TOLERANCE:
+                raise ValueError(
+                    f"the file's {name} differ from the model's by {difference:.2g}, and {TOLERANCE:g} is "
+                    "allowed, so nothing was written; use torch.export on the model's to_module() instead"
+                )
+    return differences
+
+
+def run_onnx(path: Path, images: Tensor) -> Outputs:
+    """What the file gives for uint8 `images`, `(B, 3, H, W)`, by the outputs' names."""
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    results = [session.run(names, {"images": batch.numpy()}) for batch in images.split(_CHECKED_BATCH)]
+    return dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
+
+
+def task_outputs(task: Any, module: ImageModule, images: Tensor) -> Outputs:
+    """What the task's ordinary methods give for `images`, laid out as the module's outputs are."""
+    # The pixels are already as the task would load them.
+    task = copy.copy(task).set_params(value_range=None, bands=None, progress=False)
+    methods = {
+        "codes": "transform",
+        "scores": "decision_function" if hasattr(task, "classes_") else "score_samples",
+        "maps": "anomaly_maps",
+    }
+    outputs = {}
+    with warnings.catch_warnings():
+        # Sample photos may well be unlike the training images.
+        warnings.simplefilter("ignore", UserWarning)
+        for name in module.output_names:
+            outputs[name] = np.stack([as_numpy(each) for each in getattr(task, methods[name])(list(images))])
+    if hasattr(task, "classes_") and outputs["scores"].ndim == 1:
+        outputs["scores"] = np.stack([-outputs["scores"], outputs["scores"]], 1)
+    return outputs
+
+
+def _differences(actual: Outputs, expected: Outputs) -> dict[str, float]:
+    differences = {}
+    for name, wanted in expected.items():
+        wanted = wanted.reshape(len(wanted), -1)
+        errors = actual[name].reshape(wanted.shape) - wanted
+        if name == "scores":
+            differences[name] = float(np.abs(errors).max())
+        else:
+            lengths = np.linalg.norm(wanted, axis=1).clip(min=1)
+            differences[name] = float((np.linalg.norm(errors, axis=1) / lengths).max())
+    return differences
+
+
+def _as_onnx(module: ImageModule, example: Tensor) -> Any:
+    if any(isinstance(part, LLC | SparseCoding) for part in module.modules()):
+        raise ValueError(
+            "LLC and sparse coding solve linear systems, for which ONNX has no operator; "
+            "fit the model with another encoder"
+        )
+    # An image size that the model refuses is best reported by the model.
+    module(example[:1])
+    try:
+        program = torch.export.export(module, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+        return torch.onnx.export(
+            program,
+            input_names=["images"],
+            output_names=module.output_names,
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise ValueError(
+            f"this model cannot be exported ({cause}); the manual's page on export lists those that can"
+        ) from error
+
+
+def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
+    """From uint8 `(1|3, h, w)` to `(1, 3, *size)`."""
+    return F.interpolate(image.expand(1, 3, -1, -1).cpu(), size, mode="bilinear", antialias=True).contiguous()
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Hold back what the exporter says of its own workings, none of which a user can act on."""
+    disabled_before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled_before)

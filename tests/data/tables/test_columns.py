@@ -1,0 +1,214 @@
+"""Noise sorted by class, saved beside columns that would predict the class. Only the noise may be read."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import datasets
+
+from lasc_torch.data.tables.labelled import read_labelled_table
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+NOISE = np.random.default_rng(0).normal(size=(60, 4)).round(4).astype(np.float32)
+CLASSES = np.arange(60) // 20
+NAMES = np.array(["cat", "dog", "average"])[CLASSES]
+LINES = "\n".join(NAMES)
+FRAME = pd.DataFrame(NOISE, columns=list("abcd"))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(table, labels=LINES, labels_name="y.csv", **options):
+        (tmp_path / "x.csv").write_text(table)
+        if labels is not None:
+            (tmp_path / labels_name).write_text(labels)
+        return read_labelled_table(tmp_path / "x.csv", labels and tmp_path / labels_name, **options)
+
+    return read
+
+
+def _csv(frame, **options):
+    return frame.to_csv(**{"index": False} | options)
+
+
+def _assert_noise(result, labels=NAMES, rows=slice(None)):
+    assert np.array_equal(result[0], NOISE[rows])
+    assert result[1].tolist() == [str(label) for label in labels[rows]]
+
+
+@pytest.mark.parametrize(
+    "rows", [np.delete(np.arange(60), [3, 40]), np.random.default_rng(0).permutation(60)[:30]]
+)
+@pytest.mark.parametrize("frame", [FRAME, pd.DataFrame(NOISE)])
+def test_pandas_index_is_left_out(frame, rows, read):
+    with pytest.warns(UserWarning, match="column 1 is an index or id"):
+        _assert_noise(read(frame.iloc[rows].to_csv(), "\n".join(NAMES[rows])), rows=rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("id", np.arange(1001, 1061)),
+        ("Unnamed: 0", np.arange(60)),
+        ("patient_id", np.arange(60) // 4),
+        ("SampleID", [f"s{i}" for i in range(60)]),
+    ],
+)
+def test_ids_are_left_out_by_their_names(name, cells, read):
+    table = _csv(FRAME.assign(**{name: cells}))
+    with pytest.warns(UserWarning, match=f"column {name} is an index or id"):
+        _assert_noise(read(table))
+    _assert_noise(read(table, id_columns=[name.upper()]))
+
+
+def test_row_names_from_r(read):
+    table = FRAME.set_index(FRAME.index + 1).to_csv(sep=" ", index_label=False)
+    with pytest.warns(UserWarning, match="column 1 is an index or id"):
+        _assert_noise(read(table))
+
+
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        (np.arange(1001, 1061), "numbers the rows"),
+        (np.delete(np.arange(62), [3, 40]), "numbers the rows"),
+        (np.random.default_rng(0).permutation(60), "numbers the rows"),
+        (np.arange(60) % 20, "numbers the rows"),
+        (CLASSES, "gives the label away"),
+        (np.array([0.5, -1.25, 7])[CLASSES], "gives the label away"),
+    ],
+)
+def test_counts_and_copies_of_the_label_are_refused_until_settled(cells, reason, read):
+    table = _csv(FRAME.assign(e=cells), header=False)
+    with pytest.raises(ValueError, match=f"column 5 .*{reason}; leave it out with --id-columns 5"):
+        read(table)
+    _assert_noise(read(table, id_columns=["5"]))
+    assert np.array_equal(read(table, id_columns=["none"])[0][:, 4], cells)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("time", 1.7e9 + np.arange(60) ** 2 / 7, "follows the order of the rows"),
+        ("is_cat", CLASSES == 0, "gives the label away"),
+        ("target", np.arange(60) % 2, "has the name of a label"),
+    ],
+)
+def test_doubtful_columns_are_pointed_out(name, cells, reason, read):
+    with pytest.warns(UserWarning, match=f"column {name} .*{reason}"):
+        assert read(_csv(FRAME.assign(**{name: cells})))[0].shape == (60, 5)
+
+
+def test_stored_matrices_are_checked_too(tmp_path):
+    np.save(x := tmp_path / "x.npy", np.column_stack([np.arange(60), NOISE, CLASSES]))
+    np.save(y := tmp_path / "y.npy", CLASSES)
+    with pytest.warns(UserWarning, match="column 6 .* label away"):
+        read_labelled_table(x, y, id_columns=[1])
+    _assert_noise(read_labelled_table(x, None, label_column=6, id_columns=[1]), CLASSES.astype(float))
+
+
+@pytest.mark.parametrize("name", ["iris", "wine", "digits", "breast_cancer"])
+def test_real_features_raise_no_doubt(name, read):
+    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+    features, labels = read(_csv(frame), None)
+    assert np.array_equal(features, frame.to_numpy(np.float32)[:, :-1])
+    assert labels.tolist() == frame["target"].astype(str).tolist()
+
+
+def test_one_file_holds_features_and_labels(read):
+    _assert_noise(read(_csv(FRAME.assign(Label=NAMES)), None))
+    _assert_noise(read(_csv(pd.DataFrame(NOISE).assign(label=CLASSES)), None), CLASSES)
+    _assert_noise(read(_csv(FRAME.assign(kind=NAMES), header=False), None, label_column=5))
+    padded = np.char.zfill(CLASSES.astype(str), 3)
+    spectra = pd.DataFrame(NOISE, columns=[400.5, 401, 401.5, 402]).assign(kind=padded, file="a.jpg")
+    table = _csv(spectra, sep=";", decimal=",")
+    _assert_noise(read(table, None, label_column="kind", id_columns=["file"]), padded)
+    with pytest.raises(
+        ValueError, match=r"--label-column names 'kinds', and the columns .* a, b, c, d, kind"
+    ):
+        read(_csv(FRAME.assign(kind=NAMES)), None, label_column="kinds")
+    with pytest.raises(ValueError, match="--label-column, or their file with --labels"):
+        read(_csv(FRAME), None)
+
+
+def test_labels_are_matched_to_rows_by_a_shared_id(read):
+    ids = [f"{i:04}" for i in range(60)]
+    labels = pd.DataFrame({"id": ids, "kind": NAMES}).sample(frac=1, random_state=0)
+    table = _csv(FRAME.assign(id=ids))
+    _assert_noise(read(table, _csv(labels), id_columns=["id"]))
+    with pytest.raises(ValueError, match="no label for the id"):
+        read(table, _csv(labels[1:]), id_columns=["id"])
+    with pytest.warns(UserWarning, match="its index differs"):
+        read(FRAME.to_csv(), labels["kind"].to_csv(), id_columns=[1])
+
+
+def test_pandas_headers_above_labels(read):
+    _assert_noise(read(_csv(FRAME), _csv(pd.Series(NAMES))))
+    _assert_noise(read(_csv(FRAME), pd.Series(CLASSES).to_csv()), CLASSES)
+    with pytest.warns(UserWarning, match="header that pandas writes"):
+        _assert_noise(read(_csv(FRAME), _csv(pd.Series(CLASSES))), CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("last_row", "labels"),
+    [
+        (",".join(f"{total:.2f}" for total in NOISE.sum(0)), "\n".join(NAMES)),
+        (",".join(f"{total:.2f}" for total in NOISE.sum(0)), "\n".join([*NAMES, "Total"])),
+        ("Mean,0.1,0.2,0.3", "\n".join(NAMES)),
+    ],
+)
+def test_a_row_of_totals_is_left_out(last_row, labels, read):
+    with pytest.warns(UserWarning, match="row 61 sums up"):
+        _assert_noise(read(_csv(FRAME) + last_row, labels))
+
+
+def test_a_row_of_totals_beside_labels(read):
+    with pytest.warns(UserWarning, match="row 6[12] sums up"):
+        _assert_noise(read(_csv(FRAME.assign(label=NAMES)) + "1,2,3,4,TOTAL\n1,2,3,4,Mean:\n", None))
+
+
+@pytest.mark.parametrize("name", ["y.csv", "y.txt"])
+@pytest.mark.parametrize("header", [[], ["label"]])
+@pytest.mark.parametrize("row", [7, 59])
+def test_a_blank_label_is_named(name, header, row, read):
+    lines = [*header, *np.where(np.arange(60) == row, "", NAMES)]
+    with pytest.raises(ValueError, match=f"line {len(header) + row + 1} is blank"):
+        read(_csv(FRAME), "\n".join(lines) + "\n", name)
+
+
+def test_pandas_header_cannot_hide_a_blank_label(read):
+    labels = pd.Series(CLASSES, dtype="Int64").mask(np.arange(60) == 30)
+    with pytest.warns(UserWarning, match="blank line 32"):
+        read(_csv(FRAME), _csv(labels))
+
+
+def test_a_blank_label_in_one_file_is_named(read):
+    with pytest.raises(ValueError, match="row 8 has no label in column label"):
+        read(_csv(FRAME.assign(label=np.where(np.arange(60) == 7, None, NAMES))), None)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["cat", "Cat", "dog"], "'cat' and 'Cat'"),
+        (["1", "1.0", "2"], "'1' and '1.0'"),
+        (["1", "2", "nan"], "no label"),
+    ],
+)
+def test_doubtful_classes_are_pointed_out(names, message, read):
+    with pytest.warns(UserWarning, match=message):
+        read(_csv(FRAME), "\n".join(np.array(names)[CLASSES]))
+
+
+def test_a_list_of_paths_is_labelled_as_fit_labels_folders(read):
+    def read_paths(pattern, **options):
+        paths = [pattern.format(name=name, split=split, light=light) for name, split, light in rows]
+        return read(_csv(FRAME), "\n".join(paths), "codes.paths.txt", **options)
+
+    light = np.array(["day", "night"] * 30)
+    rows = list(zip(NAMES, ["train", "test"] * 30, light, strict=True))
+    _assert_noise(read_paths("/data/{split}/{name}/1.jpg"))
+    with pytest.warns(UserWarning, match="such as 'cat', and not .* 'day'; --label-column 1"):
+        _assert_noise(read_paths("data/{name}/{light}/1.jpg"))
+    _assert_noise(read_paths("{name}/{light}/1.jpg", label_column=1))
+    _assert_noise(read_paths("data/{name}/{light}/1.jpg", label_column="2"), light)

@@ -1,0 +1,97 @@
+"""Modules from pixels to results, against the tasks that they come from."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from sklearn.decomposition import PCA
+from torch import nn
+
+import lasc_torch as lt
+from lasc_torch.tasks.export import onnx_files
+from tests.helpers import PYRAMID, close, small_classifier
+
+DYNAMIC_BATCH = ({0: torch.export.Dim("batch")},)
+
+
+@pytest.fixture(scope="module")
+def train(stripes):
+    return lt.class_folders(stripes / "train")
+
+
+@pytest.fixture(scope="module")
+def pixels(stripes):
+    paths, _ = lt.class_folders(stripes / "test")
+    return torch.stack([lt.load_image(path)[:, :56].expand(3, -1, -1) for path in paths[::2]])
+
+
+def small_backbone():
+    return lt.Backbone(nn.Sequential(nn.Conv2d(3, 8, 4, stride=4), nn.ReLU()), "1", sizes=(24, 32))
+
+
+def test_torch_export_takes_dense_sift_a_reducer_and_any_batch(train, pixels):
+    model = small_classifier(reducer=lt.PCA(5), device="cpu").fit(*train)
+    program = torch.export.export(model.to_module(), (pixels[:2].clone(),), dynamic_shapes=DYNAMIC_BATCH)
+    assert "lasc_torch" not in {str(node.target).split(".")[0] for node in program.graph.nodes}
+    for batch in (pixels, pixels[:1]):
+        close(program.module()(batch), model.decision_function(list(batch)), 1e-3)
+
+
+def test_the_mixture_is_exported(train, pixels):
+    encoder = lt.LASC(128, 9, 8, proximity="mixture", pyramid=((1, 1), (2, 1)))
+    model = small_classifier(encoder=encoder, device="cpu").fit(*train)
+    program = torch.export.export(model.to_module(), (pixels[:2].clone(),), dynamic_shapes=DYNAMIC_BATCH)
+    close(program.module()(pixels), model.decision_function(list(pixels)), 1e-2)
+
+
+def test_large_images_are_scaled_down_as_the_task_does(train, pixels):
+    model = small_classifier(max_size=45, device="cpu").fit(*train)
+    close(model.to_module()(pixels), model.decision_function(list(pixels)), 5e-3)
+
+
+def test_two_classes_get_a_column_each(train, pixels):
+    model = small_classifier(device="cpu").fit(*(part[:12] for part in train))
+    scores = model.to_module()(pixels)
+    close(scores[:, 1], model.decision_function(list(pixels)))
+    assert model.classes_[scores.argmax(1)].tolist() == model.predict(list(pixels)).tolist()
+
+
+def test_the_module_is_a_frozen_copy_that_takes_only_uint8(train, pixels):
+    encoder = lt.LASC(128, 4, 4, trainable=True)
+    index = lt.ImageIndex(lt.DenseSIFT((4,)), encoder, device="cpu").fit(train[0])
+    module = index.to_module()
+    close(module(pixels), index.transform(list(pixels)))
+    assert not any(parameter.requires_grad for parameter in module.parameters())
+    assert all(parameter.requires_grad for parameter in index.encoder_.parameters())
+    with pytest.raises(ValueError, match="must be uint8"):
+        module(pixels.float())
+
+
+def test_a_reducer_with_no_module_is_refused(train):
+    with pytest.raises(ValueError, match=r"such as lt\.PCA"):
+        small_classifier(reducer=PCA(3)).fit(*train).to_module()
+
+
+def test_onnx_of_a_backbone_with_a_signed_root(train, pixels, tmp_path):
+    encoder = lt.VLAD(8, 3, pyramid=PYRAMID, power=0.5)
+    model = lt.ImageClassifier(small_backbone(), encoder, device="cpu").fit(train[0], np.arange(18) // 6)
+    onnx_files.write_onnx(model, tmp_path / "model.onnx", (56, 64))
+    close(
+        onnx_files.run_onnx(tmp_path / "model.onnx", pixels)["scores"],
+        model.decision_function(list(pixels)),
+        1e-3,
+    )
+    metadata = {entry.key: entry.value for entry in onnx.load(tmp_path / "model.onnx").metadata_props}
+    assert json.loads(metadata["classes"]) == [0, 1, 2]
+
+
+def test_a_file_that_disagrees_is_not_kept(train, tmp_path, monkeypatch):
+    index = lt.ImageIndex(small_backbone(), lt.FisherVector(8, 2), device="cpu").fit(train[0])
+    transform = lt.ImageIndex.transform
+    monkeypatch.setattr(lt.ImageIndex, "transform", lambda *arguments: 1.01 * transform(*arguments))
+    (tmp_path / "model.onnx").write_text("earlier")
+    with pytest.raises(ValueError, match=r"codes differ from the model's by 0\.0099"):
+        onnx_files.write_onnx(index, tmp_path / "model.onnx", (32, 32))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

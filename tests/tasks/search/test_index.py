@@ -1,0 +1,150 @@
+import os
+import pickle
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import average_precision_score
+
+import lasc_torch as lt
+from tests.helpers import close
+
+
+def small_index(**more):
+    return lt.ImageIndex(lt.DenseSIFT((4,)), lt.LASC(128, 4, 4), **more)
+
+
+@pytest.fixture
+def photos(stripes, tmp_path):
+    return lt.class_folders(shutil.copytree(stripes / "train", tmp_path / "photos"))[0]
+
+
+def test_search_gives_the_cosines_of_the_codes(photos, stripes):
+    index = small_index().fit(photos[:10]).add(photos[10:])
+    queries, _ = lt.class_folders(stripes / "test")
+    cosines = index.transform(queries).astype(float) @ index.transform(photos).T
+    scores, rows = index.search(queries, k=4)
+    assert isinstance(rows, np.ndarray)
+    assert index.names_ == list(map(str, photos))
+    close(scores, -np.sort(-cosines)[:, :4], 1e-3)
+    close(scores, np.take_along_axis(cosines, rows, 1), 1e-3)
+
+
+def test_an_image_is_there_once_by_whatever_path(photos, tmp_path, monkeypatch):
+    index = small_index().fit([*photos, photos[0]])
+    (tmp_path / "link").symlink_to(photos[0].parent)
+    monkeypatch.chdir(photos[0].parent)
+    monkeypatch.delattr("lasc_torch.tasks.search.index.encode")
+    assert len(index.add([photos[0].name, tmp_path / "link" / photos[1].name]).names_) == len(photos)
+
+
+def test_an_edited_file_is_encoded_again(photos):
+    index = small_index().fit(photos[:-1])
+    shutil.copy(photos[-1], photos[0])
+    os.utime(photos[0], (1, 1))
+    scores, rows = index.add(photos[:-1]).search(photos[-1:], k=1)
+    assert index.names_ == [*map(str, photos[1:-1]), str(photos[0])]
+    assert (rows.item(), round(scores.item(), 2)) == (len(photos) - 2, 1)
+
+
+def test_remove_takes_files_that_are_gone_folders_and_names(photos):
+    index = small_index().fit(photos).add([np.random.default_rng(0).random((60, 60))])
+    with pytest.raises(ValueError, match="not in the index"):
+        index.remove([photos[0], str(photos[0].parent)[:-1]])
+    photos[-1].unlink()
+    index.remove([photos[-1], photos[0].parent, index.names_[-1]])
+    assert index.names_ == list(map(str, photos[6:-1]))
+    assert index.search(photos[6:-1], k=1)[1].flatten().tolist() == list(range(11))
+
+
+def test_an_unreadable_image_leaves_the_index_as_it_was(photos):
+    index = small_index().fit(photos[:10])
+    photos[-1].write_text("no image")
+    for change in (index.add, index.fit):
+        with pytest.raises(lt.UnreadableImageError, match=photos[-1].name):
+            change([*photos[10:], "missing.png"])
+    assert index.names_ == list(map(str, photos[:10]))
+
+
+def test_a_failure_while_encoding_leaves_the_index_as_it_was(photos, monkeypatch):
+    index = small_index().fit(photos[:10])
+    monkeypatch.delattr("lasc_torch.tasks.search.index.encode")
+    for change in (index.add, index.fit):
+        with pytest.raises(NameError):
+            change(photos[10:])
+    assert index.names_ == list(map(str, photos[:10]))
+
+
+def test_save_load_move_and_pickle(photos, tmp_path):
+    index = small_index(max_size=50).fit(photos[:10])
+    lt.save(index, tmp_path / "first")
+    loaded = lt.load((tmp_path / "first").rename(tmp_path / "moved")).add(photos[10:])
+    assert len(lt.load(tmp_path / "moved").names_) == 10
+    written = (tmp_path / "moved/model.safetensors").stat().st_ino
+    lt.save(loaded, tmp_path / "moved")
+    assert (tmp_path / "moved/model.safetensors").stat().st_ino == written
+    expected = index.add(photos[10:]).search(photos)
+    for other in (lt.load(tmp_path / "moved"), pickle.loads(pickle.dumps(loaded))):
+        assert other.names_ == index.names_
+        np.testing.assert_allclose(other.search(photos), expected, atol=1e-6)
+    assert len(clone(loaded).fit(photos[:7]).names_) == 7
+    with pytest.raises(ValueError, match="load the folder"):
+        lt.load(tmp_path / "moved/model.safetensors").search(photos)
+
+
+def test_codes_of_two_dictionaries_are_never_mixed(photos, tmp_path):
+    stale = small_index().fit(photos[:6])
+    lt.save(stale, tmp_path / "index")
+    lt.save(small_index().fit(photos[6:]), tmp_path / "index")
+    with pytest.raises(OSError, match="built again after"):
+        lt.save(stale.add(photos), tmp_path / "index")
+    assert lt.load(tmp_path / "index").names_ == list(map(str, photos[6:]))
+
+
+def test_the_users_own_files_are_not_written_over(photos):
+    index = small_index().fit(photos)
+    for path in (photos[0], photos[0].parent):
+        with pytest.raises(FileExistsError, match="cannot write"):
+            lt.save(index, path)
+
+
+def test_evaluate_against_scikit_learn(photos):
+    index = small_index().fit(photos)
+    is_true = np.random.default_rng(0).random((18, 18)) < 0.3
+    np.fill_diagonal(is_true, False)
+    codes = index.transform(photos)
+    others = ~np.eye(18, dtype=bool)
+    cosines = (codes @ codes.astype(np.float16).T)[others].reshape(18, 17)
+    truth = is_true[others].reshape(18, 17)
+    in_order = np.take_along_axis(truth, np.argsort(-cosines), 1)
+    expected = {f"recall_at_{k}": in_order[:, :k].any(1).mean() for k in (1, 5, 10)}
+    expected["mean_average_precision"] = average_precision_score(truth, cosines, average="samples")
+    assert index.evaluate(photos, list(map(np.flatnonzero, is_true))) == pytest.approx(expected)
+    with pytest.warns(UserWarning, match="1 of 2 queries have no true match"):
+        assert index.evaluate(photos[:2], [[], [1]])["recall_at_1"] == 1
+
+
+def test_errors_name_the_remedy(photos, monkeypatch):
+    with pytest.raises(NotFittedError):
+        small_index().search(photos)
+    with pytest.warns(UserWarning, match="only 2 images"):
+        index = small_index().fit(photos[:2])
+    with pytest.raises(ValueError, match="k=5 is more than the 2 images"):
+        index.search(photos)
+    with pytest.raises(TypeError, match="put it in a list"):
+        index.search(photos[0], k=1)
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.raises(ImportError, match="extra 'cpu'"):
+        index.search(photos, k=1, approximate=True)
+
+
+def test_the_default_finds_places_on_the_other_side_of_the_path(data):
+    walk, other_walk = (
+        sorted((data / "gardens_point" / name).iterdir())[::25] for name in ("day_right", "day_left")
+    )
+    index = lt.ImageIndex().fit(walk)
+    assert index.encoder_.out_features == 1536
+    assert index.search(other_walk, k=1)[1].flatten().tolist() == list(range(8))
