@@ -44,8 +44,6 @@ class Bags:
         (2, [0, 5, 7], torch.Size([2, 8]))
     """
 
-    grids: tuple[Grids, ...] | None = None
-
     def __init__(
         self,
         values: Tensor,
@@ -337,12 +335,19 @@ def as_tensor(array: Any, name: str) -> Tensor:
     try:
         if isinstance(array, list | tuple):
             return torch.as_tensor(array, device="cpu")
-        with warnings.catch_warnings():
-            # Nothing here writes to its input, so a read-only array needs no copy.
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return torch.from_numpy(np.require(array, requirements="C"))
+        return shared_with(array)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be a tensor or an array of numbers; got {array!r:.60}") from error
+
+
+def shared_with(array: Any) -> Tensor:
+    """A CPU tensor that shares the array's memory where it can."""
+    array = np.require(array, requirements="C")
+    if array.flags.writeable:
+        return torch.from_numpy(array)
+    # torch warns of a read-only array, but nothing here writes to its input.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array)
 
 
 def single_bags(

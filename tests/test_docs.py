@@ -1,6 +1,5 @@
 """The samples in the manual and in docstrings run, each by itself, and every public name is documented."""
 
-import ast
 import doctest
 import importlib
 import inspect
@@ -11,7 +10,6 @@ import torch
 
 import lasc_torch as lt
 from benchmarks import publish
-from lasc_torch._support.public_names import PUBLIC_NAMES
 from lasc_torch._support.registration import _REGISTERED
 from tests.helpers import ROOT
 
@@ -76,14 +74,7 @@ def test_a_public_name_has_an_example_and_describes_its_arguments(name):
         assert [parameter for parameter in named if f"{parameter}:" not in text] == []
 
 
-def test_the_reference_and_both_lists_of_public_names_agree():
-    imports = [
-        node
-        for node in ast.parse((ROOT / "lasc_torch/api.py").read_text()).body
-        if isinstance(node, ast.ImportFrom)
-    ]
-    assert {alias.name: node.module for node in imports for alias in node.names} == PUBLIC_NAMES
-    assert set(importlib.import_module("lasc_torch.api").__all__) == set(lt.__all__)
+def test_the_reference_has_every_public_name():
     assert set(re.findall(r"::: .*\.(\w+)", (ROOT / "docs/api.md").read_text())) == set(lt.__all__)
 
 

@@ -4,7 +4,7 @@ import importlib
 import runpy
 from typing import Any, TypeVar
 
-from lasc_torch._support.public_names import PUBLIC_NAMES
+import lasc_torch
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def register(kind: type[T]) -> type[T]:
         raise TypeError(f"register takes a class, and got {kind!r}; write @lt.register above the class")
     name = kind.__name__
     # Running a definition again, as a notebook does, replaces it.
-    owner = PUBLIC_NAMES.get(name) or _REGISTERED.get(name, kind).__module__
+    owner = (getattr(lasc_torch, name) if is_public(name) else _REGISTERED.get(name, kind)).__module__
     if owner != kind.__module__:
         raise ValueError(f"the name {name!r} is taken by {owner}; rename the class")
     _REGISTERED[name] = kind
@@ -49,11 +49,16 @@ def registered_subclasses(base: type[T]) -> dict[str, type[T]]:
     return {name: kind for name, kind in _REGISTERED.items() if issubclass(kind, base)}
 
 
+def is_public(name: str) -> bool:
+    """Whether `lasc_torch` itself offers this name."""
+    return name in lasc_torch.__all__
+
+
 def class_named(name: str) -> type[Any] | None:
     """The public or registered class of that name, if any. Only a public class's own module is imported."""
-    if name not in PUBLIC_NAMES:
+    if not is_public(name):
         return _REGISTERED.get(name)
-    public = getattr(importlib.import_module(PUBLIC_NAMES[name]), name)
+    public = getattr(lasc_torch, name)
     return public if isinstance(public, type) else None
 
 

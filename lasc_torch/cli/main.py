@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lasc_torch.cli import defects as anomaly
-from lasc_torch.cli import search as index
+from lasc_torch.cli import defects, search
 from lasc_torch.cli.classify.encode import encode
 from lasc_torch.cli.classify.evaluate import evaluate
 from lasc_torch.cli.classify.fit import fit
@@ -19,8 +18,8 @@ from lasc_torch.cli.run import demo, run
 app = typer.Typer(name="lasc", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, fit, predict, evaluate, encode, export, run, reduce, info):
     app.command()(without_tracebacks(command))
-app.add_typer(anomaly.app, name="anomaly")
-app.add_typer(index.app, name="index")
+app.add_typer(defects.app, name="anomaly")
+app.add_typer(search.app, name="index")
 
 
 @app.callback()

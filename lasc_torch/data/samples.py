@@ -11,7 +11,6 @@ from lasc_torch.data.features.feature_files import bag_shape, is_feature_file, r
 from lasc_torch.data.folders import FEATURE_FILES, IMAGES, FileKind, find_files, labelled_files
 from lasc_torch.data.tables.instances import is_instance_table, read_instance_table
 from lasc_torch.data.tables.paths import is_table, read_path_table
-from lasc_torch.tasks.classify.images import ImageClassifier
 
 _EITHER_KIND = FileKind("images or feature files", IMAGES.suffixes | FEATURE_FILES.suffixes)
 
@@ -204,7 +203,7 @@ def _find_files(paths: Sequence[Path], model: Any) -> Samples:
 def _kind_to_find(folder: Path, model: Any) -> FileKind:
     """The model's kind of file. With no model, images, unless the folder has only feature files."""
     if model is not None:
-        return IMAGES if isinstance(model, ImageClassifier) else FEATURE_FILES
+        return FEATURE_FILES if model._takes_bags else IMAGES
     if not folder.is_dir():
         return IMAGES
     files = find_files([folder], _EITHER_KIND)
@@ -237,7 +236,7 @@ def _refuse_columns(columns: Columns, names: Iterable[str], reason: str) -> None
 
 def require_the_kind_of(model: Any, samples: Samples) -> None:
     """Refuse bags for an `ImageClassifier`, and images for a `BagClassifier`. None takes either."""
-    if model is not None and samples.are_bags == isinstance(model, ImageClassifier):
+    if model is not None and samples.are_bags != model._takes_bags:
         fitted_on = "images" if samples.are_bags else "bags of features"
         raise ValueError(
             f"this model was fitted on {fitted_on}, and {samples.files[0]} is not of that kind; "

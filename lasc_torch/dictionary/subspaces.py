@@ -117,6 +117,10 @@ def local_pca(
     return LocalPCA(distributed.total(bases), variances, mean_variance, total_variances)
 
 
+class SmallClustersWarning(UserWarning):
+    """Its advice is to change the dictionary's sizes, so a task that chose those itself leaves it out."""
+
+
 def warn_of_small_clusters(labels: Tensor, n_clusters: int, p: int) -> None:
     """Warn if some clusters have too few points to span `p` directions."""
     n_small = int((labels.bincount(minlength=n_clusters) < p).sum())
@@ -125,6 +129,7 @@ def warn_of_small_clusters(labels: Tensor, n_clusters: int, p: int) -> None:
             f"{n_small} of {n_clusters} clusters have fewer points than subspace_dim={p}, so some of "
             "their directions come from the pooled covariance. Fit on more descriptors, or "
             "lower n_subspaces or subspace_dim.",
+            SmallClustersWarning,
             stacklevel=3,
         )
 

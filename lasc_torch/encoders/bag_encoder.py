@@ -38,8 +38,6 @@ class BagEncoder(TransformerMixin, NestedParams):
         (3, 32)
     """
 
-    keep_dictionary = False
-
     def __init__(
         self,
         encoder: Encoder,

@@ -34,9 +34,6 @@ MAX_DICTIONARY = 2**29
 _MOST_SAMPLES = 5_000_000
 _MOST_SAMPLE_FLOATS = _MOST_SAMPLES * 128
 
-# Pickles of release 0.1.0 look for this hook here.
-_note_loading = state.note_loading
-
 
 class Encoder(state.EncoderState):
     """The base of all encoders: `fit` a dictionary, then call it on bags.
@@ -156,10 +153,6 @@ class Encoder(state.EncoderState):
         self.out_features = self._pyramid.n_cells * self.size * self._entry_floats
         _require_at_most("code", self._floats_per_bag, MAX_CODE)
         _require_at_most("dictionary", self.size * floats_per_entry, MAX_DICTIONARY)
-
-    def _fit(self, points: Tensor, seed: int, kmeans_backend: str) -> None:
-        # Subclasses written for release 0.1.0 override this name.
-        self.fit_dictionary(points, seed, kmeans_backend)
 
     def _pool(self, rows: Rows) -> Tensor:
         """The sums in each segment, `(segments, M, orders, width)`."""
@@ -361,7 +354,7 @@ class Encoder(state.EncoderState):
         earlier_state = {key: tensor.clone() for key, tensor in self.state_dict().items()}
         try:
             with _without_autocast(self.device), using(self.backend):
-                self._fit(points, seed, kmeans)
+                self.fit_dictionary(points, seed, kmeans)
         except BaseException:
             self.load_state_dict(earlier_state)
             raise

@@ -76,8 +76,6 @@ class LASC(Encoder):
     log_sigma: Tensor
     log_beta: Tensor
     samples_per_entry = 20_000
-    # Pickles of release 0.1.0 lack it.
-    count_share = 0.0
 
     def __init__(
         self,

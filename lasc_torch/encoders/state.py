@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lasc_torch._support.settings import require_settings
-from lasc_torch.storage.forms import Stored, stored_module
+from lasc_torch.storage.forms import ModuleForm, Stored
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _TENSOR_HOLDERS = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
@@ -46,6 +46,11 @@ def _marking_construction(constructor: Callable[..., None]) -> Callable[..., Non
     return construct
 
 
+class _EncoderForm(ModuleForm):
+    def take_apart(self, model: Any) -> Stored:
+        return super().take_apart(model) if model.is_fitted else Stored(model.settings(), {})
+
+
 class EncoderState(nn.Module):
     """The part of `Encoder` that knows its settings, and whether it is fitted.
 
@@ -61,6 +66,7 @@ class EncoderState(nn.Module):
     dictionary: nn.Module
     fitted: Tensor
     size: int
+    _form = _EncoderForm()
     _is_under_construction = False
 
     def __init__(self) -> None:
@@ -68,7 +74,7 @@ class EncoderState(nn.Module):
         self.register_buffer("fitted", torch.tensor(False))
         # Mirrors `fitted`, so that a forward pass need not read it back from a GPU.
         self._known_fitted = False
-        self.register_load_state_dict_post_hook(note_loading)
+        self.register_load_state_dict_post_hook(_refresh_fitted)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -169,9 +175,6 @@ class EncoderState(nn.Module):
         defaults = {name: repr(parameter.default) for name, parameter in parameters.items()}
         return ", ".join(f"{name}={value}" for name, value in shown.items() if value != defaults.get(name))
 
-    def _to_stored(self) -> Stored:
-        return stored_module(self) if self.is_fitted else Stored(self.settings(), {})
-
     # Changed copies.
 
     def with_settings(self, **changes: Any) -> Self:
@@ -263,7 +266,7 @@ class EncoderState(nn.Module):
         vars(self).update({attribute: vars(changed)[attribute] for attribute in replaced})
 
 
-def note_loading(encoder: EncoderState, _: Any) -> None:
+def _refresh_fitted(encoder: EncoderState, _: Any) -> None:
     encoder._known_fitted = not encoder.fitted.is_meta and bool(encoder.fitted)
 
 

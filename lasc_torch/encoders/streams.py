@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from lasc_torch._support.registration import register
 from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
-from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.storage.forms import Form, Stored
 
 
 @register
@@ -70,6 +70,16 @@ class Stream:
         )
 
 
+class _StreamsForm(Form):
+    def take_apart(self, model: Any) -> Stored:
+        streams = dict(model.streams)
+        # No dictionary is stored twice.
+        for name in streams.keys() - model.pooling_streams.keys():
+            encoder = streams[name].encoder
+            streams[name] = dataclasses.replace(streams[name], encoder=type(encoder)(**encoder.settings()))
+        return Stored({"streams": streams}, {})
+
+
 @register
 class StreamEncoder(nn.Module):
     """Streams by name. It stands where an `Encoder` would, and takes what `FeatureStreams` gives.
@@ -79,6 +89,8 @@ class StreamEncoder(nn.Module):
         shares: Their shares, which add up to 1.
         out_features: The length of a code.
     """
+
+    _form = _StreamsForm()
 
     def __init__(self, streams: Mapping[str, Stream]) -> None:
         super().__init__()
@@ -176,15 +188,3 @@ class StreamEncoder(nn.Module):
             if shares[name] > 0
         }
         return type(self)(streams)
-
-    def _to_stored(self) -> Stored:
-        streams = dict(self.streams)
-        # No dictionary is stored twice.
-        for name in streams.keys() - self.pooling_streams.keys():
-            encoder = streams[name].encoder
-            streams[name] = dataclasses.replace(streams[name], encoder=type(encoder)(**encoder.settings()))
-        return Stored({"streams": streams}, {})
-
-    @classmethod
-    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
-        return cls(**stored.settings)

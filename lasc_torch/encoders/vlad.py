@@ -56,8 +56,6 @@ class VLAD(CodebookEncoder):
 
     after_pooling = ("unit_blocks",)
 
-    unit_blocks = False
-
     def __init__(
         self,
         in_features: int,

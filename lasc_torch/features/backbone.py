@@ -15,10 +15,40 @@ from lasc_torch._support import checks
 from lasc_torch.features import layers, networks
 from lasc_torch.features.base import Features
 from lasc_torch.ops.positions import map_positions
-from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.storage.forms import Loading, ModuleForm, Stored
 
 MAX_IMAGE_SIDE = 4096
 DEFAULT_SIZES = (192, 256, 384)
+
+
+class _BackboneForm(ModuleForm):
+    """A named network is built again from its name, and any other is handed over by the reader."""
+
+    def take_apart(self, model: Any) -> Stored:
+        stored = super().take_apart(model)
+        if model.name is not None:
+            stored.settings["architecture"] = networks.architecture(model.name, model.model)
+        return stored
+
+    def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
+        settings = dict(stored.settings)
+        name = settings.pop("model")
+        architecture = settings.pop("architecture", {})
+        if name is None:
+            if loading.backbone is None:
+                raise ValueError("its backbone has no name; build that network and pass it as backbone=")
+            network = loading.backbone
+        else:
+            # On the meta device the network takes no memory until the file's own tensors bear it out.
+            with torch.device("meta"):
+                skeleton = nn.ModuleDict({"model": networks.rebuild(name, architecture)})
+                skeleton.load_state_dict(stored.state, assign=True)
+            with torch.random.fork_rng(devices=[]):
+                network = networks.rebuild(name, architecture)
+        backbone = kind(network, **settings)
+        backbone.name = name
+        backbone.load_state_dict(stored.state)
+        return backbone.to(loading.device)
 
 
 class Backbone(Features):
@@ -55,12 +85,7 @@ class Backbone(Features):
         torch.Size([64, 24])
     """
 
-    # Pickles of release 0.1.0 lack these.
-    window = 1
-    unit_length = False
-    facet = "token"
-    half_precision = False
-    class_token = False
+    _form = _BackboneForm()
 
     def __init__(
         self,
@@ -284,42 +309,6 @@ class Backbone(Features):
             raise ValueError(
                 f"the model does not take images of size {height}; {remedy} ({error})"
             ) from error
-
-    def _to_stored(self) -> Stored:
-        settings = self.settings()
-        if self.name is not None:
-            settings["architecture"] = networks.architecture(self.name, self.model)
-        return Stored(settings, dict(self.state_dict()))
-
-    @classmethod
-    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
-        settings = dict(stored.settings)
-        name = settings.pop("model")
-        architecture = settings.pop("architecture", None)
-        if name is None:
-            if loading.backbone is None:
-                raise ValueError("its backbone has no name; build that network and pass it as backbone=")
-            network = loading.backbone
-        else:
-            if architecture is None:
-                architecture = networks.infer_architecture(name, stored.state, settings.get("sizes", ()))
-            # On the meta device the network takes no memory until the file's own tensors bear it out.
-            with torch.device("meta"):
-                skeleton = nn.ModuleDict({"model": networks.rebuild(name, architecture)})
-                skeleton.load_state_dict(stored.state, assign=True)
-            with torch.random.fork_rng(devices=[]):
-                network = networks.rebuild(name, architecture)
-        backbone = cls(network, **settings)
-        backbone.name = name
-        backbone.load_state_dict(stored.state)
-        return backbone.to(loading.device)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_taps" not in state:
-            self._taps = [layers.Tap(state["layer"], channels_last=state["_channels_last"])]
-            self.patch_size = networks.patch_size(self.model)
-            self._map_shapes = {}
 
 
 def _on_one_grid(maps: list[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from lasc_torch.features import hugging_face
 
@@ -40,17 +40,6 @@ def architecture(name: str, model: nn.Module) -> dict[str, Any]:
     if library == "torchvision":
         return {option: getattr(model, option) for option in _TORCHVISION_OPTIONS if hasattr(model, option)}
     return hugging_face.architecture(model)
-
-
-def infer_architecture(name: str, weights: Mapping[str, Tensor], sizes: Sequence[int]) -> dict[str, Any]:
-    """The `architecture` of a network whose file, being of release 0.1.0, does not state it."""
-    if name == "torchvision/vit_h_14":
-        return {"image_size": sizes[0]}
-    if name in ("torchvision/inception_v3", "torchvision/googlenet"):
-        was_trained = any(weights[key].any() for key in weights if key.endswith("running_mean"))
-        has_side_heads = any("aux" in key.lower() for key in weights)
-        return {"transform_input": was_trained, "aux_logits": has_side_heads}
-    return {}
 
 
 def rebuild(name: str, architecture: Mapping[str, Any]) -> nn.Module:

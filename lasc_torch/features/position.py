@@ -1,5 +1,7 @@
 """A descriptor's position as two more of its channels."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,13 @@ from lasc_torch._support import checks
 from lasc_torch.bags import Bags
 from lasc_torch.features.base import Features, Images
 from lasc_torch.features.dense import DenseFeatures
-from lasc_torch.storage.forms import Stored
+from lasc_torch.storage.forms import ModuleForm, Stored
+
+
+class _PositionForm(ModuleForm):
+    def take_apart(self, model: Any) -> Stored:
+        # Any weights are stored with the extractor that has them.
+        return Stored(model.settings(), {})
 
 
 class WithPosition(Features):
@@ -28,6 +36,8 @@ class WithPosition(Features):
         >>> WithPosition(lt.DenseSIFT())(torch.rand(2, 3, 64, 48))
         Bags(2 bags, 678 descriptors of 130 dimensions, cpu)
     """
+
+    _form = _PositionForm()
 
     def __init__(self, features: Features, weight: float = 0.5) -> None:
         super().__init__()
@@ -63,10 +73,6 @@ class WithPosition(Features):
 
     def extra_repr(self) -> str:
         return f"weight={self.weight}"
-
-    def _to_stored(self) -> Stored:
-        # Any weights are stored with the extractor that has them.
-        return Stored(self.settings(), {})
 
 
 def without_position(features: Features) -> Features:

@@ -1,19 +1,29 @@
 """Several feature extractors under their names."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any
 
 from torch import nn
 
 from lasc_torch._support.registration import register
 from lasc_torch.bags import Bags
 from lasc_torch.features.base import Features, Images
-from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.storage.forms import Form, Loading, Stored
+
+
+class _StreamsForm(Form):
+    def take_apart(self, model: Any) -> Stored:
+        return Stored(model.extractors, {})
+
+    def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
+        return kind(stored.settings)
 
 
 @register
 class FeatureStreams(nn.ModuleDict):
     """Extractors by name. A call gives what a `StreamEncoder` takes: each one's `Bags` under its name."""
+
+    _form = _StreamsForm()
 
     def __init__(self, extractors: Mapping[str, Features]) -> None:
         if not extractors or not all(isinstance(each, Features) for each in extractors.values()):
@@ -30,10 +40,3 @@ class FeatureStreams(nn.ModuleDict):
 
     def forward(self, images: Images) -> dict[str, Bags]:
         return {name: features(images) for name, features in self.items()}
-
-    def _to_stored(self) -> Stored:
-        return Stored(self.extractors, {})
-
-    @classmethod
-    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
-        return cls(stored.settings)

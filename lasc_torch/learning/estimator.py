@@ -1,7 +1,6 @@
 """scikit-learn's conventions on the outside, torch inside."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 
 from lasc_torch._support.resources import Device, resolve_device
 from lasc_torch._support.seeds import seeded
+from lasc_torch.bags import shared_with
 from lasc_torch.learning.precision import full_precision
 
 Array = Any
@@ -33,13 +33,7 @@ def as_tensor(array: Array, device: torch.device, dtype: torch.dtype | None = No
     """A tensor with no gradient, which shares the array's memory where it can."""
     if isinstance(array, Tensor):
         return array.detach().to(device, dtype)
-    array = np.require(array, requirements="C")
-    if array.flags.writeable:
-        return torch.from_numpy(array).to(device, dtype)
-    with warnings.catch_warnings():
-        # Nothing here writes to its input, so a read-only array needs no copy.
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array).to(device, dtype)
+    return shared_with(array).to(device, dtype)
 
 
 def as_kind_of(result: Tensor, given: Array) -> Array:

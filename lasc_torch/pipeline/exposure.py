@@ -53,12 +53,10 @@ def check_training_images(source: ImageSource) -> None:
         )
 
 
-def check_new_images(source: ImageSource, exposure: Exposure | None) -> None:
+def check_new_images(source: ImageSource, exposure: Exposure) -> None:
     """Warn of images with nothing to describe, and of images far from the training images' `exposure`."""
     empty = _empty_rows(source)
     _warn_of_empty(source, empty)
-    if exposure is None:
-        return
     glances = source.glances
     far = sorted({row for row, seen in enumerate(glances) if _is_far(seen, exposure)} - set(empty))
     if len(far) > _MOST_FAR_SHARE * len(source):

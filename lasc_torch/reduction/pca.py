@@ -142,7 +142,7 @@ class PCA(Projection):
         if codes.ndim != 2 or codes.shape[1] != self.n_components_:
             raise ValueError(f"X must have shape (N, {self.n_components_}); got {tuple(codes.shape)}")
         if self.whiten:
-            codes = codes * self._deviations(codes)
+            codes = codes * self._learnt("deviations_", codes)
         return as_kind_of(torch.addmm(self._learnt("mean_", codes), codes, components), X)
 
     def _wanted(self, most: int) -> int | float:
@@ -188,17 +188,9 @@ class PCA(Projection):
             return self._learnt("sketch_", rows)
         return self._learnt("components_", rows) * self._learnt("singular_values_", rows)[:, None]
 
-    def _deviations(self, rows: Tensor) -> Tensor:
-        if hasattr(self, "deviations_"):
-            return self._learnt("deviations_", rows)
-        # A model of release 0.1 goes on giving what the stages after it were fitted on.
-        variances = self._learnt("explained_variance_", rows)
-        least = torch.finfo(torch.as_tensor(self.components_).dtype).eps * variances[0]
-        return variances.clamp(min=least).sqrt().where(least > 0, 1)
-
     def _directions(self, rows: Tensor) -> Tensor:
         components = self._learnt("components_", rows)
-        return components / self._deviations(rows)[:, None] if self.whiten else components
+        return components / self._learnt("deviations_", rows)[:, None] if self.whiten else components
 
 
 def _rounding_variances(directions: Tensor, mean: Tensor, variances: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ def write_report(path: Path, evaluation: Evaluation, model: Any, model_name: Pat
     has_calibration = "calibration_error" in summary
     html.write_page(
         path,
-        "evaluation.html",
+        "classify.html",
         model_name=model_name,
         data_name=data_name,
         noun=evaluation.samples.noun,

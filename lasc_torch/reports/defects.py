@@ -135,7 +135,7 @@ def write_report(
     plot_inches = 11.5 if truth is None else 8
     html.write_page(
         path,
-        "anomaly.html",
+        "defects.html",
         folder=_common_folder(findings.paths).name,
         n_images=len(scores),
         n_flagged=int(is_flagged.sum()),

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lasc_torch.storage import files as persistence
+from lasc_torch.storage.files import load, read_header
 
 
 def describe(path: Path) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def describe(path: Path) -> dict[str, Any]:
     Returns:
         Plain values by name. A stage is a dictionary of its `class` and its settings.
     """
-    header = persistence.read_header(path)
+    header = read_header(path)
     try:
         stored = _with_streams_apart(_stored_facts(header["model"]))
     except (LookupError, TypeError, AttributeError) as error:
@@ -26,7 +26,7 @@ def describe(path: Path) -> dict[str, Any]:
             f"cannot describe {path}: it is damaged ({type(error).__name__}: {error})"
         ) from error
     try:
-        loaded = _loaded_facts(persistence.load(path, "cpu"))
+        loaded = _loaded_facts(load(path, "cpu"))
     except (ValueError, ImportError) as error:
         loaded = {"cannot_load": str(error).removeprefix(f"cannot load {path}: ")}
     files = path.rglob("*") if path.is_dir() else [path]

@@ -37,15 +37,15 @@ from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import Space
 from lasc_torch.svm.validation import held_out_masks, out_of_fold_scores
 
-_SINGLE_C = (
-    "with a single C there is no cross-validation to calibrate probabilities on; "
+_NOT_CALIBRATED = (
+    "this SVM was not calibrated, which takes a cross-validation; "
     "fit it again with probability=True, or with several values of C"
 )
 
 
 def _offers_probabilities(svm: "LinearSVM") -> bool:
     if not (svm._cross_validates or svm.is_calibrated):
-        raise AttributeError(_SINGLE_C)
+        raise AttributeError(_NOT_CALIBRATED)
     return True
 
 
@@ -85,9 +85,6 @@ class LinearSVM(ClassifierMixin, Estimator):
         >>> svm.predict_proba([[-3.0], [3.0]]).round().tolist()
         [[0.0, 1.0], [1.0, 0.0]]
     """
-
-    # Pickles of release 0.1 lack it.
-    probability = False
 
     def __init__(
         self,
@@ -208,14 +205,8 @@ class LinearSVM(ClassifierMixin, Estimator):
     def check_calibrated(self) -> None:
         """Raise a `NotFittedError` that names the remedy, unless `predict_proba` will work."""
         check_is_fitted(self)
-        if self.is_calibrated:
-            return
-        if not self._cross_validates:
-            raise NotFittedError(_SINGLE_C)
-        raise NotFittedError(
-            "this model was fitted without calibration, as by an earlier release; "
-            "it must be refitted to give probabilities"
-        )
+        if not self.is_calibrated:
+            raise NotFittedError(_NOT_CALIBRATED)
 
     def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
         """Measure the accuracy.

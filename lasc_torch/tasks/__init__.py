@@ -1,1 +1,1 @@
-"""A user's job to a file, each of them thin, on the shared pipeline."""
+"""A folder for each of a user's jobs, on the shared pipeline."""

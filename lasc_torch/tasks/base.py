@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -17,8 +17,7 @@ from lasc_torch.learning.nested_params import NestedParams
 from lasc_torch.pipeline.exposure import Exposure, check_new_images, check_training_images, exposure_of
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.survey import Glance
-from lasc_torch.storage import forms as saving
-from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.storage.forms import EstimatorForm, Form, Loading, Stored
 from lasc_torch.tasks.export.modules import CodesModule, ImageModule
 
 Images = Iterable[ImageLike]
@@ -53,6 +52,32 @@ def check_same_dimension(features: Features, encoder: Encoder) -> None:
         )
 
 
+class TaskForm(EstimatorForm):
+    """The fitted stages stand in for the given ones on loading, so that no weights are stored twice."""
+
+    def take_apart(self, model: Any) -> Stored:
+        stored = super().take_apart(model)
+        stored.settings.update(self.stand_ins(model))
+        return stored
+
+    def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
+        return super().build(kind, Stored(stored.settings | self.stages(stored), stored.state), loading)
+
+    def stand_ins(self, model: Any) -> dict[str, Any]:
+        """What is stored in place of the settings `features` and `encoder`."""
+        return {
+            "features": None,
+            "encoder": "fitted" if model.encoder and model.encoder.is_fitted else "blank",
+        }
+
+    def stages(self, stored: Stored) -> dict[str, Any]:
+        """Those settings again."""
+        encoder = stored.state["encoder_"]
+        if stored.settings["encoder"] != "fitted":
+            encoder = type(encoder)(**encoder.settings())
+        return {"features": stored.state["features_"], "encoder": encoder}
+
+
 class ImageTask(NestedParams):
     """The base of the estimators that take images.
 
@@ -71,10 +96,11 @@ class ImageTask(NestedParams):
     progress: bool
     features_: Features
     encoder_: Encoder
-    # Pickles of release 0.1.0 lack these.
-    value_range: tuple[float, float] | None = None
-    bands: Sequence[int] | None = None
-    exposure_: Exposure | None = None
+    value_range: tuple[float, float] | None
+    bands: Sequence[int] | None
+    exposure_: Exposure
+
+    _form: Form = TaskForm()
 
     def to_module(self) -> ImageModule:
         """Make one frozen module of all stages, which `torch.export` takes.
@@ -123,18 +149,3 @@ class ImageTask(NestedParams):
         source = ImageSource(image_list(images), self._main_features, self._image_settings, self._device)
         check_new_images(source, self.exposure_)
         return source
-
-    def _to_stored(self) -> Stored:
-        stored = saving.stored_estimator(self)
-        # The fitted stages stand in for these on loading, so that no weights are stored twice.
-        del stored.settings["features"]
-        stored.settings["encoder"] = "fitted" if self.encoder and self.encoder.is_fitted else "blank"
-        return stored
-
-    @classmethod
-    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
-        encoder = stored.state["encoder_"]
-        if stored.settings["encoder"] != "fitted":
-            encoder = type(encoder)(**encoder.settings())
-        settings = stored.settings | {"features": stored.state["features_"], "encoder": encoder}
-        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)

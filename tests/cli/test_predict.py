@@ -48,7 +48,7 @@ def test_names_stay_text_in_a_csv(stripes, tmp_path, monkeypatch):
 
 def test_a_released_model_has_labels_but_asks_for_a_refit_for_probabilities(stripes, tmp_path):
     image = stripes / "test/flat/0.png"
-    assert "must be refitted" in refusal("predict", RELEASED, image, "--top", 2)
+    assert "fit it again" in refusal("predict", RELEASED, image, "--top", 2)
     lasc("predict", RELEASED, image, "--csv", tmp_path / "rows.csv")
     assert (tmp_path / "rows.csv").read_text().splitlines()[0] == "path,label"
 

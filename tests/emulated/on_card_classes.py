@@ -9,7 +9,6 @@ from sklearn.datasets import load_iris
 from torch import nn
 
 import lasc_torch as lt
-from lasc_torch._support.public_names import PUBLIC_NAMES
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, random_bags, small_classifier, small_streams
 
 WITHOUT_TENSORS = {"BackendError", "UnreadableImageError", "class_folders", "find_unreadable", "register"}
@@ -200,4 +199,4 @@ def test_the_card_gives_what_the_cpu_gives(label, card, stripes, tmp_path_factor
 
 
 def test_every_public_name_has_a_case():
-    assert set(PUBLIC_NAMES) - WITHOUT_TENSORS <= COVERED
+    assert set(lt.__all__) - WITHOUT_TENSORS <= COVERED

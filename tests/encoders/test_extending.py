@@ -10,11 +10,9 @@ from typer.testing import CliRunner
 import lasc_torch as lt
 from lasc_torch._support import registration
 from lasc_torch.cli.main import app
-from lasc_torch.dictionary.codebook import Codebook
 from lasc_torch.encoders.presets import build_encoder
-from lasc_torch.ops.pool import pool_amounts
 from tests import reference
-from tests.helpers import PYRAMID, ROOT, blobs, close, fitted, random_bags
+from tests.helpers import PYRAMID, ROOT, blobs, close, random_bags
 
 EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[0]
 DEFINITION = EXAMPLE.partition("paths, labels =")[0]
@@ -118,24 +116,6 @@ def test_a_hook_s_mistake_is_named(split_vlad, spoil, message):
 
     with pytest.raises(ValueError, match=message):
         Mistaken(8, 5).fit(blobs(600, 8))(BAGS)
-
-
-def test_the_underscore_hooks_of_the_first_release_still_work():
-    class Counts(lt.Encoder):
-        def __init__(self, in_features, n_words):
-            super().__init__(in_features, n_words)
-            self.power = 0.5
-            self._set_shape(1, 1, in_features)
-            self.dictionary = Codebook(in_features, n_words, trainable=False)
-
-        def _fit(self, points, seed, kmeans_backend):
-            self.dictionary.fit(points, seed, kmeans_backend)
-
-        def _pool(self, rows):
-            scores, words = self._nearest(rows.values, self.dictionary.centers, 1)
-            return pool_amounts(rows, words, torch.ones_like(scores), self.size)[:, :, None]
-
-    close(Counts(8, 9).fit(blobs(600, 8), kmeans="torch")(BAGS), fitted("bag_of_words")(BAGS))
 
 
 def test_a_subclass_that_passes_its_arguments_on_has_its_base_s_settings():

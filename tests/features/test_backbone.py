@@ -1,5 +1,4 @@
 import json
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -211,23 +210,13 @@ def test_export_follows_the_layers():
     close(exported.module()(images), module(images))
 
 
-def test_a_pickle_of_the_first_release():
-    backbone = lt.Backbone(_network(), sizes=(16,))
-    image = torch.rand(1, 3, 16, 16)
-    expected = backbone(image).values
-    for name in ("window", "unit_length", "facet", "half_precision", "patch_size", "_taps", "_map_shapes"):
-        delattr(backbone, name)
-    backbone._channels_last = False
-    close(pickle.loads(pickle.dumps(backbone))(image).values, expected)
-
-
-def _edit_settings(file, edit):
+def _edit_settings(file, edit, **entries):
     with safe_open(file, "pt") as opened:
         header = opened.metadata()
     model = json.loads(header["model"])
     edit(model["settings"])
     tensors = {key: tensor.clone() for key, tensor in load_file(file).items()}
-    save_file(tensors, file, header | {"model": json.dumps(model)})
+    save_file(tensors, file, header | entries | {"model": json.dumps(model)})
 
 
 @pytest.mark.filterwarnings("ignore:The default weight initialization")
@@ -247,8 +236,7 @@ def test_networks_that_torchvision_alters_for_their_weights(name, side_heads, mo
     file = tmp_path / "model.safetensors"
     lt.save(backbone, file)
     assert torch.equal(lt.load(file)(image).values, backbone(image).values)
-    # Release 0.1.0 wrote no architecture.
-    _edit_settings(file, lambda settings: settings.pop("architecture"))
+    _edit_settings(file, lambda settings: settings.pop("architecture"), format_version="1")
     assert torch.equal(lt.load(file)(image).values, backbone(image).values)
 
 

@@ -5,7 +5,6 @@ The tests beside this file hold every later commit to what it wrote. The files a
 
 import inspect
 import json
-import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -21,7 +20,6 @@ import lasc_torch as lt
 from lasc_torch.cli.main import app
 
 PYRAMID = ((1, 1), (2, 1))
-PICKLED = ("lasc", "netvlad", "fisher", "dense_sift", "svm", "pca", "bag_encoder", "image_classifier")
 
 
 def encoders():
@@ -184,9 +182,6 @@ def pin(folder):
     for name, model in models.items():
         lt.save(model, folder / f"{name}.safetensors")
         arrays |= {f"{name}.{key}": np.asarray(value) for key, value in outputs(model, inputs).items()}
-    for name in PICKLED:
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(models[name]))
-    (folder / "bags.pickle").write_bytes(pickle.dumps(as_bags(inputs)))
     np.savez_compressed(folder / "arrays.npz", **arrays)
     with tempfile.TemporaryDirectory() as scratch:
         interface = {
@@ -198,7 +193,6 @@ def pin(folder):
                 for name, encoder in encoders().items()
             },
             "learnt": {name: learnt_attributes(model) for name, model in models.items()},
-            "modules": {name: getattr(lt, name).__module__ for name in lt.__all__},
         }
     for part, entries in interface.items():
         lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())

@@ -1,14 +1,15 @@
 """Programs and files of release 0.1.0, commit 6d83bef, keep working. `pin.py` wrote the expectations."""
 
-import importlib
 import json
 import pickle
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from sklearn.base import BaseEstimator, clone
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from sklearn.exceptions import NotFittedError
 
 import lasc_torch as lt
 from tests.helpers import close
@@ -42,26 +43,30 @@ def test_saved_files_open_whole_and_survive_another_save(name, tmp_path):
 
 
 def test_every_class_that_can_be_saved_has_a_file():
-    classes = {name for name in _pinned("modules") if name[0].isupper()} - {"Bags", "Encoder"}
+    classes = {name for name in _pinned("signatures") if name[0].isupper() and "." not in name}
+    classes -= {"Bags", "Encoder"}
     assert {type(_load(name)).__name__ for name in SAVED} == classes
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("name", pin.PICKLED)
-def test_pickles_open_and_can_be_printed_and_saved(name, tmp_path):
-    model = pickle.loads((PINNED / f"{name}.pickle").read_bytes())
-    _assert_same_outputs(name, model)
-    assert repr(model).startswith(type(model).__name__)
-    if isinstance(model, BaseEstimator):
-        assert clone(model).get_params().keys() == model.get_params().keys()
-    lt.save(model, tmp_path / "again.safetensors")
-    _assert_same_outputs(name, lt.load(tmp_path / "again.safetensors"))
+def test_an_old_classifier_takes_any_exposure_and_needs_a_new_fit_for_probabilities():
+    model = _load("image_classifier")
+    with warnings.catch_warnings(action="error"):
+        model.predict(ARRAYS["pixels"] // 4)
+    with pytest.raises(NotFittedError):
+        model.predict_proba(ARRAYS["pixels"])
 
 
-def test_pickled_bags_open():
-    bags = pickle.loads((PINNED / "bags.pickle").read_bytes())
-    assert bags.lengths == [70, 0, 130]
-    assert torch.equal(bags[[2]].to("cpu").xy, torch.tensor(ARRAYS["xy"][70:]))
+@pytest.mark.parametrize("name", ["pca", "deep_classifier"])
+def test_an_old_model_that_was_saved_again_in_format_2_opens(name, tmp_path):
+    with safe_open(PINNED / f"{name}.safetensors", "pt") as file:
+        header = file.metadata() | {"format_version": "2"}
+    save_file(load_file(PINNED / f"{name}.safetensors"), tmp_path / "again", header)
+    _assert_same_outputs(name, lt.load(tmp_path / "again", "cpu", backbone=pin.small_network()))
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_model_pickles_within_one_version(name):
+    _assert_same_outputs(name, pickle.loads(pickle.dumps(_load(name))))
 
 
 def test_fitting_learns_the_same_attributes():
@@ -74,11 +79,6 @@ def test_state_dict_keys_and_shapes():
     for name, encoder in pin.encoders().items():
         shapes = {key: list(tensor.shape) for key, tensor in encoder.state_dict().items()}
         assert shapes == _pinned("state_dict")[name]
-
-
-def test_classes_are_found_under_their_old_modules():
-    for name, module in _pinned("modules").items():
-        assert getattr(importlib.import_module(module), name) is getattr(lt, name)
 
 
 def test_signatures_only_grow():

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import lasc_torch as lt
-from lasc_torch.storage import files as persistence
+from lasc_torch.storage import files
 from tests.helpers import ENCODERS, PYRAMID, ROOT, close, fitted, python, random_bags, small_classifier
 
 
@@ -131,7 +131,7 @@ def test_a_failed_write_leaves_the_earlier_file(file, fault, monkeypatch):
         raise fault
 
     before = file.read_bytes()
-    monkeypatch.setattr(persistence, "save_file", fail)
+    monkeypatch.setattr(files, "save_file", fail)
     with pytest.raises(type(fault)):
         lt.save(fitted("vlad"), file)
     assert file.read_bytes() == before

@@ -64,5 +64,5 @@ def test_a_model_without_calibration_names_the_remedy():
     with pytest.raises(NotFittedError, match="probability=True"):
         svm.check_calibrated()
     earlier = lt.load(ROOT / "tests/release/0.1.0/svm.safetensors")
-    with pytest.raises(NotFittedError, match="must be refitted"):
+    with pytest.raises(NotFittedError, match="probability=True"):
         earlier.predict_proba(np.zeros((1, earlier.n_features_in_)))

@@ -82,6 +82,8 @@ class BagClassifier(ClassifierMixin, NestedParams):
         (20, 2)
     """
 
+    _takes_bags = True
+
     def __init__(
         self,
         encoder: Encoder | None = None,

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lasc_torch._support.progress import counted
 from lasc_torch._support.seeds import seeded
+from lasc_torch.dictionary.subspaces import SmallClustersWarning
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.fisher_vector import FisherVector
 from lasc_torch.encoders.lasc import LASC
@@ -102,9 +103,8 @@ def _sizes(rising: tuple[int, ...], n_instances: int) -> list[int]:
 
 
 def _fitted(encoder: Encoder, instances: Tensor, seed: int) -> Encoder:
-    with warnings.catch_warnings():
-        # The user did not choose these sizes, and validation judges them.
-        warnings.filterwarnings("ignore", ".*clusters have fewer points")
+    # The user did not choose these sizes, and validation judges them.
+    with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
         return encoder.to(instances.device).fit(instances, seed=seed, max_samples=len(instances))
 
 

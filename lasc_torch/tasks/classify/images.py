@@ -36,15 +36,42 @@ from lasc_torch.pipeline.sampling import fit_dictionary
 from lasc_torch.pipeline.stream_source import StreamSource
 from lasc_torch.pipeline.streams import chosen_and_stored_codes, fit_dictionaries
 from lasc_torch.pipeline.survey import survey
-from lasc_torch.storage import forms as saving
-from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.storage.forms import Stored, stored_name
 from lasc_torch.svm.linear import LinearSVM
 from lasc_torch.svm.problems import pose_problems
-from lasc_torch.tasks.base import Images, ImageTask, check_kind, image_list
+from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, image_list
 from lasc_torch.tasks.classify.stages import default_encoder, default_features, stages
 from lasc_torch.tasks.export.modules import CodesModule, ScoresModule
 
 C_GRID = (0.1, 1.0, 10.0, 100.0)
+
+
+class _ClassifierForm(TaskForm):
+    """Several streams stand in only for stages that were given, and a preset's are chosen anew."""
+
+    def stand_ins(self, model: Any) -> dict[str, Any]:
+        if model.reducer is not None and stored_name(type(model.reducer)) is None:
+            raise TypeError(
+                f"cannot save a model whose reducer is {type(model.reducer).__module__}'s "
+                f"{type(model.reducer).__name__}: a model file holds no code, and so only lasc_torch's own "
+                "classes. Use a reducer such as lasc_torch.PCA, or pickle the model"
+            )
+        if not isinstance(model.encoder_, StreamEncoder):
+            return super().stand_ins(model)
+        return {
+            "features": None if model.features is None else "fitted",
+            "encoder": "fitted" if isinstance(model.encoder, StreamEncoder) else model.encoder,
+        }
+
+    def stages(self, stored: Stored) -> dict[str, Any]:
+        features = stored.state["features_"]
+        if not isinstance(features, FeatureStreams):
+            return super().stages(stored)
+        settings = stored.settings
+        is_from_a_preset = settings["preset"] != "paper" and settings["encoder"] is None
+        given = next(iter(features.values())) if is_from_a_preset else dict(features)
+        fitted = {"features": given, "encoder": stored.state["encoder_"]}
+        return {name: stage for name, stage in fitted.items() if settings[name] == "fitted"}
 
 
 class ImageClassifier(ClassifierMixin, ImageTask):
@@ -100,8 +127,8 @@ class ImageClassifier(ClassifierMixin, ImageTask):
 
     features_: Any
     encoder_: Any
-    # Pickles of release 0.1.0 lack it.
-    preset = "paper"
+    _takes_bags = False
+    _form = _ClassifierForm()
 
     def __init__(
         self,
@@ -384,36 +411,6 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         if self.classifier_ is None:
             raise NotFittedError("this model was fitted without labels: it can encode, but not classify")
         return self.classifier_
-
-    def _to_stored(self) -> Stored:
-        if self.reducer is not None and saving.stored_name(type(self.reducer)) is None:
-            raise TypeError(
-                f"cannot save a model whose reducer is {type(self.reducer).__module__}'s "
-                f"{type(self.reducer).__name__}: a model file holds no code, and so only lasc_torch's own "
-                "classes. Use a reducer such as lasc_torch.PCA, or pickle the model"
-            )
-        if not self._has_streams:
-            return super()._to_stored()
-        stored = saving.stored_estimator(self)
-        # As for a single stream, the fitted stages stand in for given ones that have weights.
-        if self.features is not None:
-            stored.settings["features"] = "fitted"
-        if isinstance(self.encoder, StreamEncoder):
-            stored.settings["encoder"] = "fitted"
-        return stored
-
-    @classmethod
-    def _from_stored(cls, stored: Stored, loading: Loading) -> Self:
-        features = stored.state["features_"]
-        if not isinstance(features, FeatureStreams):
-            return super()._from_stored(stored, loading)
-        settings = dict(stored.settings)
-        is_from_a_preset = settings["preset"] != "paper" and settings["encoder"] is None
-        if settings["features"] == "fitted":
-            settings["features"] = next(iter(features.values())) if is_from_a_preset else dict(features)
-        if settings["encoder"] == "fitted":
-            settings["encoder"] = stored.state["encoder_"]
-        return saving.restored_estimator(cls, Stored(settings, stored.state), loading)
 
 
 def _checked_targets(

@@ -26,8 +26,8 @@ from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
 from lasc_torch.learning.precision import full_precision
 from lasc_torch.pipeline.image_source import ImageSource
-from lasc_torch.storage import forms as saving
-from lasc_torch.tasks.base import Images, ImageTask, check_kind, check_same_dimension, image_list
+from lasc_torch.storage.forms import Stored
+from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.defects import thresholds
 from lasc_torch.tasks.defects.defaults import defect_encoder, defect_features
 from lasc_torch.tasks.defects.maps import AnomalyModule, coarse_maps, enlarged
@@ -45,6 +45,16 @@ _FEWEST_LEFT_IN = 250
 _IMAGES_ABOVE_THRESHOLD = 10
 # Another good part differs from an image by more than its own mirror image does.
 _MIRROR_MARGIN = 1.5
+
+
+class _DetectorForm(TaskForm):
+    """The encoder is stored as it was given: None chooses its sizes anew at each fit."""
+
+    def stand_ins(self, model: Any) -> dict[str, Any]:
+        return {"features": None}
+
+    def stages(self, stored: Stored) -> dict[str, Any]:
+        return {"features": stored.state["features_"]}
 
 
 class AnomalyDetector(OutlierMixin, ImageTask):
@@ -93,6 +103,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
 
     encoder: LASC | None
     encoder_: LASC
+    _form = _DetectorForm()
 
     def __init__(
         self,
@@ -307,17 +318,6 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         # As a float32, like the distances, so that a map and a verdict round alike.
         self.threshold_ = float(np.float32(threshold.distance))
         self.false_alarm_rate_ = threshold.false_alarm_rate
-
-    def _to_stored(self) -> saving.Stored:
-        stored = saving.stored_estimator(self)
-        # The fitted features stand in for these on loading, so that the network is stored once.
-        del stored.settings["features"]
-        return stored
-
-    @classmethod
-    def _from_stored(cls, stored: saving.Stored, loading: saving.Loading) -> Self:
-        settings = stored.settings | {"features": stored.state["features_"]}
-        return saving.restored_estimator(cls, saving.Stored(settings, stored.state), loading)
 
 
 def _coarse_maps(encoder: LASC, batches: Iterable[Bags]) -> Iterator[Tensor]:

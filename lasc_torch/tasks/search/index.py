@@ -23,7 +23,8 @@ from lasc_torch.learning.shards import regrouped, shard_rows
 from lasc_torch.pipeline.codes import encode
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.sampling import fit_dictionary
-from lasc_torch.tasks.base import Images, ImageTask, check_kind, check_same_dimension, image_list
+from lasc_torch.storage.forms import Loading, Stored
+from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.search import evaluation, folder
 from lasc_torch.tasks.search.approximate import require_faiss
 from lasc_torch.tasks.search.catalog import Change
@@ -45,6 +46,20 @@ def search_encoder(in_features: int, n_subspaces: int = 24, subspace_dim: int = 
     """The encoder that an index uses by default. Its code holds `n_subspaces * subspace_dim` numbers."""
     subspace_dim = min(subspace_dim, in_features)
     return LASC(in_features, n_subspaces, subspace_dim, k=min(3, n_subspaces), orders=(1,), whiten=False)
+
+
+class _IndexForm(TaskForm):
+    """A folder, in which the codes lie beside the model's file."""
+
+    def write(self, model: Any, path: Path, write_file: Callable[[Path], None]) -> None:
+        folder.save_index(path, model.store_name_, model._gallery, write_file)
+
+    def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
+        index = super().build(kind, stored, loading)
+        if loading.folder is not None:
+            index._opened_gallery = Gallery(index.encoder_.out_features)
+            index._opened_gallery.open(folder.store_in(loading.folder, index.store_name_))
+        return index
 
 
 class ImageIndex(ImageTask):
@@ -82,6 +97,8 @@ class ImageIndex(ImageTask):
         >>> rows[:, 0]
         tensor([7, 2])
     """
+
+    _form = _IndexForm()
 
     def __init__(
         self,
@@ -251,24 +268,6 @@ class ImageIndex(ImageTask):
     def names_(self) -> list[str]:
         """The name of each row's image."""
         return self._gallery.names
-
-    def save_folder(self, path: Path, write_model: Callable[[Path], None]) -> None:
-        """The hook by which `lt.save` writes an index.
-
-        Args:
-            path: A new or empty folder, or one that holds an index.
-            write_model: Writes all but the codes to a file.
-        """
-        folder.save_index(path, self.store_name_, self._gallery, write_model)
-
-    def open_folder(self, path: Path) -> None:
-        """The hook by which `lt.load` maps the codes, once it has loaded the rest.
-
-        Args:
-            path: The index's folder.
-        """
-        self._opened_gallery = Gallery(self.encoder_.out_features)
-        self._opened_gallery.open(folder.store_in(path, self.store_name_))
 
     @property
     def _gallery(self) -> Gallery:

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 import lasc_torch as lt
 from lasc_torch.pipeline import codes
-from tests.helpers import ROOT, close, python, small_classifier
+from tests.helpers import close, python, small_classifier
 
 
 @pytest.fixture(scope="module")
@@ -160,11 +160,6 @@ def test_probabilities_agree_with_the_labels_and_are_saved(model, stripes, tmp_p
     assert (model.classes_[probabilities.argmax(1)] == model.predict(paths)).all()
     lt.save(model, tmp_path / "model")
     close(lt.load(tmp_path / "model").predict_proba(paths), probabilities)
-
-
-def test_a_model_of_the_first_release_must_be_refitted_for_probabilities(train):
-    with pytest.raises(NotFittedError, match="refitted"):
-        lt.load(ROOT / "tests/release/0.1.0/image_classifier.safetensors").predict_proba(train[0])
 
 
 def test_labels_of_another_type_are_not_scored_as_wrong(model, train):

@@ -1,0 +1,57 @@
+"""All that is known of older files. Each stored object passes through here before its class sees it.
+
+A setting that a file lacks takes the constructor's default, so to change a default takes a step here too.
+"""
+
+from collections.abc import Callable
+
+import torch
+
+from lasc_torch.storage.forms import Stored
+
+FORMAT_VERSION = 2
+
+
+def _state_the_architecture(backbone: Stored) -> None:
+    """With pretrained weights torchvision builds three networks otherwise, which the weights show."""
+    name, weights = backbone.settings["model"], backbone.state
+    architecture = {}
+    if name == "torchvision/vit_h_14":
+        architecture = {"image_size": backbone.settings["sizes"][0]}
+    elif name in ("torchvision/inception_v3", "torchvision/googlenet"):
+        was_trained = any(weights[key].any() for key in weights if key.endswith("running_mean"))
+        has_side_heads = any("aux" in key.lower() for key in weights)
+        architecture = {"transform_input": was_trained, "aux_logits": has_side_heads}
+    backbone.settings.setdefault("architecture", architecture)
+
+
+def _accept_any_exposure(classifier: Stored) -> None:
+    """Its training images were not measured, so no image is to count as far from them."""
+    classifier.state.setdefault("exposure_", {"brightness": (0.0, 1.0), "blankness": (0.0, 1.0)})
+
+
+def _state_the_deviations(pca: Stored) -> None:
+    """It must go on whitening as it did, since the stages after it were fitted on that."""
+    if "components_" not in pca.state or "deviations_" in pca.state:
+        return
+    stored = pca.state["explained_variance_"]
+    variances = torch.as_tensor(stored)
+    least = torch.finfo(torch.as_tensor(pca.state["components_"]).dtype).eps * variances[0]
+    deviations = variances.clamp(min=least).sqrt().where(least > 0, 1)
+    pca.state["deviations_"] = deviations if torch.is_tensor(stored) else deviations.numpy(force=True)
+
+
+# Each step with the last format that needs it. A file of format 2 can hold a model that was read from
+# format 1 and saved again, and so lack the same.
+_STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
+    (1, "Backbone", _state_the_architecture),
+    (2, "ImageClassifier", _accept_any_exposure),
+    (2, "PCA", _state_the_deviations),
+]
+
+
+def migrate(class_name: str, stored: Stored, version: int) -> None:
+    """Bring an object from a file of this format version up to date, in place."""
+    for last_version, its_class, step in _STEPS:
+        if version <= last_version and class_name == its_class:
+            step(stored)
