@@ -1,11 +1,14 @@
 """Files of format version 2 keep opening. The `format_2*.py` beside this file wrote them."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import lasc_torch as lt
+from lasc_torch.dictionary.kmeans import faiss_obstacle
 from tests.helpers import close
 from tests.release import format_2, pin
 
@@ -29,3 +32,19 @@ def test_every_class_that_can_be_saved_has_a_file():
     never_saved = {"Bags", "Encoder", "Features", "BackendError", "UnreadableImageError"}
     classes = {name for name in lt.__all__ if name[0].isupper()} - never_saved
     assert {type(_load(name)).__name__ for name in SAVED} == classes | {"Pipeline"}
+
+
+def test_an_index_of_files_opens_whole_and_takes_changes(tmp_path):
+    kept = shutil.copytree(PINNED.parent / "index-9583c0d", tmp_path / "kept")
+    expected = np.load(kept / "outputs.npz")
+    pixels = list(INPUTS["pixels"])
+    index = lt.load(kept / "photos.index", "cpu")
+    assert index.names_ == expected["names"].tolist()
+    for approximate in (False, True) if faiss_obstacle(torch.device("cpu")) is None else (False,):
+        scores, rows = index.search(pixels, k=3, approximate=approximate)
+        close(scores, expected["scores"], 1e-3)
+        assert (rows == expected["rows"]).all()
+    lt.save(index.remove(index.names_[:1]).add(pixels[:1]), kept / "photos.index")
+    again = lt.load(kept / "photos.index")
+    assert again.names_[:-1] == expected["names"][1:].tolist()
+    assert again.search(pixels[:1], k=1)[1].item() == len(again.names_) - 1
