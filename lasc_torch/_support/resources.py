@@ -1,6 +1,5 @@
 """The device, its memory and the disk: what there is, and saying up front when it is too little."""
 
-import math
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -47,39 +46,26 @@ def free_memory(device: torch.device) -> int:
     return int(max(0, min(free)))
 
 
-def cpu_quota() -> float:
-    """The cores' worth of time that a container or a job scheduler allows, or infinity."""
-    quotas = [math.inf]
-    for folder in _cgroup_folders("cpu"):
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with suppress(OSError, ValueError):
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
-                # Version 1 writes -1 for no limit, and version 2 "max".
-                if int(quota) > 0:
-                    quotas.append(int(quota) / int(period))
-    return min(quotas)
-
-
 def _memory_caps() -> list[int]:
     caps = []
-    for folder in _cgroup_folders("memory"):
+    for folder in _cgroup_folders():
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
                 caps.append(int((folder / name).read_text()))
     return caps
 
 
-def _cgroup_folders(controller: str) -> list[Path]:
+def _cgroup_folders() -> list[Path]:
     """The folders of this process's control groups and of all above them, whose limits bind it too.
 
-    A line of /proc/self/cgroup reads `0::/a/b` in version 2, and `4:cpu,cpuacct:/a/b` in version 1,
+    A line of /proc/self/cgroup reads `0::/a/b` in version 2, and `4:memory:/a/b` in version 1,
     where each controller has a tree of its own. In a container only the tree's root may exist.
     """
-    folders = [_CGROUPS, _CGROUPS / controller]
+    folders = [_CGROUPS, _CGROUPS / "memory"]
     with suppress(OSError, ValueError):
         for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if controllers == "" or controller in controllers.split(","):
+            if controllers == "" or "memory" in controllers.split(","):
                 group = Path(path.lstrip("/"))
                 folders += [_CGROUPS / controllers / each for each in (group, *group.parents)]
     return folders

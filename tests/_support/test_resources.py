@@ -1,5 +1,3 @@
-import math
-
 import psutil
 import pytest
 import torch
@@ -38,18 +36,3 @@ def cgroups(tmp_path, monkeypatch):
 def test_memory_limits_of_either_version_count(own, limited, others, cgroups):
     cgroups(own, others | {limited: psutil.Process().memory_info().rss + 10**8})
     assert resources.free_memory(torch.device("cpu")) == pytest.approx(10**8, rel=0.1)
-
-
-@pytest.mark.parametrize(
-    ("own", "files", "cores"),
-    [
-        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
-        ("0::/", {"cpu.max": "max 100000"}, math.inf),
-        ("3:cpu,cpuacct:/a", {"cpu,cpuacct/a/cpu.cfs_quota_us": 4, "cpu,cpuacct/a/cpu.cfs_period_us": 2}, 2),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, math.inf),
-        ("nonsense", {}, math.inf),
-    ],
-)
-def test_cpu_quotas_of_either_version_count(own, files, cores, cgroups):
-    cgroups(own, files)
-    assert resources.cpu_quota() == cores

@@ -1,17 +1,16 @@
 """Many images: finding the unreadable ones early, and decoding ahead of the computation."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import TypeVar
 
+import joblib
 import torch
 from torch import Tensor
 
-from lasc_torch._support.resources import cpu_quota
 from lasc_torch.backends.uploads import batch_pixels, uploader
 from lasc_torch.data.faults import cause_of
 from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableImageError
@@ -27,10 +26,8 @@ _MOST_THREADS = 32
 
 def decoding_threads() -> int:
     """This process's share of the cores. torch's thread count is no guide, as `torchrun` sets it to 1."""
-    n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    n_usable = int(min(n_cores, cpu_quota()))
     n_processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    return max(1, min(_MOST_THREADS, n_usable // n_processes))
+    return max(1, min(_MOST_THREADS, joblib.cpu_count() // n_processes))
 
 
 def map_in_threads(

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import tifffile
@@ -60,12 +58,8 @@ def test_decoding_stays_a_bounded_way_ahead():
     assert next(numbers) == 4 * decoding_threads() + 1
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux tells a process's cores")
-@pytest.mark.parametrize(
-    ("processes", "quota", "threads"), [("1", np.inf, 24), ("4", 30, 6), ("4", 8.5, 2), ("48", np.inf, 1)]
-)
-def test_torchrun_s_processes_share_the_cores(processes, quota, threads, monkeypatch):
-    monkeypatch.setattr("lasc_torch.data.images.loading.cpu_quota", lambda: quota)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(24)))
+@pytest.mark.parametrize(("processes", "cores", "threads"), [("1", 24, 24), ("4", 24, 6), ("48", 24, 1)])
+def test_torchrun_s_processes_share_the_cores(processes, cores, threads, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", processes)
     assert decoding_threads() == threads
