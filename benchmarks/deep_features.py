@@ -77,8 +77,7 @@ def average_pooling(tokens: Tensor) -> Tensor:
 
 def class_accuracy(truth: Tensor, predicted: Tensor) -> float:
     """Mean class accuracy, in percent."""
-    counts = metrics.confusion(truth, predicted, int(truth.max()) + 1)
-    return 100 * metrics.accuracies(counts)["mean_class_accuracy"]
+    return 100 * metrics.accuracies(truth, predicted, int(truth.max()) + 1)["mean_class_accuracy"]
 
 
 def scene_tokens(

@@ -115,8 +115,8 @@ class _Split:
         watch = Stopwatch(train.device)
         with watch("svm_seconds"):
             svm = LinearSVM(costs, n_folds=_FOLDS, random_state=self.seed).fit(train, self.train_labels)
-        counts = metrics.confusion(self.test_labels, svm.predict(test), self.n_classes)
-        return {"dimensions": train.shape[1], "C": svm.C_, **metrics.accuracies(counts), **watch.seconds}
+        figures = metrics.accuracies(self.test_labels, svm.predict(test), self.n_classes)
+        return {"dimensions": train.shape[1], "C": svm.C_, **figures, **watch.seconds}
 
 
 def run_study(

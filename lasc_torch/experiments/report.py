@@ -134,7 +134,7 @@ def _curves(summary: Summary) -> dict[str, list[tuple[float, ...]]]:
 def _draw_confusion(path: Path, outcome: Outcome, classes: list[str], title: str) -> None:
     truth = torch.tensor(outcome.split.test.labels)
     counts = metrics.confusion(truth, winning_classes(outcome.scores.T), len(classes))
-    plots.confusion_matrix(path, counts.numpy(), classes, title)
+    plots.confusion_matrix(path, counts, classes, title)
 
 
 def _draw_precision_recall(path: Path, outcome: Outcome, classes: list[str], title: str) -> None:

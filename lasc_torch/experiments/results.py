@@ -77,6 +77,6 @@ def _measures(outcome: Outcome, n_classes: int) -> dict[str, float]:
     truth = torch.tensor(outcome.split.test.labels)
     scores = outcome.scores.T
     if truth.ndim == 1:
-        return metrics.accuracies(metrics.confusion(truth, winning_classes(scores), n_classes))
+        return metrics.accuracies(truth, winning_classes(scores), n_classes)
     # In VOC a 0 marks a "difficult" image, which is left out for that class.
     return {"mean_average_precision": metrics.mean_average_precision(scores, truth.T > 0, truth.T != 0)}

@@ -1,30 +1,48 @@
 """Measures of a classifier's predictions."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import stats
 from torch import Tensor
 
-
-def confusion(truth: Tensor, predicted: Tensor, n_classes: int) -> Tensor:
-    """Counts by true class (rows) and predicted class (columns), as float64."""
-    counts = (truth * n_classes + predicted).bincount(minlength=n_classes**2)
-    return counts.view(n_classes, n_classes).double()
+from lasc_torch.learning.estimator import Array, as_numpy
 
 
-def accuracies(counts: Tensor) -> dict[str, float]:
-    """The accuracy, mean class accuracy and macro F1 of a confusion matrix.
+def confusion(truth: Array, predicted: Array, n_classes: int) -> NDArray[np.int64]:
+    """Counts by true class (rows) and predicted class (columns), from class numbers `(samples,)`."""
+    from sklearn.metrics import confusion_matrix
 
-    Classes that never occur are left out of the means.
+    return confusion_matrix(as_numpy(truth), as_numpy(predicted), labels=np.arange(n_classes))
+
+
+def by_class(truth: Array, predicted: Array, n_classes: int) -> dict[str, NDArray[Any]]:
+    """Each class's `"recall"`, `"precision"` and `"f1"`, `(classes,)`. A share of nothing is NaN.
+
+    Args:
+        truth: Class numbers `(samples,)`, or whether each sample has each label, `(samples, classes)`.
+        predicted: The same for the predictions.
+        n_classes: How many classes there are.
     """
-    n_right = counts.diagonal()
-    n_true = counts.sum(1)
-    n_predicted = counts.sum(0)
+    from sklearn.metrics import precision_recall_fscore_support
+
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        as_numpy(truth), as_numpy(predicted), labels=np.arange(n_classes), zero_division=np.nan
+    )
+    return {"recall": recall, "precision": precision, "f1": f1}
+
+
+def accuracies(truth: Array, predicted: Array, n_classes: int) -> dict[str, float]:
+    """The accuracy, and the means of what `by_class` gives, less the classes that never occur."""
+    truth, predicted = as_numpy(truth), as_numpy(predicted)
+    classes = by_class(truth, predicted, n_classes)
     return {
-        "accuracy": float(n_right.sum() / n_true.sum()),
-        "mean_class_accuracy": float((n_right / n_true).nanmean()),
-        "macro_f1": float((2 * n_right / (n_true + n_predicted)).nanmean()),
+        "accuracy": float((truth == predicted).reshape(len(truth), -1).all(1).mean()),
+        "mean_class_accuracy": float(np.nanmean(classes["recall"])),
+        "macro_f1": float(np.nanmean(classes["f1"])),
     }
 
 

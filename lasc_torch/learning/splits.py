@@ -1,7 +1,10 @@
 """Random splits that keep each class's share. Classes are given as numbers from 0, `(samples,)`."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lasc_torch.learning.estimator import Array, as_numpy
@@ -42,9 +45,9 @@ def folds(classes: Tensor, n_folds: int, generator: torch.Generator, groups: Arr
         True
     """
     if groups is not None:
-        group_of_sample = group_numbers(groups, len(classes))
-        fold_of_group = _deal_groups(classes.cpu(), group_of_sample, n_folds, generator)
-        return fold_of_group[group_of_sample].to(classes.device)
+        seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
+        numbers = group_numbers(groups, len(classes)).numpy()
+        return torch.from_numpy(group_folds(as_numpy(classes), numbers, n_folds, seed)).to(classes.device)
     places, _ = places_in_class(classes, generator)
     # Each class starts at another fold, so that the first folds do not get every remainder.
     return (places + classes) % n_folds
@@ -61,23 +64,14 @@ def group_numbers(groups: Array, n_samples: int) -> Tensor:
     return torch.from_numpy(numbers)
 
 
-def _deal_groups(classes: Tensor, groups: Tensor, n_folds: int, generator: torch.Generator) -> Tensor:
-    """Each group's fold. The largest go first, each to the fold that holds least of its classes."""
-    n_groups = int(groups.max()) + 1
-    if n_groups < n_folds:
-        raise ValueError(f"{n_groups} groups cannot fill {n_folds} folds; ask for at most {n_groups}")
-    counts = np.zeros((n_groups, int(classes.max()) + 1))
-    np.add.at(counts, (groups.numpy(), classes.numpy()), 1)
-    shares = counts / counts.sum(0).clip(min=1)
-    shuffle = torch.randperm(n_groups, generator=generator, device="cpu").numpy()
-    largest_first = shuffle[np.argsort(-counts.sum(1)[shuffle], kind="stable")]
+def group_folds(classes: NDArray[Any], groups: NDArray[Any], n_folds: int, seed: int) -> NDArray[np.int64]:
+    """Each sample's fold, where whole groups are dealt so that every class is spread as evenly as can be."""
+    from sklearn.model_selection import StratifiedGroupKFold
 
-    held = np.zeros((n_folds, counts.shape[1]))
-    fold_of_group = np.empty(n_groups, np.int64)
-    for group in largest_first:
-        overlap = held @ shares[group]
-        # Among folds that overlap equally, the emptiest.
-        fold = np.lexsort((held.sum(1), overlap))[0]
-        held[fold] += shares[group]
-        fold_of_group[group] = fold
-    return torch.from_numpy(fold_of_group)
+    # The splitter objects to a class with fewer samples than folds. Repeating all alike changes no share.
+    repeated = classes.repeat(n_folds)
+    splitter = StratifiedGroupKFold(n_folds, shuffle=True, random_state=seed % 2**32)
+    fold = np.empty(len(classes), np.int64)
+    for number, (_, rows) in enumerate(splitter.split(repeated, repeated, groups.repeat(n_folds))):
+        fold[rows // n_folds] = number
+    return fold

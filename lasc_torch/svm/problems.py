@@ -64,8 +64,8 @@ class Problems:
             return metrics.mean_average_precision(scores, self.signs > 0, self.weights > 0)
         counted = self.weights.any(0)
         predicted = winning_classes(scores)
-        counts = metrics.confusion(self.class_numbers[counted], predicted[counted], len(self.classes))
-        return metrics.accuracies(counts)["mean_class_accuracy"]
+        figures = metrics.accuracies(self.class_numbers[counted], predicted[counted], len(self.classes))
+        return figures["mean_class_accuracy"]
 
 
 def pose_problems(

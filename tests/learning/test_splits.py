@@ -17,10 +17,9 @@ def test_folds_keep_groups_together_and_classes_even(pure):
     assert np.abs(shares - 0.2).max() < 0.04
 
 
-def test_no_fold_is_empty_and_too_few_groups_are_refused():
+@pytest.mark.filterwarnings("error")
+def test_classes_smaller_than_the_number_of_folds_fill_them_all():
     classes = torch.arange(4)
     assert sorted(splits.folds(classes, 4, seeded(0), classes).tolist()) == [0, 1, 2, 3]
-    with pytest.raises(ValueError, match="4 groups cannot fill 5 folds"):
-        splits.folds(classes, 5, seeded(0), classes)
     with pytest.raises(ValueError, match="one group for each"):
         splits.folds(classes, 2, seeded(0), [1, 2])

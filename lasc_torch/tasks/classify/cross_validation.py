@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import StratifiedGroupKFold
 
 from lasc_torch.data.samples import Samples
+from lasc_torch.learning.splits import group_folds
 from lasc_torch.tasks.classify.evaluation import Evaluation, label_marks
 from lasc_torch.tasks.classify.predictions import Predictions, predict
 
@@ -89,11 +89,8 @@ def held_out_rows(
     strata = np.where(truth, truth.sum(0), np.inf).argmin(1)
     if np.bincount(strata).max() < n_folds:
         raise ValueError(f"no class has as many samples as there are folds, {n_folds}; lower --cv")
-    splitter = StratifiedGroupKFold(n_folds, shuffle=True, random_state=seed % 2**32)
-    with warnings.catch_warnings():
-        # A class need not be in every fold. One that is missing from a training part is reported below.
-        warnings.filterwarnings("ignore", "The least populated class")
-        folds = [rows.tolist() for _, rows in splitter.split(truth, strata, units)]
+    fold_of_row = group_folds(strata, units, n_folds, seed)
+    folds = [np.flatnonzero(fold_of_row == number).tolist() for number in range(n_folds)]
     if not all(folds):
         raise ValueError(f"the groups are too few or too unequal to fill {n_folds} folds; lower --cv")
     return folds

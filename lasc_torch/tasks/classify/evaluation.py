@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lasc_torch.data.samples import Samples
+from lasc_torch.learning import metrics
 from lasc_torch.tasks.classify.predictions import Predictions, fitted_svm, predict
 
 _CONFIDENCE_LEVEL = 0.95
@@ -39,11 +40,8 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """The figures for the whole set. A class that never occurs is left out of the means."""
-        classes = self.by_class()
-        figures = {
-            "accuracy": float(self.is_right.mean()),
-            "mean_class_accuracy": float(np.nanmean([row["recall"] for row in classes])),
-            "macro_f1": float(np.nanmean([row["f1"] for row in classes])),
+        figures: dict[str, Any] = {
+            **metrics.accuracies(self.truth, self.predictions.chosen, self.truth.shape[1]),
             self.samples.noun: len(self.samples),
             "interval_95": accuracy_interval(self.is_right, self.samples.groups),
         }
@@ -56,32 +54,18 @@ class Evaluation:
 
     def by_class(self) -> list[dict[str, Any]]:
         """Each class's count, recall, precision and F1. A share of nothing is NaN."""
-        rows = []
-        for column, name in enumerate(self.predictions.classes):
-            is_actual = self.truth[:, column]
-            is_predicted = self.predictions.chosen[:, column]
-            n_actual = int(is_actual.sum())
-            n_predicted = int(is_predicted.sum())
-            n_found = int((is_actual & is_predicted).sum())
-            rows.append(
-                {
-                    "class": name,
-                    self.samples.noun: n_actual,
-                    "recall": _share(n_found, n_actual),
-                    "precision": _share(n_found, n_predicted),
-                    "f1": _share(2 * n_found, n_actual + n_predicted),
-                }
-            )
-        return rows
+        figures = metrics.by_class(self.truth, self.predictions.chosen, self.truth.shape[1])
+        return [
+            {"class": name, self.samples.noun: int(self.truth[:, column].sum())}
+            | {key: float(values[column]) for key, values in figures.items()}
+            for column, name in enumerate(self.predictions.classes)
+        ]
 
     def confusion_matrix(self) -> NDArray[np.int64] | None:
         """Counts by true class (rows) and predicted class (columns). Several labels a sample give none."""
         if self.predictions.is_multilabel:
             return None
-        n_classes = len(self.predictions.classes)
-        counts = np.zeros((n_classes, n_classes), np.int64)
-        np.add.at(counts, (self.truth.argmax(1), self.predictions.chosen.argmax(1)), 1)
-        return counts
+        return metrics.confusion(self.truth.argmax(1), self.predictions.chosen.argmax(1), self.truth.shape[1])
 
     def mistakes(self) -> list[int]:
         """The rows that are wrong, the most confident first."""
@@ -205,7 +189,3 @@ def expected_calibration_error(probabilities: NDArray[Any], truth: NDArray[Any],
     is_right = probabilities.argmax(1) == truth
     gap_by_bin, _ = np.histogram(confidence, n_bins, range=(0, 1), weights=confidence - is_right)
     return float(np.abs(gap_by_bin).sum() / len(truth))
-
-
-def _share(part: int, whole: int) -> float:
-    return part / whole if whole else math.nan
