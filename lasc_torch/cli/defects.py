@@ -10,9 +10,10 @@ from typer import Argument, Option
 import lasc_torch as lt
 from lasc_torch.cli import options
 from lasc_torch.cli.failures import without_tracebacks
-from lasc_torch.cli.files import check_outputs, load_model, readable, readable_rows
+from lasc_torch.cli.files import load_model, readable, readable_rows
 from lasc_torch.cli.options import given, whole_numbers
 from lasc_torch.cli.output import print_facts, print_json, print_rows, print_table, shows_progress
+from lasc_torch.cli.overwriting import check_outputs
 
 if TYPE_CHECKING:
     from lasc_torch.reports.defects import Findings

@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 import lasc_torch as lt
 from lasc_torch.cli import options
-from lasc_torch.cli.files import check_outputs
 from lasc_torch.cli.output import print_facts, say
+from lasc_torch.cli.overwriting import check_outputs
 
 _LARGEST_SIDE = 8192
 

@@ -1,7 +1,6 @@
-"""The files that a command names: models to load, inputs to try, and outputs to check before the work."""
+"""The files that a command names: models to load, and inputs to try."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,19 +9,9 @@ from lasc_torch.cli.options import as_flags
 from lasc_torch.cli.output import say, shows_progress
 
 if TYPE_CHECKING:
-    from lasc_torch._support.files import OutputKind
     from lasc_torch.data.samples import Samples
 
 Task = TypeVar("Task")
-
-_OUTPUT_KINDS: dict[str, "OutputKind"] = {
-    "model": "model",
-    "codes": "codes",
-    "paths": "text",
-    "csv": "table",
-    "report": "page",
-    "onnx": "ONNX file",
-}
 
 
 def load_model(path: Path, kind: type[Task], made_by: str, device: str | None) -> Task:
@@ -103,37 +92,3 @@ def _rows_without(faults: dict[int, Any], n_rows: int) -> list[int]:
     if len(faults) == n_rows:
         raise ValueError("none of the files can be read; each one's cause is listed above")
     return [row for row in range(n_rows) if row not in faults]
-
-
-def check_outputs(*, inputs: Iterable[Path | None], **outputs: Path | None) -> None:
-    """Refuse now an output that cannot be written, or that would replace what it should not.
-
-    Args:
-        inputs: Every file that the command reads, and the folders that it searched.
-        **outputs: Each file that it will write, as `model`, `codes`, `paths`, `csv`, `report` or `onnx`.
-            None, for a flag that was not given, is passed over.
-    """
-    from lasc_torch._support.files import require_safe_output
-
-    read = [path for path in inputs if path]
-    taken = set()
-    for name, path in outputs.items():
-        if path is None:
-            continue
-        require_safe_output(path, read, _OUTPUT_KINDS[name])
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is named for two outputs; give each a file of its own")
-        taken.add(path.resolve())
-
-
-def check_report_folder(out: Path) -> None:
-    """Refuse an `--out` in which a report or results that are not a study's would be replaced."""
-    if out.exists() and not out.is_dir():
-        raise FileExistsError(f"cannot write a report in {out}: it is a file; give --out a folder")
-    results = out / "results.json"
-    is_a_study = results.is_file() and re.search(rb'"versions": \{[^}]*"torch"', results.read_bytes())
-    for file in (results, out / "report.md"):
-        if file.exists() and not is_a_study:
-            raise FileExistsError(
-                f"cannot write {file}: it is no report of `lasc`; give --out another folder"
-            )

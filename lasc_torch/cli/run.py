@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lasc_torch.cli import options
-from lasc_torch.cli.files import check_report_folder
 from lasc_torch.cli.output import print_facts, print_study, say, shows_progress
+from lasc_torch.cli.overwriting import check_report_folder
 
 
 def demo(

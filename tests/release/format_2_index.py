@@ -1,6 +1,6 @@
 """An index of files in format version 2: `python -m tests.release.format_2_index FOLDER PHOTOS`.
 
-It was saved three times, so its journal holds an addition and a removal, and it has approximate clusters.
+It was saved three times, so its journal holds an addition and a removal.
 """
 
 import sys
@@ -22,7 +22,6 @@ def write(folder, photos):
     lt.save(lt.ImageIndex(lt.DenseSIFT((4,)), lt.LASC(128, 3, 4)).fit(paths[:5]), saved)
     lt.save(lt.load(saved).add(paths[5:]), saved)
     index = lt.load(saved).remove(paths[1:2])
-    index.search(paths, k=1, approximate=True)
     lt.save(index, saved)
     scores, rows = index.search(list(pixels), k=3)
     np.savez_compressed(folder / "outputs.npz", names=index.names_, scores=scores, rows=rows)

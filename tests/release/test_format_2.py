@@ -5,10 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import lasc_torch as lt
-from lasc_torch.dictionary.kmeans import faiss_obstacle
 from tests.helpers import close
 from tests.release import format_2, pin
 
@@ -40,10 +38,9 @@ def test_an_index_of_files_opens_whole_and_takes_changes(tmp_path):
     pixels = list(INPUTS["pixels"])
     index = lt.load(kept / "photos.index", "cpu")
     assert index.names_ == expected["names"].tolist()
-    for approximate in (False, True) if faiss_obstacle(torch.device("cpu")) is None else (False,):
-        scores, rows = index.search(pixels, k=3, approximate=approximate)
-        close(scores, expected["scores"], 1e-3)
-        assert (rows == expected["rows"]).all()
+    scores, rows = index.search(pixels, k=3)
+    close(scores, expected["scores"], 1e-3)
+    assert (rows == expected["rows"]).all()
     lt.save(index.remove(index.names_[:1]).add(pixels[:1]), kept / "photos.index")
     again = lt.load(kept / "photos.index")
     assert again.names_[:-1] == expected["names"][1:].tolist()

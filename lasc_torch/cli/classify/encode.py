@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from lasc_torch.cli import options
-from lasc_torch.cli.files import check_outputs, load_classifier, readable_samples
+from lasc_torch.cli.files import load_classifier, readable_samples
 from lasc_torch.cli.output import print_facts
+from lasc_torch.cli.overwriting import check_outputs
 
 
 def encode(

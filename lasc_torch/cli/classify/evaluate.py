@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from lasc_torch.cli import options
-from lasc_torch.cli.files import check_outputs, load_classifier, readable_samples
+from lasc_torch.cli.files import load_classifier, readable_samples
 from lasc_torch.cli.output import print_facts, print_json, print_table, printable
+from lasc_torch.cli.overwriting import check_outputs
 from lasc_torch.reports.spreadsheets import write_csv
 
 if TYPE_CHECKING:

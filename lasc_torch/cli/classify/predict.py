@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from lasc_torch.cli import options
-from lasc_torch.cli.files import check_outputs, load_classifier, readable_samples
+from lasc_torch.cli.files import load_classifier, readable_samples
 from lasc_torch.cli.output import print_rows
+from lasc_torch.cli.overwriting import check_outputs
 
 if TYPE_CHECKING:
     from lasc_torch.tasks.classify.predictions import Predictions
