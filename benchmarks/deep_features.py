@@ -26,7 +26,7 @@ def _cached(name: str, folder: Path) -> Path:
 
 def _image_batches(folder: Path, device: torch.device) -> Iterator[list[Tensor]]:
     paths, _ = lt.class_folders(folder)
-    return image_batches(paths, ImageSettings(max_size=None), device)
+    return image_batches(ImageSettings(None).load, paths, None, device)
 
 
 def resnet18_tokens(folder: Path, layer: str, sizes: Sequence[int], device: torch.device) -> Tensor:

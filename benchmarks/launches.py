@@ -39,7 +39,7 @@ def count_photos(card: Card, sizes: Sequence[tuple[int, int]]) -> Row:
     encoder.to(_CUDA)
     photos = [torch.zeros(3, *size, dtype=torch.uint8) for size in sizes]
     with card.only_counting(), card.counting() as counts, torch.no_grad():
-        for batch in image_batches(photos, ImageSettings(), _CUDA):
+        for batch in image_batches(ImageSettings().load, photos, 640, _CUDA):
             encoder.normalize(pool_images(features, encoder, batch))
     return _row(counts)
 

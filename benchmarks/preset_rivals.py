@@ -13,7 +13,7 @@ from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.encoders.streams import Stream, StreamEncoder
 from lasc_torch.encoders.symmetric_lasc import sift_poses
 from lasc_torch.ops.rows import Rows
-from lasc_torch.pipeline.survey import survey
+from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.tasks.classify import presets
 from lasc_torch.tasks.classify.stages import default_encoder, stages
 
@@ -48,7 +48,7 @@ class PosedFisherVector(lt.FisherVector):
 
 def fisher_vector_on_compact_streams(train: Sequence[Path]) -> lt.ImageClassifier:
     """`preset="compact"` with a Fisher vector of the same size in the place of each LASC."""
-    features, lasc = stages("compact", None, None, survey(train, ImageSettings()))
+    features, lasc = stages("compact", None, None, Pictures(train, ImageSettings()).survey())
     streams = {}
     for name, stream in lasc.streams.items():
         dim = stream.encoder.in_features

@@ -99,7 +99,7 @@ class Throughput:
 
     def _rows_for_images(self, what: str, images: Sequence[Any], rounds: int | None = None) -> Iterator[Row]:
         def encode(features: lt.DenseSIFT, encoder: lt.LASC) -> None:
-            for batch in image_batches(images, ImageSettings(), self.device):
+            for batch in image_batches(ImageSettings().load, images, 640, self.device):
                 encoder(features(batch))
 
         for backend, precision in self._paths:

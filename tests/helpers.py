@@ -5,7 +5,10 @@ from pathlib import Path
 import torch
 
 import lasc_torch as lt
+from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.encoders.streams import Stream, StreamEncoder
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.pictures import Pictures
 
 ROOT = Path(__file__).parents[1]
 PYRAMID = ((1, 1), (3, 1), (2, 2))
@@ -46,6 +49,12 @@ def fitted(name, dim=8, **more):
 def small_classifier(**more):
     encoder = lt.LASC(128, 4, 4, pyramid=((1, 1), (2, 1)))
     return lt.ImageClassifier(**{"features": lt.DenseSIFT((4,)), "encoder": encoder} | more)
+
+
+def image_source(images, features, device):
+    pictures = Pictures(images, ImageSettings())
+    pictures.survey()
+    return ImageSource(pictures, features, device)
 
 
 def close(actual, expected, tolerance=1e-4):

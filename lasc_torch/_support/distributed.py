@@ -43,16 +43,6 @@ def sharing(device: torch.device) -> Iterator[torch.device]:
         dist.destroy_process_group()
 
 
-@contextmanager
-def alone() -> Iterator[None]:
-    """Within the block this process shares nothing, and so waits for no other."""
-    token = _place.set((0, 1))
-    try:
-        yield
-    finally:
-        _place.reset(token)
-
-
 def n_processes() -> int:
     """How many processes share the work."""
     return _place.get()[1]

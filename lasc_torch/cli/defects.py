@@ -136,15 +136,14 @@ def evaluate(
     """Print the image AUROC, the false alarms and misses and, with masks, the pixel AUROC and AUPRO."""
     from lasc_torch.reports.defects import write_report
     from lasc_torch.reports.spreadsheets import write_csv
-    from lasc_torch.tasks.defects.evaluation import LabelledImages, checked_sizes, pixel_curves, summarize
+    from lasc_torch.tasks.defects.evaluation import LabelledImages, pixel_curves, summarize
 
     truth = LabelledImages.find(folder)
     check_outputs(csv=csv, report=report, inputs=[model, *truth.paths, *truth.masks.values()])
     detector = _load(model, device)
     truth = truth.select(readable_rows(truth.paths, skip_unreadable, detector))
-    sizes = checked_sizes(truth, detector) if truth.masks else None
     findings = _find(detector, truth.paths)
-    curves = pixel_curves(truth, findings.maps, sizes) if sizes else None
+    curves = pixel_curves(truth, findings.maps, findings.sizes) if truth.masks else None
     figures = summarize(truth, findings.scores, curves)
     if csv:
         write_csv(
@@ -196,12 +195,10 @@ def _load(model: Path, device: str | None) -> "lt.AnomalyDetector":
 
 
 def _find(detector: "lt.AnomalyDetector", paths: Sequence[Path]) -> "Findings":
-    import torch
-
     from lasc_torch.reports.defects import Findings
 
-    maps = detector.anomaly_maps(paths, full_size=False)
-    return Findings(detector, paths, [torch.from_numpy(coarse) for coarse in maps])
+    maps, sizes = zip(*detector._heat(paths), strict=True)
+    return Findings(detector, paths, [coarse.cpu() for coarse in maps], sizes)
 
 
 def _rows(findings: "Findings") -> list[dict[str, Any]]:

@@ -8,11 +8,13 @@ one dictionary and one set of sums, those of the first of them:
     upright    sift       upright    0.7
     turned     sift       upright    0.2
     color      color      color      0.1
+
+A single encoder is one stream with a share of 1.
 """
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -24,6 +26,9 @@ from lasc_torch._support.registration import register
 from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.storage.forms import Form, Stored
+
+ONLY = ""
+"""The name of a stream, and of its extractor, where there is no other."""
 
 
 @register
@@ -53,9 +58,11 @@ class Stream:
 
     def pool(self, described: Bags | Tensor, xy: Tensor | None = None) -> Tensor:
         """The encoder's sums of the extractor's `Bags`, or of its tokens `(B, N, D)` at `xy`."""
-        if isinstance(described, Bags):
-            return self.encoder.pool(described.map(self.channels_of))
-        return self.encoder.pool(self.channels_of(described), xy=xy)
+        if isinstance(described, Bags) and self.channels is not None:
+            described = described.map(self.channels_of)
+        elif isinstance(described, Tensor):
+            described = self.channels_of(described)
+        return self.encoder.pool(described, xy=xy)
 
     def variants(self) -> list[Encoder]:
         """The encoder, and then a copy of it for each of the `choices`."""
@@ -63,7 +70,7 @@ class Stream:
 
     def pools_as(self, other: "Stream") -> bool:
         """Whether one dictionary and one set of sums serve both."""
-        return (
+        return self is other or (
             (self.features, self.channels) == (other.features, other.channels)
             and type(self.encoder) is type(other.encoder)
             and self.encoder.pooling_settings() == other.encoder.pooling_settings()
@@ -104,6 +111,16 @@ class StreamEncoder(nn.Module):
             for name, stream in streams.items()
         }
         self.share_dictionaries()
+
+    @classmethod
+    def of(cls, encoder: Encoder | Self) -> Self:
+        """Streams as they are, and one encoder as the only stream."""
+        return cls({ONLY: Stream(ONLY, encoder)}) if isinstance(encoder, Encoder) else encoder
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether labels could decide anything, be it shares or settings."""
+        return sum(1 + len(stream.choices) for stream in self.streams.values()) > 1
 
     @property
     def pooling_streams(self) -> dict[str, Stream]:
@@ -146,18 +163,17 @@ class StreamEncoder(nn.Module):
             if name != first and source.is_fitted:
                 self.streams[name].encoder.to(source.device).load_state_dict(source.state_dict())
 
-    def pool(
-        self, described: Mapping[str, Bags | Tensor], xy: Mapping[str, Tensor] | None = None
-    ) -> dict[str, Tensor]:
-        """Each stream's sums, from each extractor's `Bags`, or from its tokens and their positions."""
-        sums = {
-            name: stream.pool(described[stream.features], None if xy is None else xy[stream.features])
-            for name, stream in self.pooling_streams.items()
-        }
+    def pooled_by(self, pool: Callable[[Stream], Tensor]) -> dict[str, Tensor]:
+        """Each stream's sums. `pool` gives those of one, and is asked for none twice."""
+        sums = {name: pool(stream) for name, stream in self.pooling_streams.items()}
         return {name: sums[first] for name, first in self._sums_of.items()}
 
+    def pack(self, sums: Mapping[str, Tensor]) -> Tensor:
+        """The flattened sums of the `pooling_streams` side by side, `(B, n_sums)`."""
+        return _side_by_side([sums[name].flatten(1) for name in self.pooling_streams])
+
     def unpack(self, packed: Tensor) -> dict[str, Tensor]:
-        """What `pool` returns, from the flattened sums of the `pooling_streams` side by side, `(B, n)`."""
+        """The reverse of `pack`."""
         shapes = self._shapes_of_sums
         parts = packed.split([shape.numel() for shape in shapes.values()], 1)
         sums = {name: part.unflatten(1, shapes[name]) for name, part in zip(shapes, parts, strict=True)}
@@ -165,26 +181,30 @@ class StreamEncoder(nn.Module):
 
     def join(self, sums: Mapping[str, Tensor]) -> Tensor:
         """From each stream's sums to the codes, `(B, out_features)`."""
-        codes = [
-            math.sqrt(self.shares[name]) * stream.encoder.normalize(sums[name])
-            for name, stream in self.streams.items()
-        ]
-        return torch.cat(codes, 1)
-
-    def normalize(self, packed: Tensor) -> Tensor:
-        """From packed sums, `(B, n)`, to the codes."""
-        return self.join(self.unpack(packed))
+        codes = []
+        for name, stream in self.streams.items():
+            code = stream.encoder.normalize(sums[name])
+            codes.append(code if self.shares[name] == 1 else math.sqrt(self.shares[name]) * code)
+        return _side_by_side(codes)
 
     def forward(
         self, described: Mapping[str, Bags | Tensor], xy: Mapping[str, Tensor] | None = None
     ) -> Tensor:
-        return self.join(self.pool(described, xy))
+        """The codes, from each extractor's `Bags`, or from its tokens and their positions."""
+        xy = xy or {}
+        return self.join(
+            self.pooled_by(lambda each: each.pool(described[each.features], xy.get(each.features)))
+        )
 
-    def with_choices(self, encoders: Mapping[str, Encoder], shares: Mapping[str, float]) -> Self:
-        """These streams with other encoders and shares. One whose share is 0 is left out."""
+    def with_choices(self, variants: Sequence[int], shares: Sequence[float]) -> Self:
+        """These streams, each with one of its `variants` and another share. A share of 0 leaves it out."""
         streams = {
-            name: dataclasses.replace(stream, encoder=encoders[name], share=shares[name])
-            for name, stream in self.streams.items()
-            if shares[name] > 0
+            name: dataclasses.replace(stream, encoder=stream.variants()[variant], share=share)
+            for (name, stream), variant, share in zip(self.streams.items(), variants, shares, strict=True)
+            if share > 0
         }
         return type(self)(streams)
+
+
+def _side_by_side(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

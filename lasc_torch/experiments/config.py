@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import torch
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
@@ -11,12 +11,14 @@ from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 from lasc_torch._support import registration
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.features.backbone import Backbone
 from lasc_torch.features.base import Features
 from lasc_torch.features.position import WithPosition
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.tasks.classify.images import C_GRID
+from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.tasks.classify.base import C_GRID
 from lasc_torch.tasks.classify.stages import default_encoder
 
 MAX_VARIANTS = 256
@@ -128,21 +130,26 @@ class Method(Section):
 
 @dataclass(eq=False)
 class Variant:
-    """One encoder to measure.
+    """One encoder, or one preset's streams, to measure.
 
     Attributes:
         method: The method that it is one of.
         swept: Its values of the settings that are each reported.
         searched: Its values of the settings of which cross-validation picks the best.
         features: The extractor. Variants with equal features share the object.
-        blank: The unfitted encoder, on the meta device.
+        blank: The unfitted encoder. Unless it is a preset's, it is on the meta device.
     """
 
     method: Method
     swept: dict[str, Any]
     searched: dict[str, Any]
-    features: Features
-    blank: Encoder
+    features: Features | FeatureStreams
+    blank: Encoder | StreamEncoder
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What results say of it."""
+        return {"preset": self.method.preset} if self.method.preset else cast(Encoder, self.blank).settings()
 
 
 class Config(Section):

@@ -64,7 +64,7 @@ def digests_of(paths: list[Path]) -> list[str]:
 
 def check_exposure(job: Job, splits: list[Split]) -> None:
     """Give the warnings that `lasc fit` and `lasc predict` give, once for all splits."""
-    features = job.variants[0].features
+    features = job.variants_on(splits[0])[0].features
     training_paths = {path for split in splits for path in split.train.paths}
     train = job.source(sorted(training_paths), features)
     test = job.source([path for path in images_of(splits) if path not in training_paths], features)

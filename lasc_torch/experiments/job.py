@@ -1,7 +1,7 @@
 """What all splits of a run have in common, and how its processes share out the images."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,10 +12,13 @@ from lasc_torch._support.progress import counted
 from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.experiments.cache import Cache, class_digests, weights_digest
 from lasc_torch.experiments.config import Config, Variant
+from lasc_torch.experiments.protocols import Split
 from lasc_torch.features.base import Features
+from lasc_torch.features.streams import FeatureStreams
 from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.pipeline.sources import Source
-from lasc_torch.pipeline.survey import Glance
+from lasc_torch.tasks.classify.stages import Stages, stages
 
 
 @dataclass
@@ -24,9 +27,9 @@ class Job:
 
     Attributes:
         config: What is asked for.
-        variants: The config's encoders.
-        glances: What each image looks like.
-        digests: A hash of each image's bytes.
+        variants: The config's encoders. A preset's depend on the split.
+        pictures: All images, surveyed.
+        digests: A hash of each image's bytes, in the order of `pictures`.
         cache: Where finished work lies.
         device: This process's device.
         watch: It times the stages.
@@ -35,16 +38,26 @@ class Job:
 
     config: Config
     variants: list[Variant]
-    glances: dict[Path, Glance]
+    pictures: Pictures
     digests: dict[Path, str]
     cache: Cache
     device: torch.device
     watch: Stopwatch
     progress: bool
+    _preset_stages: dict[str, Stages] = field(default_factory=dict)
+    _feature_keys: dict[Features, str] = field(default_factory=dict)
 
-    def source(self, paths: list[Path], features: Features) -> ImageSource:
-        """The bags of these images, which have been checked already."""
-        return self._sources[features].select(self._rows[path] for path in paths)
+    def variants_on(self, split: Split) -> list[Variant]:
+        """The config's encoders, and its presets as `ImageClassifier` would build them for this split."""
+        presets = [
+            Variant(method, {}, {}, *self._stages(str(method.preset), split))
+            for method in self.config.presets
+        ]
+        return self.variants + presets
+
+    def source(self, paths: list[Path], features: Features | FeatureStreams) -> ImageSource:
+        """The bags of these images. All sources share the descriptors that any has kept."""
+        return self._source.described_by(features).select(self._rows[path] for path in paths)
 
     def my_parts(self, parts: Sequence[Source], title: str) -> Iterator[int]:
         """The numbers of this process's parts. It ends once every process has been through its own."""
@@ -59,29 +72,27 @@ class Job:
         """Whether a result is there. All processes get one answer, so that they take the same steps."""
         return distributed.from_first(file.exists())
 
-    @cached_property
-    def feature_keys(self) -> dict[Features, str]:
-        """For each extractor, a hash of all that its descriptors depend on besides the images."""
-        return {
-            features: self._feature_key(features) for features in {each.features for each in self.variants}
-        }
+    def feature_key(self, features: Features) -> str:
+        """A hash of all that an extractor's descriptors depend on besides the images."""
+        if features not in self._feature_keys:
+            identity = class_digests(type(features)), features.settings(), weights_digest(features)
+            self._feature_keys[features] = self.cache.key(identity, self.pictures.settings, self.device.type)
+        return self._feature_keys[features]
+
+    def _stages(self, preset: str, split: Split) -> Stages:
+        if preset == "compact":
+            return stages(
+                preset, None, None, [self.pictures.glances[self._rows[path]] for path in split.train.paths]
+            )
+        # The others do not depend on the images, and a network is slow to build and large.
+        if preset not in self._preset_stages:
+            self._preset_stages[preset] = stages(preset, None, None)
+        return self._preset_stages[preset]
 
     @cached_property
-    def _sources(self) -> dict[Features, ImageSource]:
-        """For each extractor one source of all images, so that splits share the descriptors that it keeps."""
-        paths = list(self.glances)
-        glances = list(self.glances.values())
-        settings = self.config.features.image_settings()
-        return {
-            features: ImageSource(paths, features, settings, self.device, glances, read_often=True)
-            for features in self.feature_keys
-        }
+    def _source(self) -> ImageSource:
+        return ImageSource(self.pictures, Features(), self.device, keeping="all")
 
     @cached_property
     def _rows(self) -> dict[Path, int]:
-        return {path: row for row, path in enumerate(self.glances)}
-
-    def _feature_key(self, features: Features) -> str:
-        loading = self.config.features.image_settings()
-        identity = class_digests(type(features)), features.settings(), weights_digest(features)
-        return self.cache.key(identity, loading, self.device.type)
+        return {path: row for row, path in enumerate(self.digests)}

@@ -11,28 +11,9 @@ from numpy.typing import NDArray
 from lasc_torch.data.faults import naming
 from lasc_torch.data.folders import IMAGES, class_folders, has_class_folders, split_folders, split_named
 
-VOC_CLASSES = [
-    "aeroplane",
-    "bicycle",
-    "bird",
-    "boat",
-    "bottle",
-    "bus",
-    "car",
-    "cat",
-    "chair",
-    "cow",
-    "diningtable",
-    "dog",
-    "horse",
-    "motorbike",
-    "person",
-    "pottedplant",
-    "sheep",
-    "sofa",
-    "train",
-    "tvmonitor",
-]
+_VOC_NAMES = """aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike
+person pottedplant sheep sofa train tvmonitor"""
+VOC_CLASSES = _VOC_NAMES.split()
 
 SOURCES = {
     "voc2007": "VOCtrainval_06-Nov-2007.tar and VOCtest_06-Nov-2007.tar from "
@@ -61,6 +42,10 @@ class Labelled:
         """The images at these places, in that order."""
         places = list(places)
         return Labelled([self.paths[place] for place in places], self.labels[places])
+
+    def targets(self) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """The labels and the sample weights for `fit`. A "difficult" image is left out for that class."""
+        return (self.labels, None) if self.labels.ndim == 1 else (self.labels > 0, self.labels != 0)
 
 
 @dataclass

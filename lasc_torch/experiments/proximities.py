@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from lasc_torch._support.seeds import random_rows, seeded
+from lasc_torch.encoders.streams import ONLY
 from lasc_torch.experiments.dictionaries import fitted_encoder
 from lasc_torch.experiments.split_run import SplitRun
 
@@ -15,9 +16,9 @@ _N_DESCRIPTORS = 50
 def proximity_maps(run: SplitRun) -> dict[str, Any]:
     """For the first variant, which is LASC, a `(descriptors, subspaces)` array under each map's title."""
     plan = run.plans[0]
-    fitted: Any = fitted_encoder(run.job, plan)
+    fitted: Any = fitted_encoder(run.job, plan).streams[ONLY].encoder
     source = run.job.source(run.split.train.paths[:_N_IMAGES], plan.variant.features)
-    descriptors = torch.cat([bags.values for bags in source.bags()])
+    descriptors = torch.cat([batch.bags().values for batch in source.batches()])
     descriptors = random_rows(descriptors[descriptors.any(1)], _N_DESCRIPTORS, seeded(run.split.seed))
     maps = {}
     papers = ("center", "likelihood", "residual")

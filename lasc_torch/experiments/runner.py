@@ -17,12 +17,11 @@ from lasc_torch.experiments import images, layouts, report
 from lasc_torch.experiments.cache import Cache
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.job import Job
-from lasc_torch.experiments.preset_runs import preset_outcomes, run_presets
 from lasc_torch.experiments.protocols import Split
 from lasc_torch.experiments.proximities import proximity_maps
 from lasc_torch.experiments.results import best_by_name, result_rows
 from lasc_torch.experiments.split_run import Outcome, SplitRun
-from lasc_torch.pipeline.survey import survey
+from lasc_torch.pipeline.pictures import Pictures
 
 _PUBLISHED_N_CLASSES = {"voc2007": 20, "caltech256": 256, "mit67": 67, "sun397": 397}
 
@@ -82,7 +81,6 @@ def run(
             )
             if n_bytes and distributed.is_first():
                 tell(f"This run will take up to {gigabytes(n_bytes)} of disk in {out}")
-            run_presets(job, splits, tell)
             outcomes = _outcomes(job, runs, tell)
         if not distributed.is_first():
             return None
@@ -104,28 +102,28 @@ def _outcomes(job: Job, runs: list[SplitRun], tell: Callable[[str], None]) -> li
     """For each split its outcomes, in the order of the config's methods."""
     outcomes = []
     for number, split_run in enumerate(each_counted(runs, "Splits"), 1):
-        if job.variants and distributed.is_first():
+        if distributed.is_first():
             tell(f"Split {number} of {len(runs)}: {_sizes_of(split_run.split)}")
-        of_split = best_by_name(split_run.run()) + preset_outcomes(job, split_run.split)
+        of_split = best_by_name(split_run.run())
         outcomes.append(sorted(of_split, key=lambda outcome: job.config.method.index(outcome.method)))
     return outcomes
 
 
 def _checked_job(config: Config, splits: list[Split], cache: Cache, watch: Stopwatch, progress: bool) -> Job:
     paths = images.images_of(splits)
-    glances = survey(paths, config.features.image_settings())
+    pictures = Pictures(paths, config.features.image_settings())
+    pictures.survey()
     job = Job(
         config=config,
         variants=config.variants(),
-        glances=dict(zip(paths, glances, strict=True)),
+        pictures=pictures,
         digests=dict(zip(paths, images.digests_of(paths), strict=True)),
         cache=cache,
         device=watch.device,
         watch=watch,
         progress=progress and distributed.is_first(),
     )
-    # A preset gives these warnings itself.
-    if job.variants and distributed.is_first():
+    if distributed.is_first():
         images.check_exposure(job, splits)
     return job
 

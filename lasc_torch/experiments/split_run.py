@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lasc_torch._support import distributed
 from lasc_torch.experiments.cache import fetch
-from lasc_torch.experiments.classifiers import fit_classifiers, score_test_images
+from lasc_torch.experiments.classifiers import SHARE, fit_classifiers, score_test_images
 from lasc_torch.experiments.config import Method
 from lasc_torch.experiments.dictionaries import fit_dictionaries, fitted_encoder
 from lasc_torch.experiments.job import Job
@@ -53,11 +53,16 @@ class SplitRun:
         """The bytes of scratch space that are still to be written, at most."""
         plans = [plan for plan in self.plans if not self.job.cache.kept(plan.scores_key).exists()]
         n_images = len(self.split.train.paths)
-        sum_floats = {plan.sums_key: n_images * plan.variant.blank.out_features for plan in plans}
+        sum_floats = {
+            (plan.sums_key, name): n_images * max(stream.encoder.out_features, stream.encoder._floats_per_bag)
+            for plan in plans
+            for name, stream in plan.blank.pooling_streams.items()
+        }
         most_rows = n_images * _MOST_DESCRIPTORS_AN_IMAGE
         sample_floats = {
-            plan.sample_key: min(plan.sample_size, most_rows) * plan.variant.blank.in_features
+            (plan.sample_key, name): min(need.size, most_rows) * plan.blank.streams[name].encoder.in_features
             for plan in plans
+            for name, need in plan.needs.items()
         }
         return 4 * (sum(sum_floats.values()) + sum(sample_floats.values())) - self.job.cache.scratch_bytes()
 
@@ -89,9 +94,10 @@ class SplitRun:
         return Outcome(
             method=variant.method,
             swept=variant.swept,
-            chosen=variant.searched,
-            settings=variant.blank.settings(),
-            code_size=variant.blank.out_features,
+            chosen=variant.searched
+            | {key: float(share) for key, share in stored.items() if key.startswith(SHARE)},
+            settings=variant.settings,
+            code_size=int(stored["code_size"]),
             split=self.split,
             scores=stored["scores"],
             C=float(stored["C"]),

@@ -18,6 +18,11 @@ class NestedParams(BaseEstimator):
         """What None stands for as the parameter `name`, so that its settings can be changed."""
         raise ValueError(f"{name} is None, so it has no settings to change; give one first")
 
+    def _part(self, name: str) -> Any:
+        """The parameter `name` or, where that is None, what `_default_part` gives."""
+        given = getattr(self, name)
+        return self._default_part(name) if given is None else given
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments.
 

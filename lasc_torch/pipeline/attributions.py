@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
-from lasc_torch.encoders.streams import Stream, StreamEncoder
+from lasc_torch.encoders.streams import ONLY, StreamEncoder
 from lasc_torch.svm.linear import LinearSVM
 
 _MOST_CELLS_ALONG = 64
@@ -41,8 +41,8 @@ def attributions(
     Returns:
         `(N, classes)`. With two classes, the first column is minus the second.
     """
-    described = {"": bag} if isinstance(bag, Bags) else bag
-    streams = encoder if isinstance(encoder, StreamEncoder) else StreamEncoder({"": Stream("", encoder)})
+    described = {ONLY: bag} if isinstance(bag, Bags) else bag
+    streams = StreamEncoder.of(encoder)
     for bags in described.values():
         if len(bags) != 1:
             raise ValueError(f"attributions are for one bag at a time; got {len(bags)}")
@@ -58,7 +58,8 @@ def attributions(
         factors = torch.ones(sum(lengths.values()), dtype=streams.dtype, device=streams.device)
         factors.requires_grad_()
         factors_of = dict(zip(described, factors.split(list(lengths.values())), strict=True))
-        sums = streams.pool({name: _weighted(bags, factors_of[name]) for name, bags in described.items()})
+        weighted = {name: _weighted(bags, factors_of[name]) for name, bags in described.items()}
+        sums = streams.pooled_by(lambda stream: stream.pool(weighted[stream.features]))
         for name, stream in streams.streams.items():
             sums[name] = _with_finite_slope(sums[name], stream.encoder, lengths[stream.features])
         scores = head(streams.join(sums).float())[0]

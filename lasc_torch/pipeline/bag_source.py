@@ -12,8 +12,9 @@ from lasc_torch.backends.devices import is_free_to_read
 from lasc_torch.bags import Bags
 from lasc_torch.data.features.feature_files import bag_shape, read_bag
 from lasc_torch.data.images.image import is_path
+from lasc_torch.encoders.streams import ONLY
 from lasc_torch.learning.estimator import as_tensor
-from lasc_torch.pipeline.sources import Source, batched
+from lasc_torch.pipeline.sources import Batch, ReadyBatch, Source, batched
 
 
 class BagSource(Source):
@@ -53,13 +54,13 @@ class BagSource(Source):
         other.transform = transform
         return other
 
-    def lengths(self) -> list[int]:
+    def lengths(self, extractor: str = ONLY) -> list[int]:
         return [self._shapes[place][0] for place in self.places]
 
-    def bags(self) -> Iterator[Bags]:
-        for batch in batched(map(self._read, self.places)):
-            bags = batch.to(self.device)
-            yield bags if self.transform is None else bags.map(self.transform)
+    def batches(self) -> Iterator[Batch]:
+        for joined in batched(map(self._read, self.places)):
+            bags = joined.to(self.device)
+            yield ReadyBatch(bags if self.transform is None else bags.map(self.transform))
 
     def _name(self, place: int) -> str:
         item = self._items[place]

@@ -4,19 +4,17 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from lasc_torch._support.distributed import my_memory
-from lasc_torch._support.progress import counted
 from lasc_torch._support.resources import free_memory, require_disk
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.learning.shards import Shards, regrouped, shard_rows, write_shard
 from lasc_torch.pipeline.sources import Source
-from lasc_torch.pipeline.stream_source import StreamSource
 
 Storage = Literal["device", "host", "disk"]
 
@@ -24,11 +22,11 @@ _HOST = torch.device("cpu")
 
 
 @torch.no_grad()
-def encode(encoder: Any, source: Source | StreamSource, progress: bool = False) -> Iterator[Tensor]:
-    """The codes of the source's bags in order, in float32 batches on its device, to which `encoder` moves."""
-    encoder.to(source.device)
-    for sums in counted(source.sums(encoder), "Encoding", len(source), progress):
-        yield encoder.normalize(sums).float()
+def encode(encoder: Encoder | StreamEncoder, source: Source, progress: bool = False) -> Iterator[Tensor]:
+    """The source's codes in order, in float32 batches on its device, to which `encoder` moves."""
+    streams = StreamEncoder.of(encoder).to(source.device)
+    for batch in source.counted("Encoding", progress):
+        yield streams.join(streams.pooled_by(batch.pool)).float()
 
 
 def storage_for(n_codes: int, width: int, device: torch.device) -> Storage:
@@ -56,7 +54,7 @@ def in_memory(
 
 
 def stored_codes(
-    encoder: Encoder | StreamEncoder, source: Source | StreamSource, progress: bool = False
+    encoder: Encoder | StreamEncoder, source: Source, progress: bool = False
 ) -> AbstractContextManager[Shards]:
     """All codes of a source, for the length of a block: on its device, in host memory or on disk.
 

@@ -1,15 +1,20 @@
 """Warnings about images that a model would answer for wrongly: empty ones, and ones unlike its training."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lasc_torch.data.images.image import is_path
+from lasc_torch.features.base import Features
 from lasc_torch.features.position import without_position
 from lasc_torch.features.sift import DenseSIFT
-from lasc_torch.pipeline.image_source import ImageSource
-from lasc_torch.pipeline.survey import Glance
+from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.pipeline.glances import Glance
+from lasc_torch.pipeline.image_source import ImageBatch, ImageSource
+from lasc_torch.pipeline.pictures import Pictures
 
 Exposure = Mapping[str, Sequence[float]]
 """For `"brightness"` and `"blankness"`, the range that holds nine in ten of the training images."""
@@ -53,9 +58,37 @@ def check_training_images(source: ImageSource) -> None:
         )
 
 
+class NewImages(ImageSource):
+    """Images to be answered for, from one decoding. The warnings about them come with the last batch."""
+
+    def __init__(
+        self,
+        pictures: Pictures,
+        features: Features | FeatureStreams,
+        device: torch.device,
+        exposure: Exposure,
+    ) -> None:
+        super().__init__(pictures, features, device, keeping="nothing")
+        self._exposure = exposure
+        pictures.check_headers()
+
+    def batches(self) -> Iterator[ImageBatch]:
+        empty: list[int] = []
+        for batch in super().batches():
+            at_hand = dict(zip(batch.places, batch.pixels, strict=True))
+            empty += [place for place in batch.places if _is_empty(self, place, at_hand.__getitem__)]
+            if batch.places[-1] == self.places[-1]:
+                _warn_of_new_images(self, empty, self._exposure)
+            yield batch
+
+
 def check_new_images(source: ImageSource, exposure: Exposure) -> None:
-    """Warn of images with nothing to describe, and of images far from the training images' `exposure`."""
-    empty = _empty_rows(source)
+    """Give the warnings of `NewImages` for images that have been surveyed."""
+    _warn_of_new_images(source, _empty_rows(source), exposure)
+
+
+def _warn_of_new_images(source: ImageSource, empty: list[int], exposure: Exposure) -> None:
+    """Name those with nothing to describe, and those far from the training images' `exposure`."""
     _warn_of_empty(source, empty)
     glances = source.glances
     far = sorted({row for row, seen in enumerate(glances) if _is_far(seen, exposure)} - set(empty))
@@ -81,19 +114,18 @@ def _is_far(seen: Glance, exposure: Exposure) -> bool:
 
 
 def _empty_rows(source: ImageSource) -> list[int]:
-    """The images of one colour and, for dense SIFT, those that give no descriptor but zeros."""
-    glances = source.glances
-    empty = {row for row, seen in enumerate(glances) if seen.contrast == 0}
-    extractor = without_position(source.features)
-    if isinstance(extractor, DenseSIFT):
-        source = source.described_by(extractor)
-        empty |= {row for row, length in enumerate(source.lengths()) if length == 0}
-        doubtful = [
-            row for row, seen in enumerate(glances) if seen.blankness > _NEARLY_BLANK and row not in empty
-        ]
-        bags = (bag for batch in source.select(doubtful).bags() for bag in batch)
-        empty |= {row for row, bag in zip(doubtful, bags, strict=True) if not bag.any()}
-    return sorted(empty)
+    return [row for row, place in enumerate(source.places) if _is_empty(source, place, source.pictures.load)]
+
+
+def _is_empty(source: ImageSource, place: int, pixels_at: Callable[[int], Tensor]) -> bool:
+    """Whether an image is of one colour or, for dense SIFT, gives no descriptor but zeros."""
+    seen = source.pictures.glances[place]
+    extractor = without_position(next(iter(source.extractors.values())))
+    if seen.contrast == 0 or not isinstance(extractor, DenseSIFT):
+        return seen.contrast == 0
+    if extractor.count(seen.height, seen.width) == 0:
+        return True
+    return seen.blankness > _NEARLY_BLANK and not extractor([pixels_at(place).to(source.device)]).values.any()
 
 
 def _warn_of_empty(source: ImageSource, empty: list[int]) -> None:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
@@ -11,146 +11,165 @@ from torch import Tensor
 from lasc_torch._support.distributed import my_memory
 from lasc_torch._support.resources import free_memory
 from lasc_torch.bags import Bags
-from lasc_torch.data.images.image import ImageLike, ImageSettings
-from lasc_torch.data.images.loading import image_batches
-from lasc_torch.encoders.base import Encoder
+from lasc_torch.data.images.image import ImageLike
+from lasc_torch.encoders.streams import ONLY, Stream
 from lasc_torch.features.base import Features
 from lasc_torch.features.dense import DenseFeatures
 from lasc_torch.features.position import without_position
-from lasc_torch.pipeline.pixels_to_sums import pool_with_each
-from lasc_torch.pipeline.sources import Source, batched, sample_of
-from lasc_torch.pipeline.survey import Glance, survey
+from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.pipeline.glances import Glance
+from lasc_torch.pipeline.pictures import Pictures
+from lasc_torch.pipeline.pixels_to_sums import pool_by_short_cut
+from lasc_torch.pipeline.sources import Batch, Source
+
+Keeping = Literal["nothing", "sampled", "all"]
+
+_MOST_KEPT_IN_A_BATCH = 64
+_MOST_KEPT_FLOATS_IN_A_BATCH = 2**22
+
+
+def extractors_of(features: Features | FeatureStreams) -> dict[str, Features]:
+    """Several extractors by their names, and one as the only one."""
+    return {ONLY: features} if isinstance(features, Features) else features.extractors
 
 
 class ImageSource(Source):
-    """The bags that a feature extractor makes of images.
-
-    Descriptors that had to be computed for a sample are kept for the next reading, in up to a quarter
-    of the free memory. Dense SIFT and colour compute only those that the sample takes, and so keep none.
+    """The bags that feature extractors make of images. One decoding serves all extractors.
 
     Args:
-        images: Paths, PIL images, arrays or tensors.
+        pictures: The images.
         features: It is moved to `device`.
-        settings: How the images are loaded.
         device: Where the descriptors are computed.
-        glances: What `survey` gave for the images. By default they are surveyed now, so that an
-            unreadable file raises before any long work.
-        read_often: Keep the descriptors of every reading in that way, and not only a sample's.
+        keeping: Which descriptors are kept for the next reading, in up to a quarter of the free memory.
+            Dense SIFT and colour compute only those that a sample takes, and so keep none.
     """
 
     def __init__(
         self,
-        images: Sequence[ImageLike],
-        features: Features,
-        settings: ImageSettings,
+        pictures: Pictures,
+        features: Features | FeatureStreams,
         device: torch.device,
-        glances: Sequence[Glance] | None = None,
-        read_often: bool = False,
+        keeping: Keeping = "sampled",
     ) -> None:
-        super().__init__(len(images), device)
-        self.features = features.to(device)
-        self.settings = settings
-        self._images = images
-        self._glances = survey(images, settings) if glances is None else glances
-        self._kept = _KeptBags(device)
-        self._loaded: dict[int, Tensor] | None = None
-        self._can_skip_descriptors = type(without_position(features)).sample is not Features.sample
-        self._keeps_all = read_often and not self._can_skip_descriptors
+        super().__init__(len(pictures.images), device)
+        self.pictures = pictures
+        self.extractors = extractors_of(features.to(device))
+        self.keeping = keeping
+        self.kept = _KeptBags(device)
 
     @property
     def images(self) -> list[ImageLike]:
         """The images, as they were given."""
-        return [self._images[place] for place in self.places]
+        return [self.pictures.images[place] for place in self.places]
 
     @property
     def glances(self) -> list[Glance]:
-        """Each image's size, brightness and blankness, once it is loaded."""
-        return [self._glances[place] for place in self.places]
+        """What each image looks like. All must have been decoded."""
+        return [self.pictures.glances[place] for place in self.places]
 
-    def described_by(self, features: Features) -> "ImageSource":
-        """The same images under another extractor."""
-        if features is self.features:
-            return self
-        other = ImageSource(self._images, features, self.settings, self.device, self._glances)
-        return other.select(self.places)
+    def described_by(self, features: Features | FeatureStreams) -> Self:
+        """The same images under other extractors. It shares whatever this source has kept."""
+        other = copy.copy(self)
+        other.extractors = extractors_of(features.to(self.device))
+        return other
 
-    def loaded_as(self, pixels: list[Tensor]) -> Self:
-        """This source, with its images at hand as `pixels` gave them, so that it decodes none."""
-        loaded = copy.copy(self)
-        loaded._loaded = dict(zip(self.places, pixels, strict=True))
-        return loaded
-
-    def pixels(self) -> Iterator[list[Tensor]]:
-        """The loaded images on the device, in batches."""
-        if self._loaded is not None:
-            return iter([[self._loaded[place] for place in self.places]])
-        return image_batches(self.images, self.settings, self.device)
-
-    def lengths(self) -> list[int]:
+    def lengths(self, extractor: str = ONLY) -> list[int]:
+        features = self.extractors[extractor]
         sizes = [(seen.height, seen.width) for seen in self.glances]
-        extractor = without_position(self.features)
-        if isinstance(extractor, DenseFeatures):
-            return [extractor.count(*size) for size in sizes]
+        if isinstance(dense := without_position(features), DenseFeatures):
+            return [dense.count(*size) for size in sizes]
         # Images that `prepare` brings to one shape give equally many, so one of them stands for all.
-        shape_of = {size: self._prepared_shape(*size) for size in set(sizes)}
+        blanks = ((size, torch.zeros(1, 3, *size, device=self.device)) for size in set(sizes))
+        shape_of = {size: features.prepare(blank).shape for size, blank in blanks}
         row_of = {shape_of[size]: row for row, size in enumerate(sizes)}
-        batches = self.select(row_of.values()).bags(keep=True)
-        length_of = dict(zip(row_of, (n for bags in batches for n in bags.lengths), strict=True))
+        batches = self.select(row_of.values()).batches()
+        lengths = (length for batch in batches for length in batch.bags(extractor, for_a_sample=True).lengths)
+        length_of = dict(zip(row_of, lengths, strict=True))
         return [length_of[shape_of[size]] for size in sizes]
 
-    @torch.no_grad()
-    def bags(self, keep: bool = False) -> Iterator[Bags]:
-        """All bags in order, in batches. With `keep`, those that memory holds are not computed again."""
+    def batches(self) -> Iterator["ImageBatch"]:
         for is_kept, run in self._runs():
-            if is_kept:
-                yield from batched(self._kept[place] for place in run.places)
+            if all(is_kept):
+                yield from self._batches_of_kept(run)
                 continue
-            places = iter(run.places)
-            for pixels in run.pixels():
-                bags = self.features(pixels)
-                if keep or self._keeps_all:
-                    self._kept.offer([next(places) for _ in pixels], bags)
-                yield bags
+            start = 0
+            for pixels in self.pictures.batches(run, self.device):
+                yield ImageBatch(self, run[start : start + len(pixels)], pixels)
+                start += len(pixels)
+
+    def _runs(self) -> list[tuple[list[bool], list[int]]]:
+        """Consecutive places, with whether each extractor's bags of them are kept."""
+        runs = groupby(
+            self.places, lambda place: [(each, place) in self.kept for each in self.extractors.values()]
+        )
+        return [(is_kept, list(run)) for is_kept, run in runs]
+
+    def _batches_of_kept(self, places: list[int]) -> Iterator["ImageBatch"]:
+        n_floats = sum(self.kept[each, places[0]].values.numel() for each in self.extractors.values())
+        size = min(_MOST_KEPT_IN_A_BATCH, 1 + _MOST_KEPT_FLOATS_IN_A_BATCH // max(1, n_floats))
+        return (ImageBatch(self, places[start : start + size], []) for start in range(0, len(places), size))
+
+
+class ImageBatch(Batch):
+    """A few images. An extractor describes them when it is first asked to.
+
+    Attributes:
+        places: Theirs among the source's pictures.
+        pixels: On the device. There are none if all descriptors were kept.
+    """
+
+    def __init__(self, source: ImageSource, places: Sequence[int], pixels: list[Tensor]) -> None:
+        super().__init__(len(places))
+        self.places = places
+        self.pixels = pixels
+        self._source = source
+        self._described: dict[str, Bags] = {}
 
     @torch.no_grad()
-    def sample(self, quota: int, generator: torch.Generator) -> Iterator[Tensor]:
-        if self._can_skip_descriptors:
-            yield from (self.features.sample(pixels, quota, generator) for pixels in self.pixels())
-        else:
-            yield from (sample_of(bags, quota, generator) for bags in self.bags(keep=True))
-
-    def sums(self, encoder: Encoder) -> Iterator[Tensor]:
-        return (sums for [sums] in self.sums_of_each([encoder]))
+    def bags(self, extractor: str = ONLY, for_a_sample: bool = False) -> Bags:
+        if extractor not in self._described:
+            self._described[extractor] = self._describe(self._source.extractors[extractor], for_a_sample)
+        return self._described[extractor]
 
     @torch.no_grad()
-    def sums_of_each(self, encoders: Sequence[Encoder]) -> Iterator[list[Tensor]]:
-        """`sums` for several encoders, from one reading of the images."""
-        for is_kept, run in self._runs():
-            if is_kept or self._keeps_all:
-                yield from ([encoder.pool(bags) for encoder in encoders] for bags in run.bags())
-            else:
-                yield from (pool_with_each(self.features, encoders, pixels) for pixels in run.pixels())
+    def sample(self, extractor: str, quota: int, generator: torch.Generator) -> Tensor:
+        features = self._source.extractors[extractor]
+        if _can_skip_descriptors(features):
+            return features.sample(self.pixels, quota, generator)
+        self.bags(extractor, for_a_sample=True)
+        return super().sample(extractor, quota, generator)
 
-    def _runs(self) -> list[tuple[bool, Self]]:
-        """Consecutive parts, each with whether its bags are kept."""
-        runs = groupby(range(len(self)), lambda row: self.places[row] in self._kept)
-        return [(is_kept, self.select(rows)) for is_kept, rows in runs]
+    def pool(self, stream: Stream) -> Tensor:
+        features = self._source.extractors[stream.features]
+        sums = pool_by_short_cut(features, stream.encoder, self.pixels) if stream.channels is None else None
+        return super().pool(stream) if sums is None else sums
 
-    def _prepared_shape(self, height: int, width: int) -> torch.Size:
-        return self.features.prepare(torch.zeros(1, 3, height, width, device=self.device)).shape
+    def _describe(self, features: Features, for_a_sample: bool) -> Bags:
+        kept, keeping = self._source.kept, self._source.keeping
+        if all((features, place) in kept for place in self.places):
+            return Bags.cat([kept[features, place] for place in self.places])
+        bags = features(self.pixels)
+        is_wanted = keeping == "all" or (keeping == "sampled" and for_a_sample)
+        if is_wanted and not _can_skip_descriptors(features):
+            kept.offer(features, self.places, bags)
+        return bags
 
 
-class _KeptBags(dict[int, Bags]):
-    """Single bags by their place, in no more than a quarter of the memory that was free at first."""
+def _can_skip_descriptors(features: Features) -> bool:
+    return type(without_position(features)).sample is not Features.sample
+
+
+class _KeptBags(dict[tuple[Features, int], Bags]):
+    """Single bags by their extractor and place, in a quarter of the memory that was free at first."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self._device = device
         self._room: int | None = None
 
-    def offer(self, places: list[int], bags: Bags) -> None:
+    def offer(self, features: Features, places: Sequence[int], bags: Bags) -> None:
         if self._room is None:
             self._room = my_memory(free_memory(self._device), self._device) // 4
         if bags.values.nbytes <= self._room:
             self._room -= bags.values.nbytes
-            self.update({place: bags[row : row + 1] for row, place in enumerate(places)})
+            self.update({(features, place): bags[row : row + 1] for row, place in enumerate(places)})

@@ -1,8 +1,5 @@
 """From images to an encoder's pooled sums, by the short cut where there is one."""
 
-from collections.abc import Sequence
-from functools import cache
-
 import torch
 from torch import Tensor
 
@@ -16,28 +13,25 @@ from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.ops.pool_sift_moments import has_pool_sift_moments, pool_sift_moments
 
 
+@torch.no_grad()
 def pool_images(features: Features, encoder: Encoder, images: Images) -> Tensor:
     """`encoder.pool(features(images))`, `(B, cells, M, orders, width)`, with no gradient."""
-    return pool_with_each(features, [encoder], images)[0]
+    sums = pool_by_short_cut(features, encoder, images)
+    return encoder.pool(features(images)) if sums is None else sums
 
 
 @torch.no_grad()
-def pool_with_each(features: Features, encoders: Sequence[Encoder], images: Images) -> list[Tensor]:
-    """`pool_images` for several encoders. Those that have no short cut share the descriptors."""
+def pool_by_short_cut(features: Features, encoder: Encoder, images: Images) -> Tensor | None:
+    """The same with no descriptor written out, or None if no kernel does that for these two."""
     sift, position = features, 0.0
     if type(features) is WithPosition:
         sift, position = features.features, features.weight
-    described = cache(lambda: features(images))
-
-    def pool(encoder: Encoder) -> Tensor:
-        # Another subclass may compute something else.
-        if type(sift) is DenseSIFT and type(encoder) in (LASC, SymmetricLASC) and len(images):
-            assert isinstance(encoder, LASC)
-            if encoder.in_features == features.out_features and _can_fuse(sift, encoder):
-                return _fused(sift, position, encoder, images)
-        return encoder.pool(described())
-
-    return list(map(pool, encoders))
+    # Another subclass may compute something else.
+    if type(sift) is DenseSIFT and type(encoder) in (LASC, SymmetricLASC) and len(images):
+        assert isinstance(encoder, LASC)
+        if encoder.in_features == features.out_features and _can_fuse(sift, encoder):
+            return _fused(sift, position, encoder, images)
+    return None
 
 
 def _can_fuse(sift: DenseSIFT, lasc: LASC) -> bool:

@@ -1,9 +1,9 @@
-"""The first step: draw an even sample from a source, and fit a dictionary on it."""
+"""The first step: draw an even sample from a source, and fit the dictionaries on it."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from torch import Tensor
 
@@ -11,9 +11,12 @@ from lasc_torch._support import checks
 from lasc_torch._support.progress import counted
 from lasc_torch._support.seeds import random_places, seeded
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import ONLY, StreamEncoder
 from lasc_torch.pipeline.sources import Source
 
 MOST_SAMPLED_BAGS = 2000
+# Each of several streams has a small dictionary, and an image costs the time of all their extractors.
+_MOST_SAMPLED_FOR_STREAMS = 500
 BAGS_IN_A_PART = 64
 
 
@@ -35,61 +38,107 @@ def even_quota(lengths: Sequence[int], size: int) -> int:
     return max(1, *lengths)
 
 
+class Need(NamedTuple):
+    """The rows that one dictionary is to be fitted on."""
+
+    size: int
+    extractor: str = ONLY
+    channels: tuple[int, int] | None = None
+
+
 @dataclass(frozen=True)
 class Sample:
     """The plan of a sample. Its parts can be drawn in any order and by any process, to the same rows.
 
     Attributes:
-        parts: The bags to draw from.
-        quota: The most rows to take from one bag.
+        parts: The items to draw from. One reading of them serves all needs.
+        needs: What is drawn.
+        quotas: For each need, the most rows to take from one bag.
         seed: Decides which.
     """
 
     parts: list[Source]
-    quota: int
+    needs: Sequence[Need]
+    quotas: list[int]
     seed: int
 
     @classmethod
-    def plan(cls, source: Source, size: int, seed: int) -> Self:
-        """Plan for `size` rows, or up to one more for each bag, as evenly from the bags as they allow."""
-        chosen = source.select(random_places(len(source), MOST_SAMPLED_BAGS, seeded(seed)).tolist())
-        lengths = chosen.lengths()
-        if sum(lengths) < size and len(chosen) < len(source):
+    def plan(cls, source: Source, needs: Sequence[Need], seed: int, n_streams: int = 1) -> Self:
+        """Plan for each need's size, or up to one more for each bag, as evenly as the bags allow."""
+
+        def choose(n_items: int) -> tuple[Source, list[list[int]]]:
+            chosen = source.select(random_places(len(source), n_items, seeded(seed)).tolist())
+            return chosen, [chosen.lengths(need.extractor) for need in needs]
+
+        chosen, lengths = choose(MOST_SAMPLED_BAGS if n_streams == 1 else _MOST_SAMPLED_FOR_STREAMS)
+        shortage = max(need.size / max(1, sum(each)) for need, each in zip(needs, lengths, strict=True))
+        if shortage > 1 and len(chosen) < len(source):
             # The bags are short, so take as many more as make up the sample, and a margin.
-            n_bags = math.ceil(1.2 * len(chosen) * size / max(1, sum(lengths)))
-            chosen = source.select(random_places(len(source), n_bags, seeded(seed)).tolist())
-            lengths = chosen.lengths()
-        return cls(chosen.split(BAGS_IN_A_PART), even_quota(lengths, size), seed)
+            chosen, lengths = choose(math.ceil(1.2 * len(chosen) * shortage))
+        quotas = [even_quota(each, need.size) for need, each in zip(needs, lengths, strict=True)]
+        return cls(chosen.split(BAGS_IN_A_PART), needs, quotas, seed)
 
-    def draw_part(self, number: int) -> Iterator[Tensor]:
-        """The rows of one part, in `(N, D)` batches."""
-        generator = seeded((self.seed * 2**20 + number) % 2**63)
-        return self.parts[number].sample(self.quota, generator)
+    def draw_part(self, number: int) -> Iterator[list[Tensor]]:
+        """One part in batches, each with the `(N, D)` rows for every need."""
+        generators = [seeded((self.seed * 2**20 + number) % 2**63) for _ in self.needs]
+        for batch in self.parts[number].batches():
+            yield [
+                batch.sample(need.extractor, quota, generator)[
+                    :, slice(*need.channels or [None])
+                ].contiguous()
+                for need, quota, generator in zip(self.needs, self.quotas, generators, strict=True)
+            ]
 
-    def draw(self, progress: bool = False) -> Iterator[Tensor]:
-        """All rows, in `(N, D)` batches."""
-        n_bags = sum(map(len, self.parts))
-        for number, _ in enumerate(counted(self.parts, "Sampling descriptors", n_bags, progress)):
+    def draw(self, progress: bool = False) -> Iterator[list[Tensor]]:
+        """All parts, as `draw_part` gives them."""
+        n_items = sum(map(len, self.parts))
+        for number, _ in enumerate(counted(self.parts, "Sampling descriptors", n_items, progress)):
             yield from self.draw_part(number)
 
 
-def fit_dictionary(
-    encoder: Encoder, source: Source, *, seed: int, max_samples: int | None = None, progress: bool = False
-) -> Encoder:
-    """Fit `encoder` in place on an even sample of `source`, and move it to the source's device.
+def needs_of(encoder: StreamEncoder, max_samples: int | None) -> dict[str, Need]:
+    """What each stream needs that has no dictionary yet. None leaves the size to the stream."""
+    needs = {}
+    for name, stream in encoder.pooling_streams.items():
+        if not stream.encoder.is_fitted:
+            size = stream.max_samples or stream.encoder.default_max_samples
+            if max_samples is not None:
+                size = checks.integer("max_samples", max_samples, stream.encoder.size)
+            needs[name] = Need(size, stream.features, stream.channels)
+    return needs
 
-    The sample is in memory once, and only until this returns.
+
+def fit_dictionaries(
+    encoder: Encoder | StreamEncoder,
+    source: Source,
+    *,
+    seed: int,
+    max_samples: int | None = None,
+    progress: bool = False,
+) -> None:
+    """Move `encoder` to the source's device, and fit in place each dictionary that it lacks.
 
     Args:
-        encoder: It is fitted afresh.
-        source: The training bags.
-        seed: Decides the sample and the dictionary's start.
-        max_samples: The sample's size, if the bags hold as much. By default the encoder's own choice.
+        encoder: One, or several streams.
+        source: The training items.
+        seed: Decides the sample and the dictionaries' start.
+        max_samples: The size of each sample, if the bags hold as much. By default the encoder's own choice.
         progress: Show a bar on standard error.
-
-    Returns:
-        The encoder.
     """
-    size = encoder.default_max_samples if max_samples is None else max_samples
-    sample = Sample.plan(source, checks.integer("max_samples", size, encoder.size), seed)
-    return encoder.to(source.device).fit_batches(sample.draw(progress), seed=seed, max_samples=size)
+    streams = StreamEncoder.of(encoder).to(source.device)
+    needs = needs_of(streams, max_samples)
+    if not needs:
+        return
+    sample = Sample.plan(source, list(needs.values()), seed, len(streams.streams))
+    waiting: list[list[Tensor]] = [[] for _ in range(len(needs) - 1)]
+
+    # The first sample goes straight into its encoder, and so is in memory only once.
+    def first_sample() -> Iterator[Tensor]:
+        for first, *others in sample.draw(progress):
+            for batches, rows in zip(waiting, others, strict=True):
+                batches.append(rows)
+            yield first
+
+    for (name, need), batches in zip(needs.items(), [first_sample(), *waiting], strict=True):
+        streams.streams[name].encoder.fit_batches(batches, seed=seed, max_samples=need.size)
+    streams.share_dictionaries()

@@ -8,16 +8,55 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lasc_torch._support.progress import counted
 from lasc_torch._support.seeds import random_rows
 from lasc_torch.bags import Bags
-from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import ONLY, Stream
 
 _BATCH_FLOATS = 2**22
 _MOST_BAGS_IN_A_BATCH = 256
 
 
+class Batch:
+    """A few of a source's items. A task says only what to compute for one. A subclass writes `bags`."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def bags(self, extractor: str = ONLY) -> Bags:
+        """Their descriptors."""
+        raise NotImplementedError
+
+    def sample(self, extractor: str, quota: int, generator: torch.Generator) -> Tensor:
+        """At most `quota` random rows of each bag, `(N, D)`. A row of weight zero is as good as absent."""
+        bags = self.bags(extractor)
+        descriptors = list(bags)
+        if bags.weights is not None:
+            weights = bags.weights.split(bags.lengths)
+            descriptors = [rows[weight != 0] for rows, weight in zip(descriptors, weights, strict=True)]
+        return torch.cat([random_rows(rows, quota, generator) for rows in descriptors])
+
+    def pool(self, stream: Stream) -> Tensor:
+        """A stream's sums."""
+        return stream.pool(self.bags(stream.features))
+
+
+class ReadyBatch(Batch):
+    """Bags that exist already."""
+
+    def __init__(self, bags: Bags) -> None:
+        super().__init__(len(bags))
+        self._bags = bags
+
+    def bags(self, extractor: str = ONLY) -> Bags:
+        return self._bags
+
+
 class Source:
-    """Bags on a device, a few at a time. A subclass writes `lengths` and `bags`.
+    """Items that each give a bag under every extractor. A subclass writes `lengths` and `batches`.
 
     Attributes:
         places: Which of the items that the source was made from it reads, in order.
@@ -42,21 +81,17 @@ class Source:
         rows = range(len(self))
         return [self.select(rows[start : start + size]) for start in rows[::size]]
 
-    def lengths(self) -> list[int]:
+    def lengths(self, extractor: str = ONLY) -> list[int]:
         """The number of descriptors in each bag."""
         raise NotImplementedError
 
-    def bags(self) -> Iterator[Bags]:
-        """All bags in order, in batches."""
+    def batches(self) -> Iterator[Batch]:
+        """All items in order, a few at a time."""
         raise NotImplementedError
 
-    def sample(self, quota: int, generator: torch.Generator) -> Iterator[Tensor]:
-        """At most `quota` random descriptors of each bag, in `(N, D)` batches."""
-        return (sample_of(bags, quota, generator) for bags in self.bags())
-
-    def sums(self, encoder: Encoder) -> Iterator[Tensor]:
-        """What `encoder.pool` gives for the bags, in batches."""
-        return map(encoder.pool, self.bags())
+    def counted(self, title: str, progress: bool) -> Iterator[Batch]:
+        """`batches`, with their progress in the log and, on request, on a bar."""
+        return counted(self.batches(), title, len(self), progress)
 
 
 def batched(single_bags: Iterable[Bags]) -> Iterator[Bags]:
@@ -75,12 +110,3 @@ def batched(single_bags: Iterable[Bags]) -> Iterator[Bags]:
                 n_floats = 0
         if batch:
             yield Bags.cat(batch)
-
-
-def sample_of(bags: Bags, quota: int, generator: torch.Generator) -> Tensor:
-    """At most `quota` random rows of each bag. A row of weight zero is as good as absent."""
-    descriptors = list(bags)
-    if bags.weights is not None:
-        weights = bags.weights.split(bags.lengths)
-        descriptors = [rows[weight != 0] for rows, weight in zip(descriptors, weights, strict=True)]
-    return torch.cat([random_rows(rows, quota, generator) for rows in descriptors])

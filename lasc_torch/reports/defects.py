@@ -71,11 +71,13 @@ class Findings:
         detector: The fitted detector.
         paths: The images.
         maps: Each one's coarse map, where 1 is the threshold.
+        sizes: Each one's height and width.
     """
 
     detector: AnomalyDetector
     paths: Sequence[Path]
     maps: Sequence[Tensor]
+    sizes: Sequence[tuple[int, int]]
 
     @property
     def scores(self) -> NDArray[np.float64]:

@@ -1,6 +1,5 @@
 """What every task on images shares: its settings, its checks, and what its training images were like."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,9 +13,9 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Seed
 from lasc_torch.learning.nested_params import NestedParams
-from lasc_torch.pipeline.exposure import Exposure, check_new_images, check_training_images, exposure_of
+from lasc_torch.pipeline.exposure import Exposure, NewImages, check_training_images, exposure_of
 from lasc_torch.pipeline.image_source import ImageSource
-from lasc_torch.pipeline.survey import Glance
+from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.storage.forms import EstimatorForm, Form, Loading, Stored
 from lasc_torch.tasks.export.modules import CodesModule, ImageModule
 
@@ -119,33 +118,17 @@ class ImageTask(NestedParams):
     def _image_settings(self) -> ImageSettings:
         return ImageSettings(self.max_size, self.value_range, self.bands)
 
-    def _part(self, name: str) -> Any:
-        """The parameter `name` or, where that is None, what `_default_part` gives."""
-        given = getattr(self, name)
-        return self._default_part(name) if given is None else given
+    def _pictures(self, images: Images) -> Pictures:
+        return Pictures(image_list(images), self._image_settings)
 
-    def _original_size(self, image: ImageLike) -> tuple[int, int]:
-        """An image's height and width as a viewer shows it, before `max_size` scales it down."""
-        _, height, width = dataclasses.replace(self._image_settings, max_size=None).load(image).shape
-        return height, width
-
-    @property
-    def _main_features(self) -> Features:
-        """The extractor that decides whether an image has anything to describe."""
-        return self.features_
-
-    def _training_source(self, images: Images, glances: Sequence[Glance] | None = None) -> ImageSource:
-        """Read and check every image, and remember how bright and how blank they are."""
-        source = ImageSource(
-            image_list(images), self._main_features, self._image_settings, self._device, glances
-        )
+    def _training_source(self, pictures: Pictures) -> ImageSource:
+        """Check the surveyed images, and remember how bright and how blank they are."""
+        source = ImageSource(pictures, self.features_, self._device)
         check_training_images(source)
         self.exposure_ = exposure_of(source.glances)
         return source
 
     def _source(self, images: Images) -> ImageSource:
-        """Read and check every image, and warn of those that the fitted model cannot answer for."""
+        """Images to answer for, with warnings about those that the fitted model cannot."""
         check_is_fitted(self, "features_")
-        source = ImageSource(image_list(images), self._main_features, self._image_settings, self._device)
-        check_new_images(source, self.exposure_)
-        return source
+        return NewImages(self._pictures(images), self.features_, self._device, self.exposure_)

@@ -24,14 +24,14 @@ from pathlib import Path
 from lasc_torch._support import distributed
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.experiments.images import digests_of
-from lasc_torch.pipeline.survey import survey
+from lasc_torch.pipeline.pictures import Pictures
 
 paths = sorted(Path(sys.argv[1]).rglob("*.png"))
-alone = survey(paths, ImageSettings()), digests_of(paths)
+alone = Pictures(paths, ImageSettings()).survey(), digests_of(paths)
 opened = set()
 sys.addaudithook(lambda event, args: event == "open" and opened.add(str(args[0])))
 with distributed.sharing(torch.device("cpu")):
-    together = survey(paths, ImageSettings()), digests_of(paths)
+    together = Pictures(paths, ImageSettings()).survey(), digests_of(paths)
 print(f"opened {len(opened & set(map(str, paths)))}, same {together == alone}")
 """
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import lasc_torch as lt
-from lasc_torch.experiments import preset_runs, runner
+from lasc_torch.experiments import runner
 from lasc_torch.experiments.cache import fetch
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.toml_files import read_config
@@ -42,18 +42,19 @@ def test_a_preset_gives_the_classifier_s_scores_and_is_not_run_twice(
     [stored] = [
         each
         for file in (tmp_path / "out/cache").glob("*.safetensors")
-        if "code_size" in (each := fetch(file, CPU))
+        if "share of upright" in (each := fetch(file, CPU))
     ]
     close(stored["scores"], model.decision_function(lt.class_folders(stripes / "test")[0]))
     assert (whole["name"], whole["code_size"]) == ("whole", model.encoder_.out_features)
     assert whole["splits"][0]["chosen"]["share of upright"] == model.shares_["upright"]
     assert (small["code_size"], small["settings"]["in_features"]) == (32, 130)
 
-    monkeypatch.setattr(preset_runs, "_measured", None)
+    monkeypatch.setattr(lt.DenseSIFT, "_run_op", None)
+    monkeypatch.setattr(lt.LinearSVM, "fit", None)
     assert runner.run(config, stripes, tmp_path / "out", CPU)["results"] == [whole, small]
 
 
-def test_the_flag_replaces_the_methods_and_processes_share_the_splits(config_file, stripes, tmp_path):
+def test_the_flag_replaces_the_methods_and_processes_share_the_work(config_file, stripes, tmp_path):
     flags = ["--data", stripes, "--out", tmp_path / "out", "--device=cpu", "--json", "--set=data.repeats=2"]
     printed = python(*TORCHRUN, "-m", "lasc_torch", "run", config_file, "--preset=compact", *flags)
     [row] = json.loads(printed)["results"]

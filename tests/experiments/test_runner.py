@@ -146,7 +146,7 @@ def test_two_processes_give_one_process_s_result(config_file, tmp_path, monkeypa
         # The Gram matrix rounds differently, and the SVM may then stop elsewhere within its tolerance.
         close(two[name], scores, 1e-2)
     kept = {file.name: fetch(file, CPU) for file in (tmp_path / "one/cache").glob("*.safetensors")}
-    dictionaries = {name: tensors for name, tensors in kept.items() if "fitted" in tensors}
+    dictionaries = {name: tensors for name, tensors in kept.items() if "0.fitted" in tensors}
     assert len(dictionaries) == 2
     for name, tensors in dictionaries.items():
         torch.testing.assert_close(fetch(tmp_path / "two/cache" / name, CPU), tensors)
@@ -197,9 +197,9 @@ def test_it_measures_what_the_classifier_builds(features, method, build, stripes
     model = lt.ImageClassifier(*build(), max_samples=900, random_state=3, device="cpu")
     model.fit(*lt.class_folders(stripes / "train"))
     kept = [fetch(file, CPU) for file in (tmp_path / "cache").glob("*.safetensors")]
-    [dictionary] = [tensors for tensors in kept if "fitted" in tensors]
+    [dictionary] = [tensors for tensors in kept if "0.fitted" in tensors]
     for name, tensor in model.encoder_.state_dict().items():
-        assert torch.equal(dictionary[name], tensor), name
+        assert torch.equal(dictionary[f"0.{name}"], tensor), name
     [scores] = _scores(tmp_path).values()
     close(scores, model.decision_function(lt.class_folders(stripes / "test")[0]), 1e-5)
 
@@ -260,7 +260,7 @@ def test_only_its_own_files_are_deleted(run, tmp_path):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("content")
     python("-c", killed_write, scratch / "part.npy")
-    assert list(scratch.glob(".partial-*/part.npy"))
+    assert list(scratch.glob(".partial-*/**/part.npy"))
     run(overrides=["data.repeats = 1", "heat_map = false"])
     assert sorted(file for file in scratch.rglob("*") if file.is_file()) == sorted(mine)
 

@@ -4,7 +4,7 @@ import torch
 from sklearn.datasets import load_sample_images
 
 import lasc_torch as lt
-from lasc_torch.pipeline.survey import glance
+from lasc_torch.pipeline.glances import glance
 from tests.helpers import small_classifier
 
 pytestmark = pytest.mark.filterwarnings("error:.*(to describe|far from those)")

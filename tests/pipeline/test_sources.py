@@ -3,13 +3,11 @@ import pytest
 import torch
 
 import lasc_torch as lt
-from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.features.base import Features
-from lasc_torch.pipeline import codes, image_source
+from lasc_torch.pipeline import codes
 from lasc_torch.pipeline.bag_source import BagSource
-from lasc_torch.pipeline.image_source import ImageSource
-from lasc_torch.pipeline.sampling import fit_dictionary
-from tests.helpers import close, fitted, random_bags
+from lasc_torch.pipeline.sampling import fit_dictionaries
+from tests.helpers import close, fitted, image_source, random_bags
 
 
 class CountedPatches(Features):
@@ -29,13 +27,14 @@ class CountedPatches(Features):
 
 @pytest.mark.parametrize(("n_kept", "n_described"), [(100, 100), (65, 135), (0, 201)])
 def test_no_image_is_described_twice_if_memory_could_keep_it(n_kept, n_described, device, monkeypatch):
-    monkeypatch.setattr(image_source, "free_memory", lambda _: 4 * n_kept * 16 * 16 * 4)
+    monkeypatch.setattr("lasc_torch.pipeline.image_source.free_memory", lambda _: 4 * n_kept * 16 * 16 * 4)
     images = [torch.rand(1, 16 + i % 3, 16) for i in range(100)]
-    source = ImageSource(images, CountedPatches(), ImageSettings(), device)
-    encoder = fit_dictionary(lt.VLAD(16, 2), source, seed=0)
+    features, encoder = CountedPatches(), lt.VLAD(16, 2)
+    source = image_source(images, features, device)
+    fit_dictionaries(encoder, source, seed=0)
     found = torch.cat(list(codes.encode(encoder, source)))
-    assert source.features.n_described == n_described
-    close(found, encoder(source.features([image.to(device) for image in images])))
+    assert features.n_described == n_described
+    close(found, encoder(features([image.to(device) for image in images])))
 
 
 def test_arrays_tensors_bags_and_files_give_the_same_codes(tmp_path, device):
@@ -52,7 +51,7 @@ def test_arrays_tensors_bags_and_files_give_the_same_codes(tmp_path, device):
 
 def test_a_transform_leaves_the_given_bags_as_they_are(device):
     given = lt.Bags(torch.ones(3, 2), [0, 3])
-    [bags] = BagSource([given], device).transformed(torch.neg).bags()
+    bags = next(BagSource([given], device).transformed(torch.neg).batches()).bags()
     assert (bags.values.sum(), given.values.sum()) == (-6, 6)
 
 
@@ -66,7 +65,7 @@ def test_a_transform_leaves_the_given_bags_as_they_are(device):
 )
 def test_a_bad_bag_is_named(bad, message, device):
     with pytest.raises(ValueError, match=message):
-        list(BagSource([np.zeros((2, 2)), bad], device).bags())
+        list(BagSource([np.zeros((2, 2)), bad], device).batches())
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,10 @@ def predict(
     """Print each image's path and label, or each bag's."""
     from lasc_torch.data.samples import Columns, read_inputs
     from lasc_torch.tasks.classify import predictions
+    from lasc_torch.tasks.classify.base import fitted_svm
 
     classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
-    svm = predictions.fitted_svm(classifier)
+    svm = fitted_svm(classifier)
     if probabilities or top:
         svm.check_calibrated()
     elif csv and svm.is_calibrated:

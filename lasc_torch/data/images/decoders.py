@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from lasc_torch.data.images.rasters import MAX_PIXELS, Raster, check_size, shrunk_size, upright
+from lasc_torch.data.images.rasters import MAX_PIXELS, ON_ITS_SIDE, Raster, check_size, shrunk_size, upright
 from lasc_torch.data.images.tiff import TIFF_SIGNATURES, decode_tiff
 
 # Not all of Pillow's: its EPS reader, for one, runs another program.
@@ -57,6 +57,15 @@ def decode_file(
         return _from_jpeg(image, max_size)
 
 
+def has_a_header(path: str | os.PathLike[str]) -> bool:
+    """Whether a file starts as an image does. No pixel is decoded."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) in TIFF_SIGNATURES or bool(Image.open(file, formats=_FORMATS))
+    except Exception:
+        return False
+
+
 def from_pil(image: Image.Image, max_size: int | None) -> Raster:
     """A PIL image's pixels. 8-bit grey and RGB are shrunk here, which saves copying them at full size."""
     check_size(*image.size)
@@ -68,27 +77,32 @@ def from_pil(image: Image.Image, max_size: int | None) -> Raster:
     image = _in_rgb_or_grey(image)
     if image.mode == "RGBA":
         return Raster(upright(np.asarray(image), orientation), "alpha")
-    return _shrunk(image, shrunk_size(*image.size, max_size), None, orientation)
+    return _shrunk(image, image.size, max_size, None, orientation)
 
 
 def _from_jpeg(image: Image.Image, max_size: int | None) -> Raster:
     """A JPEG decoder can give a half, a quarter or an eighth of the size for less than the whole."""
-    width, height = shrunk_size(*image.size, max_size)
+    full_size = image.size
+    width, height = shrunk_size(*full_size, max_size)
     drafted = image.draft(None, (_DRAFT_MARGIN * width, _DRAFT_MARGIN * height))
     # The last row and column of a draft may be only partly picture.
     box = drafted[1] if drafted else None
-    return _shrunk(_in_rgb_or_grey(image), (width, height), box, _orientation(image))
+    return _shrunk(_in_rgb_or_grey(image), full_size, max_size, box, _orientation(image))
 
 
 def _shrunk(
     image: Image.Image,
-    size: tuple[int, int],
+    full_size: tuple[int, int],
+    max_size: int | None,
     box: tuple[float, float, float, float] | None,
     orientation: object,
 ) -> Raster:
+    size = shrunk_size(*full_size, max_size)
     if size != image.size:
         image = image.resize(size, Image.Resampling.BILINEAR, box)
-    return Raster(upright(np.atleast_3d(np.asarray(image)), orientation))
+    values = upright(np.atleast_3d(np.asarray(image)), orientation)
+    width, height = full_size
+    return Raster(values, full_size=(width, height) if orientation in ON_ITS_SIDE else (height, width))
 
 
 def _orientation(image: Image.Image) -> object:

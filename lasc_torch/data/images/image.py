@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -103,6 +103,10 @@ class ImageSettings:
 
     def load(self, image: ImageLike) -> Tensor:
         """The image as `load_image` gives it with these settings."""
+        return self.load_with_size(image)[0]
+
+    def load_with_size(self, image: ImageLike) -> tuple[Tensor, tuple[int, int]]:
+        """What `load` gives, and the height and width that the image has before it is scaled down."""
         if isinstance(image, str | os.PathLike):
             with _naming(image):
                 return self._rendered(decode_file(image, self.max_size, self.bands))
@@ -110,7 +114,7 @@ class ImageSettings:
             return self._rendered(from_pil(image, self.max_size))
         if isinstance(image, Tensor):
             if not is_free_to_read(image) and self._would_leave_as_it_is(image):
-                return image
+                return image, (image.shape[1], image.shape[2])
             image = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
         if not isinstance(image, np.ndarray):
             raise TypeError(f"an image is a path, PIL image, array or tensor; got {type(image).__name__}")
@@ -121,10 +125,11 @@ class ImageSettings:
         with _naming(path):
             interpret(decode_file(path, None, self.bands, roughly=True), self.value_range, self.bands)
 
-    def _rendered(self, raster: Raster) -> Tensor:
+    def _rendered(self, raster: Raster) -> tuple[Tensor, tuple[int, int]]:
         height, width, _ = raster.values.shape
         check_size(width, height)
-        return torch.from_numpy(render(interpret(raster, self.value_range, self.bands), self.max_size))
+        pixels = render(interpret(raster, self.value_range, self.bands), self.max_size)
+        return torch.from_numpy(pixels), raster.full_size or (height, width)
 
     def _would_leave_as_it_is(self, image: Tensor) -> bool:
         is_loaded = image.ndim == 3 and len(image) in (1, 3) and image.dtype in (torch.uint8, torch.float32)
@@ -132,7 +137,7 @@ class ImageSettings:
         return is_loaded and is_small and self.value_range is None and self.bands is None
 
 
-def is_path(image: object) -> bool:
+def is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
     """Whether `image` names a file, and is not the pixels themselves."""
     return isinstance(image, str | os.PathLike)
 

@@ -15,6 +15,7 @@ from lasc_torch.backends.uploads import batch_pixels, uploader
 from lasc_torch.data.faults import cause_of
 from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableImageError
 
+Item = TypeVar("Item")
 T = TypeVar("T")
 
 _MOST_NAMED = 10
@@ -30,16 +31,14 @@ def decoding_threads() -> int:
     return max(1, min(_MOST_THREADS, joblib.cpu_count() // n_processes))
 
 
-def map_in_threads(
-    work: Callable[[ImageLike], T], images: Iterable[ImageLike], n_ahead: int = 0
-) -> Iterator[T]:
+def map_in_threads(work: Callable[[Item], T], items: Iterable[Item], n_ahead: int = 0) -> Iterator[T]:
     """`map` on the decoding threads, in order, ahead of the consumer by at least `n_ahead`."""
     n_threads = decoding_threads()
     pool = ThreadPoolExecutor(n_threads)
     waiting: deque[Future[T]] = deque()
     try:
-        for image in images:
-            waiting.append(pool.submit(work, image))
+        for item in items:
+            waiting.append(pool.submit(work, item))
             if len(waiting) > max(n_ahead, 4 * n_threads):
                 yield waiting.popleft().result()
         while waiting:
@@ -49,13 +48,14 @@ def map_in_threads(
 
 
 def image_batches(
-    images: Iterable[ImageLike], settings: ImageSettings, device: torch.device
+    load: Callable[[Item], Tensor], images: Iterable[Item], max_size: int | None, device: torch.device
 ) -> Iterator[list[Tensor]]:
     """Load the images, in order, in batches of about equal area. The next batch is decoded meanwhile.
 
     Args:
-        images: Anything that `load_image` takes.
-        settings: How to read them.
+        load: Gives the pixels of one of `images`.
+        images: The images, or whatever stands for them.
+        max_size: The longest side that `load` gives, if there is a limit.
         device: Where the batches go.
 
     Yields:
@@ -64,10 +64,10 @@ def image_batches(
     upload = uploader(device)
     full_area = batch_pixels(device)
     # About a batch of photos; but with no limit to their size, no more of them than keeps the threads busy.
-    n_ahead = min(_MOST_IN_A_BATCH, 4 * full_area // settings.max_size**2) if settings.max_size else 0
+    n_ahead = min(_MOST_IN_A_BATCH, 4 * full_area // max_size**2) if max_size else 0
     batch: list[Tensor] = []
     area = 0
-    for pixels in map_in_threads(settings.load, images, n_ahead):
+    for pixels in map_in_threads(load, images, n_ahead):
         batch.append(pixels)
         area += pixels.shape[1] * pixels.shape[2]
         if area >= full_area or len(batch) == _MOST_IN_A_BATCH:

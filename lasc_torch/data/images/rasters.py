@@ -6,6 +6,8 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 MAX_PIXELS = 80_000_000
+ON_ITS_SIDE = (5, 6, 7, 8)
+"""The EXIF orientations that exchange the width and the height."""
 
 Layout = Literal["colour", "alpha", "premultiplied alpha", "colour and more", "bands"]
 """What the bands are: grey or RGB; those and an opacity; RGB and others; or unnamed."""
@@ -21,6 +23,7 @@ class Raster:
         bits: How many of an integer's bits the file says it uses, if fewer than all.
         is_negative: Whether 0 stands for white.
         has_more_pages: Whether it is the first of a stack, among whose pages the user has not chosen.
+        full_size: Its height and width before the decoder shrank it, if it may have.
     """
 
     values: NDArray[Any]
@@ -28,6 +31,7 @@ class Raster:
     bits: int | None = None
     is_negative: bool = False
     has_more_pages: bool = False
+    full_size: tuple[int, int] | None = None
 
 
 def check_size(width: int, height: int) -> None:
@@ -46,7 +50,7 @@ def shrunk_size(width: int, height: int, max_size: int | None) -> tuple[int, int
 
 def upright(values: NDArray[Any], orientation: object) -> NDArray[Any]:
     """A view of `(H, W, bands)` turned as an EXIF orientation says. An invalid one changes nothing."""
-    if orientation in (5, 6, 7, 8):
+    if orientation in ON_ITS_SIDE:
         values = values.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         values = values[:, ::-1]

@@ -3,13 +3,10 @@
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-import numpy as np
 import torch
-from sklearn.base import ClassifierMixin, clone
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -18,31 +15,27 @@ from lasc_torch._support.resources import Device, resolve_device
 from lasc_torch.bags import Bags
 from lasc_torch.data.images.image import is_path
 from lasc_torch.encoders.base import Encoder
-from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
-from lasc_torch.learning.labels import accuracy_score, checked_labels
-from lasc_torch.learning.nested_params import NestedParams
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, seed_from
 from lasc_torch.learning.shards import regrouped
-from lasc_torch.learning.splits import group_numbers
 from lasc_torch.learning.standardizer import Standardizer
 from lasc_torch.pipeline.attributions import attributions
 from lasc_torch.pipeline.bag_source import BagSource
 from lasc_torch.pipeline.codes import encode, stored_codes
-from lasc_torch.pipeline.sampling import Sample
+from lasc_torch.pipeline.sampling import Need, Sample
 from lasc_torch.svm.linear import LinearSVM
-from lasc_torch.svm.problems import Problems, pose_problems
 from lasc_torch.tasks.base import check_kind
+from lasc_torch.tasks.classify.base import Classifier, Targets, fitted_svm
 from lasc_torch.tasks.classify.candidates import choose_encoder, encoder_without_labels
 
 Bag = Any
 """An `(N, D)` array or tensor, or the path of a feature file."""
 ManyBags = Iterable[Bag] | Bags
 
-_C_GRID = (0.1, 1.0, 10.0, 100.0)
 _MOST_SAMPLE_ROWS = 100_000
 _MOST_SAMPLE_FLOATS = 2**26
 
 
-class BagClassifier(ClassifierMixin, NestedParams):
+class BagClassifier(Classifier):
     """Multiple-instance learning: one label for a bag of feature vectors, such as the patches of a slide.
 
     It standardises the instances, encodes each bag as one vector, and fits a linear SVM. A bag is an
@@ -122,18 +115,13 @@ class BagClassifier(ClassifierMixin, NestedParams):
         source = _source_of(bags, resolve_device(self.device))
         self._check_settings(source.in_features)
         self.n_features_in_ = source.in_features
-        self.classifier_: LinearSVM | None = None
-        problems = None
-        if labels is not None:
-            self.classifier_ = self._blank_classifier()
-            labels = checked_labels(labels, len(source))
-            problems = pose_problems(labels, sample_weight, self.classifier_.class_weight, source.device)
-        group_of_bag = None if groups is None else group_numbers(groups, len(source)).to(source.device)
-
-        self._fit_encoder(source, problems, group_of_bag)
-        if self.classifier_ is not None:
+        targets = self._start_classifier(
+            len(source), labels, sample_weight, groups, source.device, probability=True
+        )
+        self._fit_encoder(source, targets)
+        if targets is not None:
             with stored_codes(self.encoder_, self._standardized(source), self.progress) as codes:
-                self.classifier_.fit(codes, labels, sample_weight, groups=groups)
+                self._fit_classifier(codes, targets)
         return self
 
     def predict(self, bags: ManyBags) -> Array:
@@ -145,7 +133,7 @@ class BagClassifier(ClassifierMixin, NestedParams):
         Returns:
             A NumPy array of a label for each; with several labels a bag, a 0/1 matrix `(bags, classes)`.
         """
-        return self._streamed(self._fitted_classifier.predict, bags)
+        return self._answers("predict", bags)
 
     def predict_proba(self, bags: ManyBags) -> Array:
         """Give calibrated probabilities, which never disagree with `predict`.
@@ -156,7 +144,7 @@ class BagClassifier(ClassifierMixin, NestedParams):
         Returns:
             A NumPy array, `(bags, classes)`.
         """
-        return self._streamed(self._fitted_classifier.predict_proba, bags)
+        return self._answers("predict_proba", bags)
 
     def decision_function(self, bags: ManyBags) -> Array:
         """Score bags for each class.
@@ -167,7 +155,7 @@ class BagClassifier(ClassifierMixin, NestedParams):
         Returns:
             The SVM's scores as a NumPy array, `(bags, classes)`; for two classes the second's, `(bags,)`.
         """
-        return self._streamed(self._fitted_classifier.decision_function, bags)
+        return self._answers("decision_function", bags)
 
     def score(self, bags: ManyBags, labels: Array, sample_weight: Array = None) -> float:
         """Measure the accuracy.
@@ -180,7 +168,7 @@ class BagClassifier(ClassifierMixin, NestedParams):
         Returns:
             The share of bags predicted exactly.
         """
-        return accuracy_score(self.predict(bags), labels, self.classes_, sample_weight)
+        return self._accuracy(_listed(bags), labels, sample_weight)
 
     def attributions(self, bag: Bag) -> Array:
         """Say which instances of a bag speak for each class.
@@ -192,9 +180,9 @@ class BagClassifier(ClassifierMixin, NestedParams):
             What each class's score would lose, to first order, without each instance, `(N, classes)`:
             a tensor for a tensor, else a NumPy array.
         """
-        classifier = self._fitted_classifier
+        classifier = fitted_svm(self)
         source = self._source([bag])
-        amounts = attributions(next(source.bags()), self.encoder_.to(source.device), classifier)
+        amounts = attributions(next(source.batches()).bags(), self.encoder_.to(source.device), classifier)
         return as_kind_of(amounts, _instances_of(bag))
 
     def transform(self, bags: ManyBags) -> Array:
@@ -222,14 +210,8 @@ class BagClassifier(ClassifierMixin, NestedParams):
         source = self._source(bags)
         return encode(self.encoder_, source, self.progress)
 
-    @property
-    def classes_(self) -> Array:
-        """The labels, sorted."""
-        return self._fitted_classifier.classes_
-
     def _check_settings(self, dim: int) -> None:
         check_kind("encoder", self.encoder, Encoder)
-        check_kind("classifier", self.classifier, LinearSVM)
         if isinstance(self.standardize, Standardizer):
             _require_dimension(dim, len(self.standardize.means), "the standardizer")
         else:
@@ -247,17 +229,7 @@ class BagClassifier(ClassifierMixin, NestedParams):
     def _fits_standardizer(self) -> bool:
         return not isinstance(self.standardize, Standardizer) and bool(self.standardize)
 
-    def _default_part(self, name: str) -> Any:
-        if name == "classifier":
-            return LinearSVM(_C_GRID, random_state=self.random_state)
-        return super()._default_part(name)
-
-    def _blank_classifier(self) -> LinearSVM:
-        classifier: LinearSVM = clone(self.classifier or self._default_part("classifier"))
-        classifier._check_settings()
-        return classifier.set_params(probability=True)
-
-    def _fit_encoder(self, source: BagSource, problems: Problems | None, groups: Tensor | None) -> None:
+    def _fit_encoder(self, source: BagSource, targets: Targets | None) -> None:
         """Set `standardizer_`, `encoder_` and `validation_losses_`."""
         self.standardizer_ = self.standardize if isinstance(self.standardize, Standardizer) else None
         self.validation_losses_: dict[str, float] = {}
@@ -275,11 +247,16 @@ class BagClassifier(ClassifierMixin, NestedParams):
         if self.encoder is not None:
             blank = copy.deepcopy(self.encoder).to(source.device)
             self.encoder_ = blank.fit(instances, seed=seed, max_samples=max(len(instances), blank.size))
-        elif problems is None:
+        elif targets is None:
             self.encoder_ = encoder_without_labels(instances, seed)
         else:
             self.encoder_, self.validation_losses_ = choose_encoder(
-                instances, self._standardized(source), problems, groups, seed, self.progress
+                instances,
+                self._standardized(source),
+                targets.problems,
+                targets.group_numbers(),
+                seed,
+                self.progress,
             )
 
     def _sample(self, source: BagSource, seed: int) -> Tensor:
@@ -289,8 +266,8 @@ class BagClassifier(ClassifierMixin, NestedParams):
         size = self.max_samples
         if size is None:
             size = min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_FLOATS // source.in_features)
-        sample = Sample.plan(source, checks.integer("max_samples", size), seed)
-        return torch.cat(list(sample.draw(self.progress)))
+        sample = Sample.plan(source, [Need(checks.integer("max_samples", size))], seed)
+        return torch.cat([rows for [rows] in sample.draw(self.progress)])
 
     def _standardized(self, source: BagSource) -> BagSource:
         if self.standardizer_ is None:
@@ -302,16 +279,6 @@ class BagClassifier(ClassifierMixin, NestedParams):
         source = _source_of(bags, resolve_device(self.device))
         _require_dimension(source.in_features, self.n_features_in_, "the model")
         return self._standardized(source)
-
-    def _streamed(self, method: Callable[[Tensor], Array], bags: ManyBags) -> Array:
-        return np.concatenate([as_numpy(method(codes)) for codes in self.transform_batches(bags)])
-
-    @property
-    def _fitted_classifier(self) -> LinearSVM:
-        check_is_fitted(self, "encoder_")
-        if self.classifier_ is None:
-            raise NotFittedError("this model was fitted without labels: it can encode, but not classify")
-        return self.classifier_
 
 
 def _listed(bags: ManyBags) -> Any:

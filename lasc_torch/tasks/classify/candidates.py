@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lasc_torch._support.progress import counted
 from lasc_torch._support.seeds import seeded
 from lasc_torch.dictionary.subspaces import SmallClustersWarning
 from lasc_torch.encoders.base import Encoder
@@ -74,9 +73,9 @@ def choose_encoder(
     groups = None if groups is None else groups[rows]
 
     sums: list[list[Tensor]] = [[] for _ in dictionaries]
-    for bags in counted(source.bags(), "Trying encoders", len(source), progress):
+    for batch in source.counted("Trying encoders", progress):
         for batches, dictionary in zip(sums, dictionaries, strict=True):
-            batches.append(dictionary.pool(bags))
+            batches.append(dictionary.pool(batch.bags()))
 
     candidates: dict[str, Encoder] = {}
     losses: dict[str, float] = {}

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from lasc_torch.data.samples import Samples
 from lasc_torch.learning import metrics
-from lasc_torch.tasks.classify.predictions import Predictions, fitted_svm, predict
+from lasc_torch.tasks.classify.base import fitted_svm
+from lasc_torch.tasks.classify.predictions import Predictions, predict
 
 _CONFIDENCE_LEVEL = 0.95
 

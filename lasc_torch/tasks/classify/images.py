@@ -1,14 +1,10 @@
 """Images to labels in one estimator."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-import numpy as np
 import torch
-from sklearn.base import ClassifierMixin, clone
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -19,31 +15,21 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.streams import FeatureStreams
-from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
-from lasc_torch.learning.labels import (
-    accuracy_score,
-    checked_labels,
-    is_multilabel,
-    require_comparable_labels,
-)
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, seed_from
 from lasc_torch.learning.shards import Shards, regrouped, shard_rows
-from lasc_torch.learning.splits import group_numbers
 from lasc_torch.pipeline.attributions import as_maps, attributions
 from lasc_torch.pipeline.codes import encode, require_room, stored_codes
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce
-from lasc_torch.pipeline.sampling import fit_dictionary
-from lasc_torch.pipeline.stream_source import StreamSource
-from lasc_torch.pipeline.streams import chosen_and_stored_codes, fit_dictionaries
-from lasc_torch.pipeline.survey import survey
+from lasc_torch.pipeline.sampling import fit_dictionaries
+from lasc_torch.pipeline.shares import chosen_and_stored_codes
 from lasc_torch.storage.forms import Stored, stored_name
 from lasc_torch.svm.linear import LinearSVM
-from lasc_torch.svm.problems import pose_problems
-from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, image_list
+from lasc_torch.tasks.base import Images, ImageTask, TaskForm, image_list
+from lasc_torch.tasks.classify import presets
+from lasc_torch.tasks.classify.base import Classifier, Targets, fitted_svm
 from lasc_torch.tasks.classify.stages import default_encoder, default_features, stages
 from lasc_torch.tasks.export.modules import CodesModule, ScoresModule
-
-C_GRID = (0.1, 1.0, 10.0, 100.0)
 
 
 class _ClassifierForm(TaskForm):
@@ -74,14 +60,14 @@ class _ClassifierForm(TaskForm):
         return {name: stage for name, stage in fitted.items() if settings[name] == "fitted"}
 
 
-class ImageClassifier(ClassifierMixin, ImageTask):
+class ImageClassifier(Classifier, ImageTask):
     """Local features, an encoder and a linear SVM: by default dense SIFT and the paper's LASC.
 
     `preset="compact"` is more accurate and quicker, and `"deep"` by far the most accurate. Their codes
     have several streams, whose shares and normalisation are chosen by cross-validation.
 
-    Images are paths, PIL images, arrays or tensors. Every one is read before the long work starts, and
-    those that are blank, too small or far from the training images get a warning. Training codes that
+    Images are paths, PIL images, arrays or tensors. `fit` reads every one before the long work starts.
+    Those that are blank, too small or far from the training images get a warning. Training codes that
     would fill half of a GPU go to host memory, and from there to the temporary folder.
 
     A grid search reaches the stages' settings as `features__stride`, `encoder__n_subspaces` or
@@ -177,35 +163,31 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         Returns:
             This model.
         """
-        images = image_list(images)
+        pictures = self._pictures(images)
+        n_images = len(pictures.images)
         seed = seed_from(self.random_state)
-        self._set_stages(with_classifier=labels is not None)
-        if self.classifier_ is not None:
-            labels = _checked_targets(self.classifier_, len(images), labels, sample_weight, groups)
-        needs_codes = self.classifier_ is not None or self.reducer_ is not None
-        if needs_codes:
-            require_room(len(images), self.encoder_.out_features, self._device)
-
-        glances = survey(images, self._image_settings)
-        if self.preset == "compact":
-            self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder, glances)
-        source = self._with_streams(self._training_source(images, glances))
-        self._fit_dictionaries(source, seed)
-        if needs_codes:
-            with self._training_codes(source, labels, sample_weight, groups, seed) as codes:
-                if self.reducer_ is not None:
-                    codes = fit_reducer(self.reducer_, codes, labels, seed)
-                if self.classifier_ is not None:
-                    self.classifier_.fit(codes, labels, sample_weight, groups=groups)
-        return self
-
-    def _set_stages(self, with_classifier: bool) -> None:
-        check_kind("classifier", self.classifier, LinearSVM)
         self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder)
         self.reducer_: Any = blank_reducer(self.reducer)
-        self.classifier_: LinearSVM | None = None
-        if with_classifier:
-            self.classifier_ = clone(self._part("classifier"))
+        targets = self._start_classifier(n_images, labels, sample_weight, groups, self._device)
+        needs_codes = targets is not None or self.reducer_ is not None
+        if needs_codes:
+            require_room(n_images, self.encoder_.out_features, self._device)
+
+        glances = pictures.survey()
+        if self.preset == "compact":
+            self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder, glances)
+        source = self._training_source(pictures)
+        with presets.without_advice_on_sizes(self.preset):
+            fit_dictionaries(
+                self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
+            )
+        if needs_codes:
+            with self._training_codes(source, targets, seed) as codes:
+                if self.reducer_ is not None:
+                    codes = fit_reducer(self.reducer_, codes, targets and targets.labels, seed)
+                if targets is not None:
+                    self._fit_classifier(codes, targets)
+        return self
 
     def _default_part(self, name: str) -> Any:
         match name:
@@ -215,70 +197,38 @@ class ImageClassifier(ClassifierMixin, ImageTask):
                 raise ValueError("there are several encoders, whose settings cannot be reached by name")
             case "encoder":
                 return default_encoder(self._part("features"))
-            case "classifier":
-                return LinearSVM(C_GRID, random_state=self.random_state)
         return super()._default_part(name)
 
-    def _fit_dictionaries(self, source: ImageSource | StreamSource, seed: int) -> None:
-        settings: dict[str, Any] = {"seed": seed, "max_samples": self.max_samples, "progress": self.progress}
-        if isinstance(source, StreamSource):
-            with warnings.catch_warnings():
-                if self.preset != "paper":
-                    # Its advice is to change sizes that the preset chose, and that suit few images too.
-                    warnings.filterwarnings("ignore", ".* clusters have fewer points")
-                fit_dictionaries(self.encoder_, source, **settings)
-        elif not self.encoder_.is_fitted:
-            fit_dictionary(self.encoder_, source, **settings)
-
     @contextmanager
-    def _training_codes(
-        self,
-        source: ImageSource | StreamSource,
-        labels: Array,
-        sample_weight: Array,
-        groups: Array,
-        seed: int,
-    ) -> Iterator[Shards]:
+    def _training_codes(self, source: ImageSource, targets: Targets | None, seed: int) -> Iterator[Shards]:
         """The codes of the training images. Labels first decide the streams' shares, if there are any."""
-        if not isinstance(source, StreamSource) or self.classifier_ is None:
+        if targets is None or not StreamEncoder.of(self.encoder_).has_choices:
             with stored_codes(self.encoder_, source, self.progress) as codes:
                 yield codes
             return
-        problems = pose_problems(labels, sample_weight, self.classifier_.class_weight, source.device)
-        numbers = None if groups is None else group_numbers(groups, len(source))
         choosing = chosen_and_stored_codes(
-            self.encoder_, source, problems, numbers, seed=seed, progress=self.progress
+            self.encoder_, source, targets.problems, targets.group_numbers(), seed, self.progress
         )
         with choosing as (self.encoder_, codes):
             yield codes
 
     @property
-    def _has_streams(self) -> bool:
-        return isinstance(self.encoder_, StreamEncoder)
-
-    @property
-    def _main_features(self) -> Features:
-        return next(iter(self.features_.values())) if self._has_streams else self.features_
-
-    def _with_streams(self, source: ImageSource) -> ImageSource | StreamSource:
-        return StreamSource.of(source, self.features_) if self._has_streams else source
-
-    @property
     def shares_(self) -> dict[str, float] | None:
         """Each stream's share in the code, by name. One that did not help is left out."""
         check_is_fitted(self, "encoder_")
-        return dict(self.encoder_.shares) if self._has_streams else None
+        return dict(self.encoder_.shares) if isinstance(self.encoder_, StreamEncoder) else None
 
     def transform_batches(self, images: Images) -> Iterator[Tensor]:
         """Encode any number of images in bounded memory.
 
         Args:
-            images: The images. All are checked before the first is encoded.
+            images: The images. A file that is missing or is no image is refused at once, and one whose
+                pixels are damaged when its turn comes.
 
         Returns:
             Their codes in order, after any reducer, as `(a few images, features)` tensors on the device.
         """
-        source = self._with_streams(self._source(images))
+        source = self._source(images)
         # Blocks large enough that reading the next stage's weights is not the main cost.
         n_rows = min(len(source), max(1, shard_rows(self.encoder_.out_features) // 4))
         blocks = regrouped(encode(self.encoder_, source, self.progress), n_rows)
@@ -311,7 +261,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         Returns:
             The SVM's scores as a NumPy array, `(images, classes)`; for two classes the second's, `(images,)`.
         """
-        return self._streamed(self._fitted_classifier.decision_function, images)
+        return self._answers("decision_function", images)
 
     def predict(self, images: Images) -> Array:
         """Label images. Only a few codes are in memory at a time.
@@ -322,7 +272,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         Returns:
             A NumPy array of a label for each; with several labels an image, a 0/1 matrix `(images, classes)`.
         """
-        return self._streamed(self._fitted_classifier.predict, images)
+        return self._answers("predict", images)
 
     def predict_proba(self, images: Images) -> Array:
         """Give each class's probability, calibrated on the cross-validation of `fit`.
@@ -336,8 +286,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         Returns:
             A NumPy array, `(images, classes)`. Its rows sum to 1, unless an image may have several labels.
         """
-        self._fitted_classifier.check_calibrated()
-        return self._streamed(self._fitted_classifier.predict_proba, images)
+        return self._answers("predict_proba", images)
 
     def score(self, X: Images, y: Array, sample_weight: Array = None) -> float:
         """Measure the accuracy.
@@ -350,11 +299,7 @@ class ImageClassifier(ClassifierMixin, ImageTask):
         Returns:
             The share of the images that are predicted exactly.
         """
-        images = image_list(X)
-        labels = checked_labels(y, len(images))
-        if not is_multilabel(labels):
-            require_comparable_labels(labels, self.classes_)
-        return accuracy_score(self.predict(images), labels, self.classes_, sample_weight)
+        return self._accuracy(image_list(X), y, sample_weight)
 
     def to_module(self) -> CodesModule:
         """Make one frozen module of all stages, which `torch.export` takes.
@@ -382,44 +327,14 @@ class ImageClassifier(ClassifierMixin, ImageTask):
             A map for each class, `(classes, H, W)`, at the image's own size: a tensor for a
             tensor, else a NumPy array.
         """
-        classifier = self._fitted_classifier
+        classifier = fitted_svm(self)
         known = classifier.classes_.tolist()
         wanted = known if classes is None else classes
         columns = [known.index(checks.one_of("each of classes", label, known)) for label in wanted]
-        source = self._with_streams(self._source([image]))
-        encoder = self.encoder_.to(source.device)
-        if isinstance(source, StreamSource):
-            bags = {name: next(source.sources[name].bags()) for name in encoder.feature_names}
-            amounts = attributions(bags, encoder, classifier, self.reducer_, columns)
-        else:
-            bags = {"": next(source.bags())}
-            amounts = attributions(bags[""], encoder, classifier, self.reducer_, columns)
+        source = self._source([image])
+        encoder = StreamEncoder.of(self.encoder_).to(source.device)
+        [batch] = source.batches()
+        bags = {name: batch.bags(name) for name in encoder.feature_names}
+        amounts = attributions(bags, encoder, classifier, self.reducer_, columns)
         xy = torch.cat([bag.xy for bag in bags.values() if bag.xy is not None])
-        return as_kind_of(as_maps(amounts, xy, *self._original_size(image)), image)
-
-    def _streamed(self, method: Callable[[Tensor], Array], images: Images) -> Array:
-        return np.concatenate([as_numpy(method(codes)) for codes in self.transform_batches(images)])
-
-    @property
-    def classes_(self) -> Array:
-        """The labels, sorted."""
-        return self._fitted_classifier.classes_
-
-    @property
-    def _fitted_classifier(self) -> LinearSVM:
-        check_is_fitted(self, "encoder_")
-        if self.classifier_ is None:
-            raise NotFittedError("this model was fitted without labels: it can encode, but not classify")
-        return self.classifier_
-
-
-def _checked_targets(
-    svm: LinearSVM, n_images: int, labels: Array, sample_weight: Array, groups: Array
-) -> Array:
-    """The labels as an array. Whatever `svm.fit` would refuse after all the encoding is refused now."""
-    svm._check_settings()
-    labels = checked_labels(labels, n_images)
-    problems = pose_problems(labels, sample_weight, svm.class_weight, torch.device("cpu"))
-    if svm._cross_validates:
-        svm._held_out(problems, groups)
-    return labels
+        return as_kind_of(as_maps(amounts, xy, *source.pictures.full_sizes[0]), image)

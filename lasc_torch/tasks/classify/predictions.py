@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import NotFittedError
 
 from lasc_torch.learning.estimator import as_numpy
-from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.tasks.classify.base import fitted_svm
 
 
 @dataclass(frozen=True)
@@ -59,13 +58,6 @@ class Predictions:
     def _at(self, values: list[Any], marks: NDArray[np.bool_]) -> Any:
         marked = [values[column] for column in np.flatnonzero(marks)]
         return marked if self.is_multilabel else marked[0]
-
-
-def fitted_svm(model: Any) -> LinearSVM:
-    """A classifier's last stage. A model that was fitted without labels is refused."""
-    if model.classifier_ is None:
-        raise NotFittedError("this model was fitted without labels: it can encode, but not classify")
-    return model.classifier_
 
 
 def predict(model: Any, inputs: Sequence[Any]) -> Predictions:

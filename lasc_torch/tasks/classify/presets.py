@@ -1,9 +1,12 @@
 """The presets of `ImageClassifier` that have several streams. `docs/choosing.md` gives the reasons."""
 
 import statistics
+import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from lasc_torch.dictionary.subspaces import SmallClustersWarning
 from lasc_torch.encoders.average import Average
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.encoders.streams import Stream, StreamEncoder
@@ -14,7 +17,7 @@ from lasc_torch.features.color import DenseColor
 from lasc_torch.features.position import WithPosition, without_position
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.features.streams import FeatureStreams
-from lasc_torch.pipeline.survey import Glance
+from lasc_torch.pipeline.glances import Glance
 
 PRESETS = ("paper", "compact", "deep")
 
@@ -24,6 +27,16 @@ _MANY_PHOTOS = 1000
 _SIFT_BY_IMAGE_SIDE = {_PHOTO_SIDE: ((2, 4, 6, 8, 12), 8), 40: ((2, 3, 4, 6, 8), 4), 0: ((2, 3, 4, 6, 8), 2)}
 NORMALIZATION: dict[str, Any] = {"power": 1.0, "block_norm": 0.75}
 _OTHER_NORMALIZATIONS = ({"power": 1.0, "block_norm": 1.0}, {"power": 0.5, "block_norm": 0.5})
+
+
+def without_advice_on_sizes(preset: str | None) -> AbstractContextManager[Any]:
+    """The sizes of these presets' dictionaries suit few images too, and are not the user's to change."""
+    has_own_sizes = preset in ("compact", "deep")
+    return (
+        warnings.catch_warnings(action="ignore", category=SmallClustersWarning)
+        if has_own_sizes
+        else nullcontext()
+    )
 
 
 def compact_sift(side: float = _PHOTO_SIDE) -> DenseSIFT:

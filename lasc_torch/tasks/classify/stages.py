@@ -13,7 +13,7 @@ from lasc_torch.features.dense import DenseFeatures
 from lasc_torch.features.position import WithPosition, without_position
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.features.streams import FeatureStreams
-from lasc_torch.pipeline.survey import Glance
+from lasc_torch.pipeline.glances import Glance
 from lasc_torch.tasks.base import check_kind, check_same_dimension
 from lasc_torch.tasks.classify import presets
 

@@ -21,11 +21,15 @@ from lasc_torch._support.progress import counted
 from lasc_torch._support.resources import Device
 from lasc_torch._support.seeds import seeded
 from lasc_torch.bags import Bags
+from lasc_torch.dictionary.subspaces import SmallClustersWarning
 from lasc_torch.encoders.lasc import LASC
+from lasc_torch.encoders.streams import ONLY
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
 from lasc_torch.learning.precision import full_precision
 from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.sampling import fit_dictionaries
+from lasc_torch.pipeline.sources import Batch
 from lasc_torch.storage.forms import Stored
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.defects import thresholds
@@ -38,7 +42,6 @@ DEFECTIVE = -1
 _N_FOLDS = 5
 # Up to this many images, their descriptors are kept, and every image serves the threshold in its turn.
 _MOST_IMAGES_IN_FOLDS = 500
-_MOST_DICTIONARY_IMAGES = 2000
 _FEWEST_HELD_OUT = 200
 _FEWEST_LEFT_IN = 250
 # So many held-out images are to lie above the threshold, which then rests on no single one.
@@ -147,7 +150,9 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self.features_ = copy.deepcopy(self._part("features"))
         if self.encoder is not None:
             check_same_dimension(self.features_, self.encoder)
-        source = _without_copies(self._training_source(compress(images, is_good)))
+        pictures = self._pictures(compress(images, is_good))
+        pictures.survey()
+        source = _without_copies(self._training_source(pictures))
         seed = seed_from(self.random_state)
         order = torch.randperm(len(source), generator=seeded(seed), device="cpu")
         self.encoder_, threshold = self._fit_stages(source.select(order.tolist()), seed)
@@ -187,7 +192,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             The negative of each one's largest distance from the dictionary, `(images,)`.
         """
         source = self._source(images)
-        return -_peaks(self.encoder_, self._batches(source, "Scoring"))
+        return -_peaks(self.encoder_, _bags(source.counted("Scoring", self.progress)))
 
     def decision_function(self, images: Images) -> NDArray[np.float32]:
         """Score images against the threshold.
@@ -211,8 +216,6 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         """
         return np.where(self.decision_function(images) >= 0, GOOD, DEFECTIVE)
 
-    @torch.no_grad()
-    @full_precision()
     def anomaly_maps(self, images: Images, *, full_size: bool = True) -> list[Array]:
         """Show where the defects are. An image is defective just if its map passes 1 somewhere.
 
@@ -224,15 +227,21 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             For each image its heat, `(H, W)`, in units of the threshold. It is a tensor for a tensor, and
             otherwise a NumPy array.
         """
+        images = image_list(images)
+        return [
+            as_kind_of(enlarged(heat[None], *size)[0] if full_size else heat, image)
+            for image, (heat, size) in zip(images, self._heat(images), strict=True)
+        ]
+
+    @torch.no_grad()
+    @full_precision()
+    def _heat(self, images: Images) -> list[tuple[Tensor, tuple[int, int]]]:
+        """Each image's small map, in units of the threshold, and its own height and width."""
         source = self._source(images)
-        coarse = _coarse_maps(self.encoder_, self._batches(source, "Scoring"))
-        maps = []
-        for image, distances in zip(source.images, coarse, strict=True):
-            heat = distances / self.threshold_
-            if full_size:
-                heat = enlarged(heat[None], *self._original_size(image))[0]
-            maps.append(as_kind_of(heat, image))
-        return maps
+        maps = _coarse_maps(self.encoder_, _bags(source.counted("Scoring", self.progress)))
+        return [
+            (each / self.threshold_, source.pictures.full_sizes[place]) for place, each in enumerate(maps)
+        ]
 
     def to_module(self) -> AnomalyModule:
         """The fitted detector as one module, which `torch.export` takes.
@@ -268,20 +277,18 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         rate = self.false_alarm_rate
         n_wanted = max(_FEWEST_HELD_OUT, math.ceil(_IMAGES_ABOVE_THRESHOLD / rate))
         if self.encoder is not None and self.encoder.is_fitted:
-            encoder = copy.deepcopy(self.encoder)
-            peaks = _peaks(encoder, self._batches(source.split(n_wanted)[0], "Setting the threshold"))
+            encoder, held_out = copy.deepcopy(self.encoder), source.split(n_wanted)[0]
         elif len(source) > _MOST_IMAGES_IN_FOLDS:
+            source.keeping = "nothing"
             n_held_out = min(n_wanted, len(source) - _FEWEST_LEFT_IN)
-            left_in = source.select(range(n_held_out, len(source))[:_MOST_DICTIONARY_IMAGES])
-            encoder = self._fit_dictionary(left_in, self._batches(left_in, "Sampling descriptors"), seed)
-            peaks = _peaks(encoder, self._batches(source.select(range(n_held_out)), "Setting the threshold"))
+            encoder = self._fit_dictionary(source.select(range(n_held_out, len(source))), seed, self.progress)
+            held_out = source.select(range(n_held_out))
         else:
-            encoder = self._fit_dictionary(
-                source, self._batches(source, "Sampling descriptors", keep=True), seed
-            )
+            encoder = self._fit_dictionary(source, seed, self.progress)
             if len(source) == 1:
                 return encoder, _guessed_threshold(encoder, source)
-            peaks = self._out_of_fold_peaks(source, seed)
+            return encoder, thresholds.threshold_for_rate(self._out_of_fold_peaks(source, seed), rate)
+        peaks = _peaks(encoder, _bags(held_out.counted("Setting the threshold", self.progress)))
         return encoder, thresholds.threshold_for_rate(peaks, rate)
 
     def _out_of_fold_peaks(self, source: ImageSource, seed: int) -> NDArray[np.float32]:
@@ -294,23 +301,20 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         peaks = []
         for fold in counted(folds, "Setting the threshold", len(source), self.progress):
             others = source.select(row for row in rows if row not in fold)
-            encoder = self._fit_dictionary(others, others.bags(), seed)
-            peaks.append(_peaks(encoder, source.select(fold).bags()))
+            encoder = self._fit_dictionary(others, seed, progress=False)
+            peaks.append(_peaks(encoder, _bags(source.select(fold).batches())))
         return np.concatenate(peaks)
 
-    def _fit_dictionary(self, source: ImageSource, batches: Iterable[Bags], seed: int) -> LASC:
+    def _fit_dictionary(self, source: ImageSource, seed: int, progress: bool) -> LASC:
         if self.encoder is None:
             n_descriptors = min(sum(source.lengths()), self.max_samples)
             encoder = defect_encoder(self.features_.out_features, n_descriptors)
         else:
             encoder = copy.deepcopy(self.encoder)
-        with warnings.catch_warnings():
-            # A rare kind of place makes a small cluster, which does no harm here.
-            warnings.filterwarnings("ignore", ".*clusters have fewer points")
-            return encoder.to(source.device).fit_batches(batches, seed=seed, max_samples=self.max_samples)
-
-    def _batches(self, source: ImageSource, title: str, keep: bool = False) -> Iterator[Bags]:
-        return counted(source.bags(keep), title, len(source), self.progress)
+        # A rare kind of place makes a small cluster, which does no harm here.
+        with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
+            fit_dictionaries(encoder, source, seed=seed, max_samples=self.max_samples, progress=progress)
+        return encoder
 
     def _set_threshold(self, threshold: thresholds.Threshold) -> None:
         if not threshold.distance > 0:
@@ -318,6 +322,10 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         # As a float32, like the distances, so that a map and a verdict round alike.
         self.threshold_ = float(np.float32(threshold.distance))
         self.false_alarm_rate_ = threshold.false_alarm_rate
+
+
+def _bags(batches: Iterable[Batch]) -> Iterator[Bags]:
+    return (batch.bags() for batch in batches)
 
 
 def _coarse_maps(encoder: LASC, batches: Iterable[Bags]) -> Iterator[Tensor]:
@@ -339,8 +347,8 @@ def _guessed_threshold(encoder: LASC, source: ImageSource) -> thresholds.Thresho
         "image. Give more good images, now or to `calibrate`",
         stacklevel=2,
     )
-    mirrored = (source.features([image.flip(-1) for image in batch]) for batch in source.pixels())
-    return thresholds.Threshold(_MIRROR_MARGIN * float(_peaks(encoder, mirrored)[0]), math.nan)
+    mirrored = source.extractors[ONLY]([source.pictures.load(source.places[0]).to(source.device).flip(-1)])
+    return thresholds.Threshold(_MIRROR_MARGIN * float(_peaks(encoder, [mirrored])[0]), math.nan)
 
 
 def _without_copies(source: ImageSource) -> ImageSource:
@@ -348,12 +356,12 @@ def _without_copies(source: ImageSource) -> ImageSource:
     glances = source.glances
     counts = Counter(glances)
     rows: dict[object, int] = {}
-    for row, (image, seen) in enumerate(zip(source.images, glances, strict=True)):
-        # Only images that look alike at a glance are read again.
+    for row, (place, seen) in enumerate(zip(source.places, glances, strict=True)):
+        # Only images that look alike at a glance are compared.
         if counts[seen] == 1:
             rows[seen] = row
         else:
-            pixels = as_numpy(source.settings.load(image))
+            pixels = as_numpy(source.pictures.load(place))
             rows.setdefault((seen, hashlib.sha256(pixels.tobytes()).digest()), row)
     return source.select(rows.values())
 

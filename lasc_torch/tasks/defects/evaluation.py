@@ -14,8 +14,6 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from lasc_torch.data.folders import class_folders, find_images
-from lasc_torch.data.images.loading import require_readable
-from lasc_torch.tasks.defects.detector import AnomalyDetector
 from lasc_torch.tasks.defects.maps import enlarged
 from lasc_torch.tasks.defects.metrics import PixelCurves
 
@@ -105,22 +103,16 @@ def read_mask(path: Path) -> NDArray[np.bool_]:
     return colours[:, :, :3].any(2) & (colours[:, :, 3] > 0)
 
 
-def checked_sizes(images: LabelledImages, detector: AnomalyDetector) -> list[tuple[int, int]]:
-    """Each image's height and width. A mask of another size is refused."""
-    require_readable(images.paths, detector._image_settings)
-    sizes = [detector._original_size(path) for path in images.paths]
-    for path, (height, width) in zip(images.paths, sizes, strict=True):
-        if path not in images.masks:
-            continue
-        mask = read_mask(images.masks[path])
-        if mask.shape != (height, width):
-            raise ValueError(
-                f"{images.masks[path]} is {mask.shape[1]} x {mask.shape[0]} pixels and its image is "
-                f"{width} x {height}; give masks of their images' sizes"
-            )
-        if not mask.any():
-            warnings.warn(f"the mask {images.masks[path]} marks no pixel", stacklevel=2)
-    return sizes
+def _checked_mask(path: Path, height: int, width: int) -> NDArray[np.bool_]:
+    mask = read_mask(path)
+    if mask.shape != (height, width):
+        raise ValueError(
+            f"{path} is {mask.shape[1]} x {mask.shape[0]} pixels and its image is "
+            f"{width} x {height}; give masks of their images' sizes"
+        )
+    if not mask.any():
+        warnings.warn(f"the mask {path} marks no pixel", stacklevel=3)
+    return mask
 
 
 def pixel_curves(
@@ -129,13 +121,15 @@ def pixel_curves(
     """Count every pixel of every image, the good ones too.
 
     Args:
-        images: They must have masks.
+        images: They must have masks. One of another size than its image is refused.
         maps: Each one's coarse map.
         sizes: Each one's height and width.
     """
     curves = PixelCurves()
     for path, coarse, (height, width) in zip(images.paths, maps, sizes, strict=True):
-        mask = read_mask(images.masks[path]) if path in images.masks else np.zeros((height, width), bool)
+        mask = np.zeros((height, width), bool)
+        if path in images.masks:
+            mask = _checked_mask(images.masks[path], height, width)
         curves.add(enlarged(coarse[None], height, width)[0].numpy(force=True), mask)
     return curves
 

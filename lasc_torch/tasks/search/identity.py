@@ -23,7 +23,7 @@ def identify(image: ImageLike, settings: ImageSettings) -> Identity:
         digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
         name = f"pixels-{digest[:16]}"
         return Identity(key=name, name=name, stamp="")
-    path = os.fspath(image)  # type: ignore[arg-type]
+    path = os.fspath(image)
     stamp = ""
     # A missing file is reported with the other unreadable ones, when the images are read.
     with suppress(OSError):

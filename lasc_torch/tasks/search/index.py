@@ -22,7 +22,7 @@ from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, 
 from lasc_torch.learning.shards import regrouped, shard_rows
 from lasc_torch.pipeline.codes import encode
 from lasc_torch.pipeline.image_source import ImageSource
-from lasc_torch.pipeline.sampling import fit_dictionary
+from lasc_torch.pipeline.sampling import fit_dictionaries
 from lasc_torch.storage.forms import Loading, Stored
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.search import evaluation, folder
@@ -141,7 +141,9 @@ class ImageIndex(ImageTask):
         self.encoder_ = copy.deepcopy(self.encoder) or search_encoder(self.features_.out_features)
         check_same_dimension(self.features_, self.encoder_)
         self._require_memory(len(images))
-        source = self._training_source(images)
+        pictures = self._pictures(images)
+        pictures.survey()
+        source = self._training_source(pictures)
         if not self.encoder_.is_fitted:
             self._fit_dictionary(source)
         self.store_name_ = folder.new_store_name()
@@ -318,7 +320,9 @@ class ImageIndex(ImageTask):
                 stacklevel=3,
             )
         seed = seed_from(self.random_state)
-        fit_dictionary(self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress)
+        fit_dictionaries(
+            self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
+        )
 
     def _require_memory(self, n_images: int) -> None:
         n_bytes = 2 * n_images * self.encoder_.out_features

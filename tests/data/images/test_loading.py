@@ -35,19 +35,19 @@ def test_the_settings_decide_what_is_readable(tmp_path):
 
 def test_batches_keep_the_order():
     images = [np.full((9, 9), i, np.uint8) for i in range(200)]
-    batches = list(image_batches(images, ImageSettings(None), CPU))
+    batches = list(image_batches(ImageSettings(None).load, images, None, CPU))
     assert len(batches) > 1
     assert [int(image[0, 0, 0]) for batch in batches for image in batch] == list(range(200))
 
 
 def test_a_batch_on_a_cpu_is_about_a_million_pixels():
-    batches = image_batches([np.zeros((250, 300), np.uint8)] * 30, ImageSettings(), CPU)
+    batches = image_batches(ImageSettings().load, [np.zeros((250, 300), np.uint8)] * 30, 640, CPU)
     assert [len(batch) for batch in batches] == [14, 14, 2]
 
 
 def test_batches_arrive_on_the_device_unchanged(device):
     images = [RGB, RGB[:7, :9, 0] / 255, RGB[5:], torch.rand(3, 5, 6, device=device)]
-    [batch] = image_batches(images, ImageSettings(), device)
+    [batch] = image_batches(ImageSettings().load, images, 640, device)
     for pixels, image in zip(batch, images, strict=True):
         assert torch.equal(pixels, lt.load_image(image).to(device))
 

@@ -22,13 +22,13 @@ def test_folds_keep_groups_whole_and_classes_even(seed):
 def test_no_held_out_image_reaches_a_dictionary(stripes, monkeypatch):
     paths, labels = lt.class_folders(stripes / "train")
     fitted_on = []
-    fit_dictionary = image_classifier.fit_dictionary
+    fit_dictionaries = image_classifier.fit_dictionaries
 
     def recording(encoder, source, **options):
         fitted_on.append(set(source.images))
-        return fit_dictionary(encoder, source, **options)
+        return fit_dictionaries(encoder, source, **options)
 
-    monkeypatch.setattr(image_classifier, "fit_dictionary", recording)
+    monkeypatch.setattr(image_classifier, "fit_dictionaries", recording)
     found = cross_validate(small_classifier(), Samples(paths, paths, False, labels), 2, seed=0)
     assert fitted_on == [set(paths) - {paths[row] for row in rows} for rows in found.folds]
 

@@ -12,7 +12,7 @@ from torch import nn
 import lasc_torch as lt
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.pipeline import codes
-from lasc_torch.pipeline.survey import survey
+from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.tasks.classify.stages import stages
 from lasc_torch.tasks.export import onnx_files
 from tests.helpers import TinyTransformer, close, small_streams, smooth_images
@@ -86,13 +86,15 @@ def test_compact_knows_turned_copies_of_what_it_has_seen():
 @pytest.mark.parametrize("channels", [1, 3])
 def test_grey_images_get_no_colour_stream_however_they_are_stored(channels):
     images = [image.expand(channels, -1, -1) for image in waves([0, 90])]
-    features, encoder = stages("compact", None, None, survey(images, ImageSettings()))
+    features, encoder = stages("compact", None, None, Pictures(images, ImageSettings()).survey())
     assert (list(features), list(encoder.streams)) == (["sift"], ["upright", "turned"])
 
 
 @pytest.mark.parametrize(("side", "stride"), [(28, 2), (64, 4), (256, 8)])
 def test_smaller_images_get_a_finer_grid(side, stride):
-    features, _ = stages("compact", None, None, survey([torch.rand(3, side, side)], ImageSettings()))
+    features, _ = stages(
+        "compact", None, None, Pictures([torch.rand(3, side, side)], ImageSettings()).survey()
+    )
     assert features["sift"].features.stride == features["color"].cell_size == stride
 
 
@@ -106,7 +108,7 @@ def test_smaller_images_get_a_finer_grid(side, stride):
     ],
 )
 def test_many_photos_get_a_larger_code_unless_the_sift_is_given(n_images, side, given, stride, code_size):
-    glances = survey([torch.rand(3, side, side)], ImageSettings()) * n_images
+    glances = Pictures([torch.rand(3, side, side)], ImageSettings()).survey() * n_images
     features, encoder = stages("compact", given, None, glances)
     assert (features["sift"].features.stride, encoder.out_features) == (stride, code_size)
 
@@ -120,17 +122,9 @@ def test_with_two_images_a_class_the_prior_stands():
 def test_a_stream_of_no_use_is_left_out_and_never_computed(monkeypatch):
     model = small_streams().fit(tinted(LABELS))
     encoders = {name: stream.encoder for name, stream in model.encoder_.streams.items()}
-    model.encoder_ = model.encoder_.with_choices(encoders, {"upright": 0, "turned": 1, "color": 0})
+    model.encoder_ = model.encoder_.with_choices([0, 0, 0], [0, 1, 0])
     monkeypatch.setattr(lt.DenseColor, "_run_op", None)
     close(model.transform(tinted(LABELS)), encoders["turned"](model.features_["sift"](tinted(LABELS))), 1e-3)
-
-
-def test_streams_decode_an_image_no_more_often_than_one_extractor_does(monkeypatch):
-    loaded = []
-    load = ImageSettings.load
-    monkeypatch.setattr(ImageSettings, "load", lambda self, image: loaded.append(1) or load(self, image))
-    small_streams().fit(tinted(LABELS), LABELS)
-    assert len(loaded) == 3 * 16
 
 
 def test_sums_and_codes_on_disk_give_the_same_model(model, monkeypatch):

@@ -1,15 +1,10 @@
-"""A first look at every image, before the long work: can it be read, how large, bright and blank is it?"""
+"""A first look at an image: how large, bright and blank is it?"""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from lasc_torch._support import distributed
-from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableImageError
-from lasc_torch.data.images.loading import map_in_threads, require_readable
 
 _TILE_SIDE = 16
 # The change from pixel to pixel, of a range of 1, below which dense SIFT too gives zeros.
@@ -58,23 +53,3 @@ def _blankness(grey: Tensor) -> Tensor:
     gradient = (down.square_() + across.square_()).sqrt_() / 2
     tiles = F.avg_pool2d(gradient, _TILE_SIDE // 2, ceil_mode=True)
     return (tiles < _LEAST_GRADIENT).float().mean()
-
-
-def survey(images: Sequence[ImageLike], settings: ImageSettings) -> list[Glance]:
-    """Load every image once, each process its own share, and glance at it.
-
-    Raises:
-        UnreadableImageError: It names the files that cannot be read.
-    """
-
-    def try_glance(image: ImageLike) -> Glance | None:
-        try:
-            return glance(settings.load(image))
-        except UnreadableImageError:
-            return None
-
-    glances = distributed.gathered(list(map_in_threads(try_glance, distributed.my_share(images))))
-    unreadable = [image for image, seen in zip(images, glances, strict=True) if seen is None]
-    require_readable(unreadable, settings)
-    # A file that passes the quicker check above raises its own error here.
-    return [seen or glance(settings.load(image)) for image, seen in zip(images, glances, strict=True)]
