@@ -12,7 +12,7 @@ from lasc_torch.cli.overwriting import check_report_folder
 
 
 def reduce(
-    features: Annotated[Path, Argument(help="A row for each sample: .npy, .npz, .mat, CSV, TSV or text.")],
+    features: Annotated[Path, Argument(help="A row for each sample: .npy, .npz, .mat, .xlsx, CSV or text.")],
     labels: Annotated[
         Path | None, Option(help="A label for each row, or the .paths.txt of `lasc encode`.")
     ] = None,

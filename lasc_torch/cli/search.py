@@ -159,7 +159,7 @@ def evaluate(
         Path | None,
         Option(
             metavar="FILE",
-            help="A CSV file of true pairs, with the columns query and match.",
+            help="A table of true pairs, with the columns query and match.",
             show_default="images match if their class folders have the same name",
         ),
     ] = None,

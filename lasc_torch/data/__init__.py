@@ -1,1 +1,1 @@
-"""Users' files: images, feature files, tables, folders, and the benchmarks' layouts."""
+"""Users' files: images, feature files, tables and folders."""

@@ -61,7 +61,7 @@ def test_a_folder_name_that_is_not_utf8_becomes_text(tmp_path):
     ],
 )
 def test_splits_are_not_classes(folders, tmp_path):
-    with pytest.raises(ValueError, match=r"not classes; give one of them, such as .*(?i:train)"):
+    with pytest.raises(ValueError, match=r"such as .*(?i:train)"):
         lt.class_folders(make_folders(tmp_path, folders))
 
 

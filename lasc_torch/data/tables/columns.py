@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lasc_torch.data.features.array_files import finite_matrix
-from lasc_torch.data.tables.numbers import LABEL_NAMES, as_matrix
-from lasc_torch.data.tables.reader import Column, TextTable
+from lasc_torch.data.tables.numbers import as_matrix
+from lasc_torch.data.tables.reader import LABEL_NAMES, Column, TextTable
 
 KEEP_THE_REST = "none"
 """Among the id columns, this word says that every column not named is a feature."""

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from lasc_torch.data.faults import naming
 from lasc_torch.data.tables.columns import checked_features, feature_columns, named_columns
 from lasc_torch.data.tables.labels import filled_column, warn_of_spellings
-from lasc_torch.data.tables.numbers import LABEL_NAMES, read_number_table
+from lasc_torch.data.tables.numbers import has_numbers, read_number_table
 from lasc_torch.data.tables.paths import names_a_file
-from lasc_torch.data.tables.reader import Column, TextTable, digits_in, first_rows, is_number
+from lasc_torch.data.tables.reader import LABEL_NAMES, Column, Sheet, TextTable, is_number
 
 _BAG_NAMES = ("bag", "bag_id", "bagid", "bag id", "bag_name")
 
@@ -37,7 +37,7 @@ class InstanceTable:
 def is_instance_table(file: Path) -> bool:
     """Whether a text table holds instances, and is no table of paths."""
     with naming(file):
-        _, rows = first_rows(file, digits_in)
+        rows = Sheet(file, is_data=has_numbers).rows
     cells = [cell for row in rows for cell in row if cell]
     words = [cell for cell in cells if not is_number(cell)]
     files = [word for word in words if names_a_file(file, word)]
@@ -61,7 +61,7 @@ def read_instance_table(
     the first two columns, in either order: each bag has one label, and each label many bags.
 
     Args:
-        file: UTF-8 text. The rows of a bag need not be together.
+        file: As `Sheet` takes it. The rows of a bag need not be together.
         bag_column: The column that names each row's bag.
         label_column: The column that repeats the bag's label.
         group_column: The column that repeats the bag's group. By default any that is called `group`.

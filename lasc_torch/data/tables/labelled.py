@@ -20,8 +20,8 @@ from lasc_torch.data.tables.labels import (
     warn_of_spellings,
     without_titles,
 )
-from lasc_torch.data.tables.numbers import LABEL_NAMES, read_number_table
-from lasc_torch.data.tables.reader import Column, TextTable, find_column
+from lasc_torch.data.tables.numbers import read_number_table
+from lasc_torch.data.tables.reader import LABEL_NAMES, Column, TextTable, find_column
 
 
 def read_labelled_table(

@@ -15,8 +15,17 @@ from lasc_torch.data.features.array_files import ARRAY_SUFFIXES, choose_array, o
 from lasc_torch.data.features.code_files import PATHS_SUFFIX
 from lasc_torch.data.folders import as_text, split_named
 from lasc_torch.data.tables.columns import is_id
-from lasc_torch.data.tables.numbers import LABEL_NAMES, SUMMARY_WORD
-from lasc_torch.data.tables.reader import Column, TextTable, as_label, is_number, read_rows, rows_split_by
+from lasc_torch.data.tables.numbers import SUMMARY_WORD
+from lasc_torch.data.tables.reader import (
+    LABEL_NAMES,
+    MARKS,
+    WORKBOOK_SUFFIXES,
+    Column,
+    Sheet,
+    TextTable,
+    as_label,
+    is_number,
+)
 
 _MOST_TITLES = 3
 _SPELLINGS_OF_NOTHING = {"nan", "#n/a", "<na>", "null"}
@@ -44,7 +53,7 @@ def read_label_file(file: Path, column: Column | None) -> LabelFile:
     if file.name.endswith(PATHS_SUFFIX):
         paths = file.read_text("utf-8-sig", "surrogateescape").split("\n")
         return LabelFile(_folder_labels(file, [path.strip() for path in paths if path.strip()], column))
-    if suffix in (".csv", ".tsv") or column is not None:
+    if suffix in (".csv", ".tsv", *WORKBOOK_SUFFIXES) or column is not None:
         return _table_labels(file, column)
     lines = file.read_text("utf-8-sig").splitlines()
     return LabelFile([as_label(line) if line.strip(" \t,;") else "" for line in lines])
@@ -130,14 +139,14 @@ def _gaps(lines: Sequence[str]) -> list[int]:
 
 
 def _table_labels(file: Path, column: Column | None) -> LabelFile:
-    separator = _separator(file)
-    width = max([1, *map(len, rows_split_by(file, separator))])
-    frame = read_rows(file, separator, 0, dtype=str, skip_blank_lines=False, names=range(width))
+    # Labels may hold spaces.
+    sheet = Sheet(file, {".tsv": "\t", ".csv": MARKS}.get(file.suffix.lower(), MARKS + " "))
+    frame = sheet.read_text(skip_blank_lines=False)
     if frame.empty:
         raise ValueError("it is empty")
     cells = TextTable(frame, [])
     if len(cells.places) == 1:
-        return LabelFile(_with_gaps(cells, len(file.read_bytes().splitlines())))
+        return LabelFile(_with_gaps(cells, sheet.n_lines()))
     first_row = frame.iloc[0].fillna("").str.strip()
     table = TextTable(frame.iloc[1:], [first_row.get(place, "") for place in range(max(cells.places) + 1)])
     ids = [place for place in table.places if is_id(table, place)]
@@ -158,15 +167,6 @@ def _with_gaps(table: TextTable, n_lines: int) -> list[str]:
     """The cells of a table's one column, with an empty string again for each blank line."""
     by_line = dict(zip(table.frame.index, table.text(table.places[0]), strict=True))
     return [as_label(by_line.get(line, "")) for line in range(n_lines)]
-
-
-def _separator(file: Path) -> str:
-    """Labels may hold spaces, and a comma or a semicolon too if the file is split by the other."""
-    if file.suffix.lower() == ".tsv":
-        return "\t"
-    lines = [line for line in file.read_text("utf-8-sig").splitlines() if line.strip(" \t,;")]
-    candidates = ";\t" if file.suffix.lower() == ".csv" else ";\t, "
-    return next((mark for mark in candidates if all(mark in line for line in lines)), ",")
 
 
 def _folder_labels(file: Path, paths: Sequence[str], level: Column | None) -> list[str]:

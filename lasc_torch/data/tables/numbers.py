@@ -2,33 +2,23 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lasc_torch.data.tables.reader import (
-    Column,
-    Row,
-    TextTable,
-    digits_in,
-    find_column,
-    first_row_of_numbers,
-    first_rows,
-    header_above,
-    is_number,
-    read_rows,
-)
+from lasc_torch.data.tables.reader import LABEL_NAMES, Column, Row, Sheet, TextTable, find_column, is_number
 
-LABEL_NAMES = ("label", "labels", "class", "classes", "target", "category")
 SUMMARY_WORD = re.compile(
     r"(grand |sub)?(totals?|sum|mean|average|median|std|min|max|count):?", re.IGNORECASE
 )
 
 _GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FEWEST_ROWS_TO_SUM = 5
+_MISSING = {"", "NA", "N/A", "#N/A", "NULL", "null", "None", "?"}
 
 
 def read_number_table(
@@ -37,22 +27,21 @@ def read_number_table(
     """Read a table of numbers, less any rows of totals at its end.
 
     Args:
-        file: UTF-8 text.
+        file: As `Sheet` takes it.
         named: Columns that the user named. They are kept as text, so that `007` stays `007`.
         text_names: Headers, in lower case, of further columns to keep as text.
     """
-    separator, rows = first_rows(file, digits_in)
-    if not any(map(digits_in, rows)):
-        raise ValueError("no row holds two or more numbers split by commas, semicolons, tabs or spaces")
-    start = first_row_of_numbers(rows, named)
-    header = header_above(rows, start)
+    sheet = Sheet(file, is_data=has_numbers)
+    rows = sheet.rows
+    start = _first_row_of_numbers(rows, named)
+    header = sheet.header_above(start)
     if len(header) == len(rows[start]) - 1 and _names_its_rows(rows[start:]):
         header = ["", *header]
     text_places = {find_column(header, column) for column in named}
     text_places |= {place for place, name in enumerate(header) if name.lower() in text_names}
     numbers = [cell for row in rows[start:] for place, cell in enumerate(row) if place not in text_places]
     decimal = _decimal_mark(numbers)
-    frame = read_rows(file, separator, start, decimal=decimal, dtype=dict.fromkeys(text_places - {None}, str))
+    frame = sheet.read(start, decimal=decimal, dtype=dict.fromkeys(text_places - {None}, str))
     for place, name in enumerate(header):
         if name and place not in frame:
             warnings.warn(f"{file}: column {name} is empty, and is left out", stacklevel=2)
@@ -60,6 +49,11 @@ def read_number_table(
         warnings.warn(f"{file}: row {len(frame)} sums up the rows above it, and is left out", stacklevel=2)
         frame = frame.iloc[:-1].dropna(how="all", axis=1)
     return TextTable(frame, header, decimal)
+
+
+def has_numbers(row: Row) -> bool:
+    """Whether a row has several cells, and a number among them."""
+    return len(row) > 1 and any(map(is_number, row))
 
 
 def as_matrix(table: TextTable, places: Sequence[int]) -> NDArray[np.float64]:
@@ -79,6 +73,41 @@ def as_matrix(table: TextTable, places: Sequence[int]) -> NDArray[np.float64]:
             f"{table.title(places[column_number])}; mend or drop it"
         )
     return matrix
+
+
+def _first_row_of_numbers(rows: Sequence[Row], names: Iterable[Column]) -> int:
+    """The place of the first row of data in a table of numbers.
+
+    Args:
+        rows: The file's first rows.
+        names: Columns that the user named. A row that holds such a name is the header.
+    """
+    words = {str(name).casefold() for name in names if not str(name).isdecimal()}
+    filled = [row for row in rows if any(row)]
+    later_rows = filled[len(filled) // 2 :]
+    votes = Counter(place for row in later_rows for place, cell in enumerate(row) if is_number(cell))
+    most_votes = max(votes.values(), default=0)
+    numeric_places = [place for place, count in votes.items() if 2 * count >= most_votes]
+    for place, row in enumerate(rows):
+        cells = [row[i] for i in numeric_places if i < len(row) and row[i] not in _MISSING]
+        mostly_numbers = 2 * sum(map(is_number, cells)) > len(cells)
+        is_header = _is_pandas_header(row, rows[:place]) or any(cell.casefold() in words for cell in row)
+        if has_numbers(row) and mostly_numbers and not is_header:
+            return place
+    raise ValueError("no row holds two or more numbers split by commas, semicolons, tabs or spaces")
+
+
+def _is_pandas_header(row: Row, above: Sequence[Row]) -> bool:
+    """pandas calls columns without names 0, 1, 2 and so on. Below another header, such a row is data."""
+    numbers = [cell for cell in row if is_number(cell)]
+    if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))]:
+        return False
+    for earlier in above:
+        cells = [cell for cell in earlier if cell]
+        is_in_words = len(cells) == sum(map(bool, row)) and not any(map(is_number, cells))
+        if is_in_words or cells == numbers:
+            return False
+    return True
 
 
 def _parsed(table: TextTable, place: int) -> list[float]:

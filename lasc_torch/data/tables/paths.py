@@ -14,18 +14,18 @@ from lasc_torch.data.faults import naming
 from lasc_torch.data.folders import FEATURE_FILES, IMAGES, split_named
 from lasc_torch.data.tables.columns import is_id
 from lasc_torch.data.tables.labels import filled_column, warn_of_spellings
-from lasc_torch.data.tables.numbers import LABEL_NAMES
 from lasc_torch.data.tables.reader import (
+    LABEL_NAMES,
+    MARKS,
+    WORKBOOK_SUFFIXES,
     Column,
     Row,
+    Sheet,
     TextTable,
     as_label,
-    first_rows,
-    header_above,
-    read_rows,
 )
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _PATH_NAMES = ("path", "file", "filename", "filepath", "file_name", "file_path", "image", "image_path")
 _INPUT_SUFFIXES = tuple(IMAGES.suffixes | FEATURE_FILES.suffixes)
 
@@ -48,7 +48,7 @@ class PathTable:
 
 
 def is_table(path: Path) -> bool:
-    """Whether `path` is a text table, to judge by its name."""
+    """Whether `path` is a table, to judge by its name."""
     return path.suffix.lower() in _TABLE_SUFFIXES and not path.is_dir()
 
 
@@ -65,7 +65,7 @@ def read_path_table(
     Several labels go in one cell, split by `;` or `|`; in several rows; or in a 0/1 column for each class.
 
     Args:
-        file: UTF-8 text, with or without a header. Its paths are absolute, or relative to its folder.
+        file: A table, with or without a header. Its paths are absolute, or relative to its folder.
         path_column: By default, the column that names files.
         label_column: By default, the column called `label` or the like, or else the only one left.
         group_column: By default, the column called `group`, if there is one.
@@ -114,23 +114,23 @@ def _exists(file: Path, cell: str) -> bool:
 
 
 def _read(file: Path) -> TextTable:
-    def files_in(row: Row) -> int:
-        return sum(_exists(file, cell) for cell in row)
+    def has_a_file(row: Row) -> bool:
+        return any(_exists(file, cell) for cell in row)
 
-    separator, rows = first_rows(file, files_in)
-    if not any(map(files_in, rows)):
-        names = [cell for row in first_rows(file, len)[1] for cell in row if names_a_file(file, cell)]
+    # A name may hold spaces, so they split a row only if no file is found otherwise.
+    sheets = (Sheet(file, separators, has_a_file) for separators in (MARKS, " "))
+    sheet = next((sheet for sheet in sheets if any(map(has_a_file, sheet.rows))), None)
+    if sheet is None:
+        names = [cell for row in Sheet(file, MARKS).rows for cell in row if names_a_file(file, cell)]
         example = f", such as {_resolved(file, names[0])}" if names else ""
         raise ValueError(
             f"its first rows name no file that exists{example}; give paths with their extensions, "
             "absolute or relative to the table's folder"
         )
-    start = next(place for place, row in enumerate(rows) if any(names_a_file(file, cell) for cell in row))
-    # A row may be longer than the first, if only by separators at its end.
-    width = max(map(len, rows[start:]))
-    table = TextTable(
-        read_rows(file, separator, start, dtype=str, names=range(width)), header_above(rows, start)
+    start = next(
+        place for place, row in enumerate(sheet.rows) if any(names_a_file(file, cell) for cell in row)
     )
+    table = TextTable(sheet.read_text(start), sheet.header_above(start))
     if table.header and table.places[-1] >= len(table.header):
         raise ValueError(
             "some rows have more cells than the header; put several labels in one cell, in quotes"

@@ -1,20 +1,22 @@
-"""Delimited text as people save it: finding the separator, the header and the first row of data.
+"""The one reader of tables. CleverCSV finds the separator and pandas reads, be it text or a workbook.
 
-pandas reads the table. What it must be told is found here, from the first rows:
+Each kind of table says at which row its data start, as that depends on what its columns mean:
 
     My features, 2024        a title, skipped
     id;kind;width;height     the header: the fullest row above the data
-    7;cat;1,5;2              data; semicolons leave more of its text in numbers than commas do
+    7;cat;1,5;2              data
 """
 
 import csv
+import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from io import StringIO
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,9 +25,14 @@ Column = str | int
 """A column as users name it: by its header, or by its number counted from 1."""
 Row = list[str]
 
-_SEPARATORS = (";", "\t", ",", " ")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+LABEL_NAMES = ("label", "labels", "class", "classes", "target", "category")
+MARKS = ",;\t"
+"""The separators besides the space."""
+
 _ROWS_SAMPLED = 60
-_MISSING = {"", "NA", "N/A", "#N/A", "NULL", "null", "None", "?"}
+_CHARACTERS_SNIFFED = 2**16
+_NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"
 
 
 @dataclass(frozen=True)
@@ -105,90 +112,88 @@ def is_number(cell: str) -> bool:
     return not cell.endswith(",")
 
 
-def first_rows(file: Path, evidence: Callable[[Row], int]) -> tuple[str, list[Row]]:
-    """The separator whose rows give the most `evidence`, and the file's first rows split by it."""
-    splits = {separator: rows_split_by(file, separator) for separator in _SEPARATORS}
-    best = max(_SEPARATORS, key=lambda separator: sum(map(evidence, splits[separator])))
-    return best, splits[best]
-
-
-def digits_in(row: Row) -> int:
-    """Evidence for a table of numbers: how much of a row of several cells lies in numbers."""
-    return sum(len(cell) for cell in row if is_number(cell)) if len(row) > 1 else 0
-
-
-def first_row_of_numbers(rows: Sequence[Row], names: Iterable[Column]) -> int:
-    """The place of the first row of data in a table of numbers.
+class Sheet:
+    """A table's file, of which the first rows have been looked at.
 
     Args:
-        rows: The file's first rows.
-        names: Columns that the user named. A row that holds such a name is the header.
+        file: UTF-8 text, or a workbook with one sheet that holds anything.
+        separators: What may split a row of text. A space stands for any run of white space.
+        is_data: Whether a row could be one of this kind of table. A separator that gives none is ruled
+            out, as cells hold these marks too: `cat;dog`, `1,5` and `my photo.jpg`.
+
+    Attributes:
+        rows: The first rows, without the spaces around their cells.
     """
-    words = {str(name).casefold() for name in names if not str(name).isdecimal()}
-    filled = [row for row in rows if any(row)]
-    later_rows = filled[len(filled) // 2 :]
-    votes = Counter(place for row in later_rows for place, cell in enumerate(row) if is_number(cell))
-    most_votes = max(votes.values(), default=0)
-    numeric_places = [place for place, count in votes.items() if 2 * count >= most_votes]
-    for place, row in enumerate(rows):
-        cells = [row[i] for i in numeric_places if i < len(row) and row[i] not in _MISSING]
-        mostly_numbers = 2 * sum(map(is_number, cells)) > len(cells)
-        is_header = _is_pandas_header(row, rows[:place]) or any(cell.casefold() in words for cell in row)
-        if mostly_numbers and not is_header:
-            return place
-    raise ValueError("no row holds two or more numbers split by commas, semicolons, tabs or spaces")
+
+    def __init__(
+        self, file: Path, separators: str = MARKS + " ", is_data: Callable[[Row], bool] = any
+    ) -> None:
+        self._file = file
+        self._workbook = _workbook_as_csv(file) if file.suffix.lower() in WORKBOOK_SUFFIXES else None
+        with self._open() as text:
+            lines = list(islice(text, _ROWS_SAMPLED))
+        possible = [mark for mark in separators if any(map(is_data, _split(lines, mark)))]
+        self._separator = (
+            "," if self._workbook is not None else _separator(lines, possible or list(separators))
+        )
+        self.rows = _split(lines, self._separator)
+
+    def header_above(self, start: int) -> Row:
+        """The header of a table whose data start at `rows[start]`, or nothing."""
+        header = max(self.rows[:start], key=lambda row: sum(map(bool, row)), default=[])
+        if 2 * sum(map(bool, header)) < sum(map(bool, self.rows[start])):
+            return []
+        # np.savetxt writes its header as a comment.
+        if header[:1] == ["#"] and len(header) > len(self.rows[start]):
+            return header[1:]
+        return [name.removeprefix("# ") for name in header]
+
+    def read(self, start: int = 0, **options: Any) -> "pd.DataFrame":
+        """The rows from `start` on, less blank rows and columns. Only an empty cell counts as missing."""
+        import pandas as pd
+
+        with self._open() as text:
+            frame = pd.read_csv(
+                text,
+                sep=r"\s+" if self._separator == " " else self._separator,
+                header=None,
+                skiprows=start,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=[""],
+                low_memory=False,
+                **options,
+            )
+        for place in frame.select_dtypes(exclude=["number", "bool"]):
+            frame[place] = frame[place].mask(frame[place].astype(str).str.isspace())
+        return frame.dropna(how="all").dropna(how="all", axis=1)
+
+    def read_text(self, start: int = 0, **options: Any) -> "pd.DataFrame":
+        """The same with every cell as text. A row may be longer than the first."""
+        return self.read(start, dtype=str, names=range(max([1, *map(len, self.rows[start:])])), **options)
+
+    def n_lines(self) -> int:
+        """How many lines the whole has, blank ones too."""
+        with self._open() as text:
+            return sum(1 for _ in text)
+
+    def _open(self) -> TextIO:
+        return self._file.open(encoding="utf-8-sig") if self._workbook is None else StringIO(self._workbook)
 
 
-def _is_pandas_header(row: Row, above: Sequence[Row]) -> bool:
-    """pandas calls columns without names 0, 1, 2 and so on. Below another header, such a row is data."""
-    numbers = [cell for cell in row if is_number(cell)]
-    if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))]:
-        return False
-    for earlier in above:
-        cells = [cell for cell in earlier if cell]
-        is_in_words = len(cells) == sum(map(bool, row)) and not any(map(is_number, cells))
-        if is_in_words or cells == numbers:
-            return False
-    return True
+def _separator(lines: list[str], possible: list[str]) -> str:
+    if len(possible) == 1:
+        return possible[0]
+    import clevercsv
+
+    # Padding would pass for empty cells, and the time grows with the sample.
+    rows = [re.sub("[ \0]+", " ", line).strip(" \n") for line in lines if line.strip(MARKS + " \n")]
+    n_rows = max(3, _CHARACTERS_SNIFFED // max([1, *map(len, rows)]))
+    dialect = clevercsv.Sniffer().sniff("\n".join(rows[-n_rows:]), delimiters=possible) if rows else None
+    return (dialect and dialect.delimiter) or _NO_SEPARATOR
 
 
-def header_above(rows: Sequence[Row], start: int) -> Row:
-    """The header of a table whose data start at `rows[start]`, or nothing."""
-    header = max(rows[:start], key=lambda row: sum(map(bool, row)), default=[])
-    if 2 * sum(map(bool, header)) < sum(map(bool, rows[start])):
-        return []
-    # np.savetxt writes its header as a comment.
-    if header[:1] == ["#"] and len(header) > len(rows[start]):
-        return header[1:]
-    return [name.removeprefix("# ") for name in header]
-
-
-def read_rows(file: Path, separator: str, start: int, **options: Any) -> "pd.DataFrame":
-    """The rows from `start` on, less blank rows and columns. Only an empty cell counts as missing."""
-    import pandas as pd
-
-    frame = pd.read_csv(
-        file,
-        sep=r"\s+" if separator == " " else separator,
-        header=None,
-        skiprows=start,
-        encoding="utf-8-sig",
-        compression=None,
-        skipinitialspace=True,
-        keep_default_na=False,
-        na_values=[""],
-        low_memory=False,
-        **options,
-    )
-    for place in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[place] = frame[place].mask(frame[place].astype(str).str.isspace())
-    return frame.dropna(how="all").dropna(how="all", axis=1)
-
-
-def rows_split_by(file: Path, separator: str) -> list[Row]:
-    """The file's first rows. A space stands for any run of white space."""
-    with file.open(encoding="utf-8-sig") as text:
-        lines = list(islice(text, _ROWS_SAMPLED))
+def _split(lines: list[str], separator: str) -> list[Row]:
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
     try:
@@ -197,3 +202,15 @@ def rows_split_by(file: Path, separator: str) -> list[Row]:
         # Under the wrong separator a long line is one cell, beyond the longest that the module takes.
         return []
     return [[cell.strip() for cell in row] for row in rows]
+
+
+def _workbook_as_csv(file: Path) -> str:
+    import pandas as pd
+
+    # openpyxl warns of the styles and extensions that it passes over, and the cells do not depend on those.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
+    if len(filled) > 1:
+        raise ValueError(f"it has the sheets {', '.join(filled)}; save the one with the table by itself")
+    return "".join(sheet.to_csv(header=False, index=False, lineterminator="\n") for sheet in filled.values())

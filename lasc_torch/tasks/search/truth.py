@@ -1,12 +1,14 @@
 """Each query's true matches among an index's images, from a table or from class folders."""
 
-import csv
 import os
 import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from lasc_torch.data.faults import naming
+from lasc_torch.data.tables.reader import Sheet
 
 _TABLE_FORM = "give a CSV file with the columns query and match, and a row for each true pair"
 
@@ -15,7 +17,7 @@ def truth_from_table(file: Path, queries: Sequence[Path], names: Sequence[str]) 
     """Read a table whose rows each name a query and one or more of its true matches.
 
     Args:
-        file: CSV or TSV. Its paths are absolute, relative to it, or the end of only one image's path,
+        file: A table. Its paths are absolute, relative to it, or the end of only one image's path,
             such as a file's name. Further matches go in further rows or columns, or after a `;`.
         queries: The images that will be searched for.
         names: The index's images.
@@ -130,12 +132,11 @@ class _Paths:
 
 def _table_rows(file: Path) -> Iterator[tuple[str, list[str]]]:
     """Each row's query and matches. A first row in which no cell has a file's extension is a header."""
-    try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
-        separator = next((mark for mark in "\t,;" if lines and mark in lines[0]), ",")
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator) if any(row)]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise ValueError(f"cannot read {file} as UTF-8 text ({error}); {_TABLE_FORM}") from error
+    with naming(file):
+        # A semicolon also stands between matches, so it is the separator only if nothing else is.
+        sheet = Sheet(file, ",\t", is_data=lambda row: len(row) > 1)
+        frame = (sheet if any(len(row) > 1 for row in sheet.rows) else Sheet(file, ";")).read_text()
+    rows = [[cell.strip() for cell in row] for row in frame.fillna("").to_numpy().tolist()]
     has_header = bool(rows) and not any(Path(cell).suffix for cell in rows[0])
     titles = [title.lower() for title in rows.pop(0)] if has_header else []
     query_column = next((column for column, title in enumerate(titles) if title.startswith("query")), 0)

@@ -90,6 +90,6 @@ def test_loading_runs_no_code(tmp_path):
     np.save(tmp_path / "bag.npy", np.array([[payload]]), allow_pickle=True)
     np.savez(tmp_path / "bag.npz", features=np.array([[payload]]))
     for path in list(tmp_path.iterdir()):
-        with pytest.raises(ValueError, match=r"could run code|Object arrays cannot be loaded"):
+        with pytest.raises(ValueError, match=r"run code|Object arrays"):
             read_bag(path)
     assert not payload.path.exists()

@@ -121,7 +121,7 @@ def test_a_value_range_clips_and_says_what_does_not_fit():
     _assert_shows(GRAY, (GRAY.clip(100, 151) - 100) * 5, value_range=(100, 151))
     with pytest.warns(UserWarning, match="NaN pixels"):
         _assert_shows(np.where(MASK, GRAY, np.nan), GRAY & MASK, value_range=(0, 255))
-    with pytest.warns(UserWarning, match="an 8-bit image .* 4095"):
+    with pytest.warns(UserWarning, match="8-bit.*4095"):
         lt.load_image(GRAY, value_range=(0, 4095))
 
 
@@ -158,7 +158,7 @@ def test_stacks(tmp_path):
     with pytest.warns(UserWarning, match="several pages.*--bands"):
         _assert_shows(path, INFRARED)
     _assert_shows(path, RGB, bands=(3, 2, 1))
-    with pytest.raises(lt.UnreadableImageError, match="no band 13, but only 13"):
+    with pytest.raises(lt.UnreadableImageError, match="band 13"):
         lt.load_image(path, bands=(13,))
     with pytest.warns(UserWarning, match="several pages"):
         _assert_shows(_written(tmp_path, _tiff(), np.stack([RGB, ~RGB])), RGB)

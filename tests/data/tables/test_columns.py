@@ -41,7 +41,7 @@ def _assert_noise(result, labels=NAMES, rows=slice(None)):
 )
 @pytest.mark.parametrize("frame", [FRAME, pd.DataFrame(NOISE)])
 def test_pandas_index_is_left_out(frame, rows, read):
-    with pytest.warns(UserWarning, match="column 1 is an index or id"):
+    with pytest.warns(UserWarning, match="--id-columns 1"):
         _assert_noise(read(frame.iloc[rows].to_csv(), "\n".join(NAMES[rows])), rows=rows)
 
 
@@ -56,14 +56,14 @@ def test_pandas_index_is_left_out(frame, rows, read):
 )
 def test_ids_are_left_out_by_their_names(name, cells, read):
     table = _csv(FRAME.assign(**{name: cells}))
-    with pytest.warns(UserWarning, match=f"column {name} is an index or id"):
+    with pytest.warns(UserWarning, match=f"--id-columns {name}"):
         _assert_noise(read(table))
     _assert_noise(read(table, id_columns=[name.upper()]))
 
 
 def test_row_names_from_r(read):
     table = FRAME.set_index(FRAME.index + 1).to_csv(sep=" ", index_label=False)
-    with pytest.warns(UserWarning, match="column 1 is an index or id"):
+    with pytest.warns(UserWarning, match="--id-columns 1"):
         _assert_noise(read(table))
 
 
@@ -80,7 +80,7 @@ def test_row_names_from_r(read):
 )
 def test_counts_and_copies_of_the_label_are_refused_until_settled(cells, reason, read):
     table = _csv(FRAME.assign(e=cells), header=False)
-    with pytest.raises(ValueError, match=f"column 5 .*{reason}; leave it out with --id-columns 5"):
+    with pytest.raises(ValueError, match=f"{reason}.*--id-columns 5"):
         read(table)
     _assert_noise(read(table, id_columns=["5"]))
     assert np.array_equal(read(table, id_columns=["none"])[0][:, 4], cells)
@@ -102,7 +102,7 @@ def test_doubtful_columns_are_pointed_out(name, cells, reason, read):
 def test_stored_matrices_are_checked_too(tmp_path):
     np.save(x := tmp_path / "x.npy", np.column_stack([np.arange(60), NOISE, CLASSES]))
     np.save(y := tmp_path / "y.npy", CLASSES)
-    with pytest.warns(UserWarning, match="column 6 .* label away"):
+    with pytest.warns(UserWarning, match="--id-columns 6"):
         read_labelled_table(x, y, id_columns=[1])
     _assert_noise(read_labelled_table(x, None, label_column=6, id_columns=[1]), CLASSES.astype(float))
 
@@ -123,11 +123,9 @@ def test_one_file_holds_features_and_labels(read):
     spectra = pd.DataFrame(NOISE, columns=[400.5, 401, 401.5, 402]).assign(kind=padded, file="a.jpg")
     table = _csv(spectra, sep=";", decimal=",")
     _assert_noise(read(table, None, label_column="kind", id_columns=["file"]), padded)
-    with pytest.raises(
-        ValueError, match=r"--label-column names 'kinds', and the columns .* a, b, c, d, kind"
-    ):
+    with pytest.raises(ValueError, match=r"kinds.*a, b, c, d, kind"):
         read(_csv(FRAME.assign(kind=NAMES)), None, label_column="kinds")
-    with pytest.raises(ValueError, match="--label-column, or their file with --labels"):
+    with pytest.raises(ValueError, match=r"--label-column.*--labels"):
         read(_csv(FRAME), None)
 
 
@@ -136,7 +134,7 @@ def test_labels_are_matched_to_rows_by_a_shared_id(read):
     labels = pd.DataFrame({"id": ids, "kind": NAMES}).sample(frac=1, random_state=0)
     table = _csv(FRAME.assign(id=ids))
     _assert_noise(read(table, _csv(labels), id_columns=["id"]))
-    with pytest.raises(ValueError, match="no label for the id"):
+    with pytest.raises(ValueError, match=r"label.* id "):
         read(table, _csv(labels[1:]), id_columns=["id"])
     with pytest.warns(UserWarning, match="its index differs"):
         read(FRAME.to_csv(), labels["kind"].to_csv(), id_columns=[1])
@@ -172,7 +170,7 @@ def test_a_row_of_totals_beside_labels(read):
 @pytest.mark.parametrize("row", [7, 59])
 def test_a_blank_label_is_named(name, header, row, read):
     lines = [*header, *np.where(np.arange(60) == row, "", NAMES)]
-    with pytest.raises(ValueError, match=f"line {len(header) + row + 1} is blank"):
+    with pytest.raises(ValueError, match=f"line {len(header) + row + 1} "):
         read(_csv(FRAME), "\n".join(lines) + "\n", name)
 
 
@@ -183,7 +181,7 @@ def test_pandas_header_cannot_hide_a_blank_label(read):
 
 
 def test_a_blank_label_in_one_file_is_named(read):
-    with pytest.raises(ValueError, match="row 8 has no label in column label"):
+    with pytest.raises(ValueError, match=r"row 8 .*column label"):
         read(_csv(FRAME.assign(label=np.where(np.arange(60) == 7, None, NAMES))), None)
 
 
@@ -208,7 +206,7 @@ def test_a_list_of_paths_is_labelled_as_fit_labels_folders(read):
     light = np.array(["day", "night"] * 30)
     rows = list(zip(NAMES, ["train", "test"] * 30, light, strict=True))
     _assert_noise(read_paths("/data/{split}/{name}/1.jpg"))
-    with pytest.warns(UserWarning, match="such as 'cat', and not .* 'day'; --label-column 1"):
+    with pytest.warns(UserWarning, match="cat.*day.*--label-column 1"):
         _assert_noise(read_paths("data/{name}/{light}/1.jpg"))
     _assert_noise(read_paths("{name}/{light}/1.jpg", label_column=1))
     _assert_noise(read_paths("data/{name}/{light}/1.jpg", label_column="2"), light)

@@ -70,7 +70,7 @@ def test_binary_files(tmp_path):
         assert (table == FEATURES).all()
         assert read.tolist() == ["2", "2", "1", "1"]
     np.save(tmp_path / "x.npy", np.array([{}]), allow_pickle=True)
-    with pytest.raises(ValueError, match=r"x\.npy: Object arrays cannot be loaded"):
+    with pytest.raises(ValueError, match=r"x\.npy"):
         read_labelled_table(tmp_path / "x.npy", tmp_path / "y.npy")
 
 

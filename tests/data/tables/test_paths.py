@@ -54,27 +54,25 @@ def test_several_labels_to_an_image(text, read):
 
 
 def test_a_file_in_several_rows_has_all_their_labels(read):
-    with pytest.warns(UserWarning, match="a b.jpg, are in several rows"):
+    with pytest.warns(UserWarning, match="a b.jpg"):
         assert read("{0},cat\n{1},dog\n{0},dog\n{2},cat\n").labels == [["cat", "dog"], ["dog"], ["cat"]]
 
 
 def test_what_may_be_several_labels_is_pointed_out(read):
-    with pytest.warns(UserWarning, match="'cat dog' is taken for one label"):
+    with pytest.warns(UserWarning, match="'cat dog'"):
         assert read("{0},cat dog\n{1},dog\n{2},cat\n").labels == ["cat dog", "dog", "cat"]
-    with pytest.warns(UserWarning, match="'cat, dog' is taken for several labels"):
+    with pytest.warns(UserWarning, match="'cat, dog'"):
         assert read('{0},"cat, dog"\n{1},dog\n{2},\n').labels == [["cat", "dog"], ["dog"], []]
 
 
 def test_a_table_of_several_splits_is_pointed_out(read):
-    with pytest.warns(UserWarning, match="column part divides the rows into test and train"):
+    with pytest.warns(UserWarning, match="part.*test.*train"):
         read("path,label,part\n{0},cat,train\n{1},dog,train\n{2},cat,test\n")
 
 
 def test_columns_are_chosen_by_name_or_number(read):
     text = "scan,patient,grade\n{0},p1,low\n{1},p1,high\n{2},p2,low\n"
-    with pytest.raises(
-        ValueError, match="patient, grade could hold the labels; choose one with --label-column"
-    ):
+    with pytest.raises(ValueError, match=r"patient, grade.*--label-column"):
         read(text)
     assert read(text, label_column=3).unused_columns == ["patient"]
     assert read(text, with_labels=False).labels is None

@@ -1,0 +1,73 @@
+"""One table, saved in every way that pandas offers, is read alike by each kind of reader."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lasc_torch.data.samples import Columns, read_labelled
+from lasc_torch.data.tables.labelled import read_labelled_table
+from lasc_torch.tasks.search.truth import truth_from_table
+from tests.helpers import python
+
+VALUES = np.random.default_rng(0).normal(size=(12, 3)).round(4).astype(np.float32)
+LABELS = ["blue whale", "007"] * 6
+FEATURES = pd.DataFrame(VALUES.astype(float), columns=["width", "mean height", "depth"]).assign(label=LABELS)
+
+
+@given(
+    st.sampled_from([(",", "."), (";", "."), (";", ","), ("\t", "."), ("\t", ","), (" ", ".")]), st.booleans()
+)
+def test_text_with_any_separator(tmp_path_factory, marks, has_title):
+    separator, decimal = marks
+    file = tmp_path_factory.mktemp("table") / "x.csv"
+    file.write_text("Whales\n\n" * has_title + FEATURES.to_csv(index=False, sep=separator, decimal=decimal))
+    features, labels = read_labelled_table(file, None)
+    assert np.array_equal(features, VALUES)
+    assert labels.tolist() == LABELS
+
+
+def test_workbooks(tmp_path):
+    files = [tmp_path / f"a b {number}.png" for number in range(12)]
+    for file in files:
+        file.touch()
+    names = [file.name for file in files]
+    tables = {
+        "features": FEATURES,
+        "unlabelled": FEATURES.drop(columns="label"),
+        "labels": FEATURES[["label"]],
+        "instances": FEATURES.assign(bag=[1, 2] * 6),
+        "paths": pd.DataFrame({"path": names, "label": LABELS}),
+        "truth": pd.DataFrame({"query": names[:2], "match": [f"{names[2]};{names[3]}", names[4]]}),
+    }
+    for name, table in tables.items():
+        table.to_excel(tmp_path / f"{name}.xlsx", index=False, startrow=2, startcol=1)
+    for both in (
+        (tmp_path / "features.xlsx", None),
+        (tmp_path / "unlabelled.xlsx", tmp_path / "labels.xlsx"),
+    ):
+        features, labels = read_labelled_table(*both)
+        assert (features.tolist(), labels.tolist()) == (VALUES.tolist(), LABELS)
+    bags = read_labelled(tmp_path / "instances.xlsx", Columns())
+    assert (bags.inputs[1].tolist(), bags.labels) == (VALUES[1::2].tolist(), LABELS[:2])
+    images = read_labelled(tmp_path / "paths.xlsx", Columns())
+    assert (images.inputs, images.labels) == (files, LABELS)
+    assert truth_from_table(tmp_path / "truth.xlsx", files[:2], list(map(str, files))) == [{2, 3}, {4}]
+
+
+def test_a_workbook_of_several_tables_or_of_none_is_refused(tmp_path):
+    with pd.ExcelWriter(file := tmp_path / "x.xlsx") as workbook:
+        for name, table in {"train": FEATURES, "empty": pd.DataFrame(), "test": FEATURES}.items():
+            table.to_excel(workbook, sheet_name=name)
+    with pytest.raises(ValueError, match="train, test"):
+        read_labelled_table(file, None)
+    file.write_text("width,label")
+    with pytest.raises(ValueError, match=r"x\.xlsx"):
+        read_labelled_table(file, None)
+
+
+@pytest.mark.slow
+def test_the_libraries_load_only_when_a_table_is_read():
+    loaded = python("-c", "import sys, lasc_torch.data.samples; print(*sys.modules)").split()
+    assert {"clevercsv", "openpyxl", "pandas"}.isdisjoint(loaded)
