@@ -2,13 +2,12 @@
 
 import importlib
 import json
-import pkgutil
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from benchmarks.timing import Row, Setup, columns_of
+from benchmarks.harness.timing import Row, Setup, columns_of
 from lasc_torch._support.environment import environment
 from lasc_torch._support.resources import resolve_device
 from lasc_torch.cli.options import DeviceName
@@ -17,13 +16,20 @@ from lasc_torch.cli.output import print_table, say
 WITHOUT_DATA = ("sift", "encoding", "kmeans", "scaling", "layer", "precision", "throughput")
 
 
+def benchmarks() -> dict[str, str]:
+    """Each benchmark's module by its name. Its function `run(setup)` yields a table's rows."""
+    files = [
+        file
+        for folder in ("speed", "accuracy", "gpu")
+        for file in Path(__file__).parent.glob(f"{folder}/[a-z]*.py")
+    ]
+    return {file.stem: f"benchmarks.{file.parent.name}.{file.stem}" for file in sorted(files)}
+
+
 def _benchmark(name: str) -> Any:
-    """A benchmark is a module here with a function `run(setup)`, which yields its table's rows."""
-    if name in {module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])}:
-        module = importlib.import_module(f"benchmarks.{name}")
-        if hasattr(module, "run"):
-            return module
-    raise typer.BadParameter(f"there is no benchmark {name}; the manual names each beside its table")
+    if name not in benchmarks():
+        raise typer.BadParameter(f"there is no benchmark {name}; there are {', '.join(benchmarks())}")
+    return importlib.import_module(benchmarks()[name])
 
 
 def _write(file: Path, machine: dict[str, Any], rows: list[Row]) -> None:
@@ -41,12 +47,12 @@ def main(
     photo: Annotated[
         Path | None, typer.Option(help="The photo to time.", show_default="scikit-learn's")
     ] = None,
-    release: Annotated[
-        Path | None, typer.Option(help="A checkout of release 0.1.0, to time in the same run.")
-    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Only try them, at a small size. No file is written.")
+    ] = False,
     out: Annotated[Path, typer.Option(help="The folder for the JSON files.")] = Path("benchmarks/results"),
 ) -> None:
-    setup = Setup(resolve_device(device), data, photo, release)
+    setup = Setup(resolve_device(device), data, photo, quick)
     for name, benchmark in [(name, _benchmark(name)) for name in names or WITHOUT_DATA]:
         rows = []
         for row in benchmark.run(setup):
@@ -56,7 +62,8 @@ def main(
         typer.echo(f"\n{name}: {machine['hardware']}")
         columns = columns_of(rows)
         print_table(columns, ([row.get(column, "") for column in columns] for row in rows))
-        _write(out / f"{name}-{setup.device.type}.json", machine, rows)
+        if not quick:
+            _write(out / f"{name}-{setup.device.type}.json", machine, rows)
 
 
 if __name__ == "__main__":

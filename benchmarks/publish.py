@@ -1,26 +1,17 @@
-"""Copy the committed results into the manual's tables, and draw its plots: `python -m benchmarks.publish`."""
+"""Copy the results into the manual and the README, and draw plots: `python -m benchmarks.publish`."""
 
-import json
 import re
 import statistics
 from pathlib import Path
-from typing import Any
 
-from benchmarks.timing import columns_of
+from benchmarks.harness.timing import columns_of
+from benchmarks.headlines import headlines, results_file, rows_of
 from lasc_torch.reports import markdown, plots
 
-RESULTS = Path("benchmarks/results")
 DOCS = Path("docs")
 _BLOCK = re.compile(r"(<!-- results: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_PEERS = re.compile("VLFeat|faiss|NetVLAD|release")
-
-
-def _file(name: str) -> Path:
-    return RESULTS / f"{name}-{'cuda' if name == 'gpu' else 'cpu'}.json"
-
-
-def _rows(name: str) -> list[dict[str, Any]]:
-    return json.loads(_file(name).read_text())["rows"]
+_FIGURE = re.compile(r"<!--([a-z-]+)-->[^<]*<!--/-->")
+_PEERS = re.compile("VLFeat|faiss|NetVLAD")
 
 
 def _cell(value: object) -> object:
@@ -29,25 +20,26 @@ def _cell(value: object) -> object:
 
 def _filled(block: re.Match[str]) -> str:
     opening, name, closing = block.groups()
-    if name == "gpu" and not _file(name).exists():
+    if name == "gpu" and not results_file(name).exists():
         return f"{opening}No card has been measured.\n{closing}"
-    rows = _rows(name)
+    rows = rows_of(name)
     columns = columns_of(rows)
     table = markdown.table(columns, ([_cell(row.get(column, "")) for column in columns] for row in rows))
     return f"{opening}\n{table}\n\n{closing}"
 
 
 def with_results(page: str) -> str:
-    """A page's text, with each of its tables as the committed results have it."""
-    return _BLOCK.sub(_filled, page)
+    """A page's text, with its tables and its marked figures as the committed results have them."""
+    figures = headlines()
+    return _FIGURE.sub(lambda mark: f"<!--{mark[1]}-->{figures[mark[1]]}<!--/-->", _BLOCK.sub(_filled, page))
 
 
 def _draw_speed() -> None:
     stages = {
-        "dense SIFT on one thread, ms": ([row for row in _rows("sift") if row["threads"] == 1], "ms"),
-        "encoding, ms": ([row for row in _rows("encoding") if row["ms"] < 300], "ms"),
-        "k-means, seconds": (_rows("kmeans"), "seconds"),
-        "forward and backward, ms": (_rows("layer"), "ms"),
+        "dense SIFT on one thread, ms": ([row for row in rows_of("sift") if row["threads"] == 1], "ms"),
+        "encoding, ms": ([row for row in rows_of("encoding") if row["ms"] < 300], "ms"),
+        "k-means, seconds": (rows_of("kmeans"), "seconds"),
+        "forward and backward, ms": (rows_of("layer"), "ms"),
     }
     with plots.figure(DOCS / "speed.png", 8, 8, with_pdf=False) as canvas:
         panels = canvas.subplots(len(stages), height_ratios=[len(rows) for rows, _ in stages.values()])
@@ -63,7 +55,7 @@ def _draw_speed() -> None:
 
 
 def _draw_presets() -> None:
-    methods = {row["method"]: row["splits"] for row in _rows("presets") if "splits" in row}
+    methods = {row["method"]: row["splits"] for row in rows_of("presets") if "splits" in row}
     # Each preset has a colour, and its rival the same one, dashed.
     styles = ("C0o-", "C0o--", "C1o-", "C1o--", "C2o-", "C2o--")
     with plots.figure(DOCS / "presets.png", 9, 4.5, with_pdf=False) as canvas:
@@ -80,7 +72,7 @@ def _draw_presets() -> None:
 
 
 def _draw_voc() -> None:
-    curves = {row["method"]: row["curve"] for name in ("figures_2_3", "figures_4_6") for row in _rows(name)}
+    curves = {row["method"]: row["curve"] for name in ("figures_2_3", "figures_4_6") for row in rows_of(name)}
     orders = ("LASC, both orders", "LASC, first order", "LASC, second order", "Fisher vector")
     curves["LASC, likelihood"] = curves["LASC, first order"]
     panels = {
@@ -100,7 +92,7 @@ def _draw_voc() -> None:
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
+    for page in [Path("README.md"), *DOCS.glob("*.md")]:
         page.write_text(with_results(page.read_text()))
     _draw_speed()
     _draw_presets()

@@ -1,11 +1,9 @@
 import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import settings
-from PIL import Image
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -15,6 +13,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run the slow tests too")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +44,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def vl():
-    from benchmarks import vlfeat
+    from testbed import vlfeat
 
     if not vlfeat.is_installed():
         pytest.skip("VLFeat is not installed (libvlfeat-dev)")
@@ -45,17 +53,7 @@ def vl():
 
 @pytest.fixture(scope="session")
 def stripes(tmp_path_factory):
-    """`train` and `test` folders of stripes, whose direction is the class.
+    """`train` and `test` folders of stripes, whose direction is the class."""
+    from tests.helpers import write_stripes
 
-    They are faint, so that the classes share clusters: residuals about a class's own centres sum to zero.
-    """
-    root, rng = tmp_path_factory.mktemp("stripes"), np.random.default_rng(0)
-    for part, count in (("train", 6), ("test", 3)):
-        for name, (down, across) in {"flat": (1, 0), "slanted": (0.7, 0.7), "upright": (0, 1)}.items():
-            (folder := root / part / name).mkdir(parents=True)
-            for i in range(count):
-                y, x = np.mgrid[: 56 + 4 * (i % 2), :64]
-                wave = np.sin((down * y + across * x) * 0.6 + rng.uniform(0, 6))
-                pixels = 128 + 22 * wave + rng.normal(0, 40, wave.shape)
-                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{i}.png")
-    return root
+    return write_stripes(tmp_path_factory.mktemp("stripes"), {"train": 6, "test": 3})

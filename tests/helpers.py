@@ -1,12 +1,16 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 
 import lasc_torch as lt
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.encoders.streams import Stream, StreamEncoder
+from lasc_torch.experiments.layouts import VOC_CLASSES
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.pictures import Pictures
 
@@ -99,3 +103,41 @@ class TinyTransformer(torch.nn.Module):
     def forward(self, images):
         tokens = self.patches(images).flatten(2).mT
         return self.late(self.early(torch.cat([tokens.square().mean(1, keepdim=True), tokens], 1)))
+
+
+def write_voc(root, parts):
+    """`parts` has the images of each list."""
+    for folder in ("ImageSets/Main", "JPEGImages"):
+        (root / folder).mkdir(parents=True)
+    for name, paths in parts.items():
+        images = {f"{name}{i}": path for i, path in enumerate(paths)}
+        (root / f"ImageSets/Main/{name}.txt").write_text("\r\n".join(images))
+        for i, label in enumerate(VOC_CLASSES):
+            marks = {key: 1 if path.parent.name[0] == "fsu"[i % 3] else -1 for key, path in images.items()}
+            marks[f"{name}0"] = 0
+            (root / f"ImageSets/Main/{label}_{name}.txt").write_text(
+                "".join(f"{k} {m:2}\r\n" for k, m in marks.items())
+            )
+        for key, path in images.items():
+            shutil.copy(path, root / f"JPEGImages/{key}.jpg")
+    return root
+
+
+def write_stripes(root, counts):
+    """Faint ones, so that the classes share clusters: residuals about a class's own centres sum to zero."""
+    rng = np.random.default_rng(0)
+    for part, count in counts.items():
+        for name, (down, across) in {"flat": (1, 0), "slanted": (0.7, 0.7), "upright": (0, 1)}.items():
+            (folder := root / part / name).mkdir(parents=True)
+            for i in range(count):
+                y, x = np.mgrid[: 56 + 4 * (i % 2), :64]
+                wave = np.sin((down * y + across * x) * 0.6 + rng.uniform(0, 6))
+                pixels = 128 + 22 * wave + rng.normal(0, 40, wave.shape)
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{i}.png")
+    return root
+
+
+def forbid(extractor_class, monkeypatch):
+    """From now on it is an error to have such an extractor describe anything."""
+    for method in ("forward", "describe", "sample"):
+        monkeypatch.setattr(extractor_class, method, None)

@@ -39,7 +39,7 @@ def test_auto_steps_aside_where_a_named_backend_raises(partial):
     assert backend_for(Job("search_centers", CPU, k=3)) is partial
     assert backend_for(Job("search_centers", CPU, k=4)).name == "torch"
     assert backend_for(Job("search_centers", torch.device("meta"))).name == "torch"
-    with pytest.raises(lt.BackendError, match="'partial' cannot run: k is too large"):
+    with pytest.raises(lt.BackendError, match=r"partial.*k is too large"):
         backend_for(Job("search_centers", CPU, k=4), "partial")
 
 

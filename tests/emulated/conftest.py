@@ -4,7 +4,7 @@ import pytest
 @pytest.fixture(scope="session")
 def card():
     """Only for the `on_card_*.py` files, which `test_on_card.py` runs in a process of their own."""
-    from tests.emulated.card import Card
+    from testbed.emulated.card import Card
 
     with Card().installed() as card:
         yield card

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import lasc_torch as lt
-from benchmarks.launches import count_photos
+from benchmarks.gpu.launches import count_photos
 from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.backends.registry import BACKENDS
 from lasc_torch.backends.triton.launch import diverted
@@ -13,7 +13,7 @@ from lasc_torch.features.color import DenseColor
 from lasc_torch.learning.shards import Shards
 from lasc_torch.pipeline.bag_source import BagSource
 from lasc_torch.pipeline.codes import stored_codes
-from tests.emulated.rules import CpuGeneratorError, MixedDeviceError, UnexpectedWaitError
+from testbed.emulated.rules import CpuGeneratorError, MixedDeviceError, UnexpectedWaitError
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
 
 pytestmark = pytest.mark.usefixtures("card")

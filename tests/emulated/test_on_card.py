@@ -8,6 +8,7 @@ import torch
 from tests.helpers import python
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch.version.cuda, reason="the emulation needs a build of torch for CUDA")
 def test_everything_on_the_emulated_card(monkeypatch):
     pytest.importorskip("triton")

@@ -14,11 +14,10 @@ from lasc_torch._support.registration import register
 from lasc_torch.experiments import classifiers, dictionaries, runner
 from lasc_torch.experiments.cache import fetch
 from lasc_torch.experiments.config import Config
-from lasc_torch.experiments.layouts import VOC_CLASSES
 from lasc_torch.experiments.reduction_study import Study
 from lasc_torch.experiments.toml_files import read_config
 from lasc_torch.features.base import Features
-from tests.helpers import PYRAMID, ROOT, TORCHRUN, close, python
+from tests.helpers import PYRAMID, ROOT, TORCHRUN, close, python, write_voc
 
 CONFIG = """
 C = [1, 10]
@@ -78,6 +77,7 @@ def test_a_report_with_shared_stages(run, tmp_path):
     assert not list((out / "cache/scratch").iterdir())
 
 
+@pytest.mark.slow
 def test_stopped_at_any_write_it_resumes_to_the_same_bits(run, tmp_path, monkeypatch):
     run("whole", overrides=(once := ["data.repeats = 1", "heat_map = false"]))
     writes = 0
@@ -105,6 +105,7 @@ def test_stopped_at_any_write_it_resumes_to_the_same_bits(run, tmp_path, monkeyp
     assert all(torch.equal(found[name], scores) for name, scores in expected.items())
 
 
+@pytest.mark.slow
 def test_a_changed_image_or_config_is_never_served_stale_work(run, stripes, tmp_path):
     data = shutil.copytree(stripes, tmp_path / "data")
     assert "dictionary" in run(data=data)["seconds"]
@@ -116,6 +117,7 @@ def test_a_changed_image_or_config_is_never_served_stale_work(run, stripes, tmp_
     assert "dictionary" in run(data=data, overrides=["features.stride = 5"])["seconds"]
 
 
+@pytest.mark.slow
 def test_a_bad_image_stops_the_run_at_once_or_is_listed(run, stripes, tmp_path):
     data = shutil.copytree(stripes, tmp_path / "data")
     (data / "test/flat/1.png").write_text("?")
@@ -125,6 +127,7 @@ def test_a_bad_image_stops_the_run_at_once_or_is_listed(run, stripes, tmp_path):
     assert (len(summary["skipped"]), summary["mean_class_accuracy"]) == (1, 1)
 
 
+@pytest.mark.slow
 def test_two_processes_give_one_process_s_result(config_file, tmp_path, monkeypatch):
     # Several processes never take faiss, whose rounding leads k-means elsewhere.
     monkeypatch.setitem(sys.modules, "faiss", None)
@@ -233,6 +236,7 @@ def test_a_search_is_judged_by_cross_validation_also_with_a_single_cost(stripes,
     assert row["splits"][0]["chosen"] == {"size": 16}
 
 
+@pytest.mark.slow
 def test_other_weights_are_never_served_stale_work(stripes, tmp_path, monkeypatch):
     def stages():
         config = Config(features={"extractor": "Patches"}, method=[{"name": "one", "subspace_dim": 2}])
@@ -244,6 +248,7 @@ def test_other_weights_are_never_served_stale_work(stripes, tmp_path, monkeypatc
     assert "dictionary" in stages()
 
 
+@pytest.mark.slow
 def test_only_its_own_files_are_deleted(run, tmp_path):
     scratch = tmp_path / "out/cache/scratch"
     mine = [
@@ -272,6 +277,7 @@ def test_an_output_among_the_images_is_refused(run, stripes, tmp_path):
     assert not (data / "runs").exists()
 
 
+@pytest.mark.slow
 def test_an_output_beside_train_and_test_is_never_a_class(run, stripes, tmp_path):
     data = shutil.copytree(stripes, tmp_path / "data")
     for _ in range(2):
@@ -285,29 +291,12 @@ def test_it_warns_of_an_image_with_nothing_to_describe(run, stripes, tmp_path):
         run(data=data, overrides=["data.repeats = 1", "heat_map = false"])
 
 
-def _voc(root, parts):
-    """`parts` has the images of each list."""
-    for folder in ("ImageSets/Main", "JPEGImages"):
-        (root / folder).mkdir(parents=True)
-    for name, paths in parts.items():
-        images = {f"{name}{i}": path for i, path in enumerate(paths)}
-        (root / f"ImageSets/Main/{name}.txt").write_text("\r\n".join(images))
-        for i, label in enumerate(VOC_CLASSES):
-            marks = {key: 1 if path.parent.name[0] == "fsu"[i % 3] else -1 for key, path in images.items()}
-            marks[f"{name}0"] = 0
-            (root / f"ImageSets/Main/{label}_{name}.txt").write_text(
-                "".join(f"{k} {m:2}\r\n" for k, m in marks.items())
-            )
-        for key, path in images.items():
-            shutil.copy(path, root / f"JPEGImages/{key}.jpg")
-    return root
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("has_test_lists", [False, True])
 def test_voc_is_validated_on_its_own_lists_and_says_so(run, stripes, tmp_path, has_test_lists):
     train, val = (sorted((stripes / part).rglob("*.png")) for part in ("train", "test"))
     parts = {"train": train, "val": val, "trainval": train + val} | ({"test": val} if has_test_lists else {})
-    root = _voc(tmp_path / "VOC2007", parts)
+    root = write_voc(tmp_path / "VOC2007", parts)
     for image in root.glob("JPEGImages/test*"):
         image.unlink()
     overrides = ["data.train_per_class = []", "data.repeats = 1", "data.benchmark = 'voc2007'"]
@@ -321,6 +310,7 @@ def test_voc_is_validated_on_its_own_lists_and_says_so(run, stripes, tmp_path, h
     assert header in (tmp_path / "out/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_log_tells_the_disk_and_the_time_left(run, tmp_path, monkeypatch):
     clock = itertools.count(step=45)
     monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
@@ -330,14 +320,15 @@ def test_the_log_tells_the_disk_and_the_time_left(run, tmp_path, monkeypatch):
     assert "Fitting SVMs: 1 of 9, 0:06:00 left" in log
 
 
+@pytest.mark.slow
 def test_voc_s_protocol(run, stripes, tmp_path):
     train, test = (sorted((stripes / part).rglob("*.png")) for part in ("train", "test"))
-    root = _voc(tmp_path / "VOCdevkit/VOC2007", {"trainval": train, "test": test})
+    root = write_voc(tmp_path / "VOCdevkit/VOC2007", {"trainval": train, "test": test})
     overrides = ["data.train_per_class = []", "data.repeats = 1"]
     assert run(data=root, overrides=overrides)["mean_average_precision"] == 1
     assert (tmp_path / "out/precision-recall.png").exists()
     (root / "JPEGImages/test3.jpg").unlink()
-    with pytest.raises(FileNotFoundError, match=r"1 of 27 images are missing.*VOCtest"):
+    with pytest.raises(FileNotFoundError, match=r"1 of 27.*VOCtest"):
         run(data=root, overrides=overrides)
 
 

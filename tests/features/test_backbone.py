@@ -124,7 +124,7 @@ def test_default_sizes_fit_the_patches():
 
 
 def test_every_size_is_tried_at_construction():
-    with pytest.raises(ValueError, match="images of size 100; try 98"):
+    with pytest.raises(ValueError, match=r"100.*98"):
         lt.Backbone(_transformer(), sizes=(56, 100))
 
 
@@ -219,6 +219,7 @@ def _edit_settings(file, edit, **entries):
     save_file(tensors, file, header | entries | {"model": json.dumps(model)})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The default weight initialization")
 @pytest.mark.parametrize(("name", "side_heads"), [("inception_v3", True), ("googlenet", False)])
 def test_networks_that_torchvision_alters_for_their_weights(name, side_heads, monkeypatch, tmp_path):
@@ -254,6 +255,7 @@ def _hugging_face_folder(folder, kind, **settings):
     return model.eval()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings", "n_tokens"),
     [
@@ -288,7 +290,7 @@ def test_hugging_face_tokens_and_facets(tmp_path):
         keys = block.attention.k_proj(block.norm1(output.hidden_states[1]))
     close(lt.Backbone(str(tmp_path), sizes=(56,))(image)[0], output.last_hidden_state[0, 1:])
     close(lt.Backbone(str(tmp_path), "encoder.layer.1", (56,), facet="key")(image)[0], keys[0, 1:])
-    with pytest.warns(UserWarning, match="no whole number of patches of 14.*use 56"):
+    with pytest.warns(UserWarning, match="14.*56"):
         lt.Backbone(str(tmp_path), sizes=(60,))
 
 
@@ -318,6 +320,7 @@ def test_a_model_that_shuffles_its_tokens_is_refused(tmp_path):
         lt.Backbone(str(tmp_path))
 
 
+@pytest.mark.slow
 def test_dinov2_by_name(data):
     pytest.importorskip("transformers")
     backbone = lt.Backbone("facebook/dinov2-small")

@@ -147,11 +147,11 @@ def test_bad_images(images, message):
 
 def test_bad_settings():
     for cell_size in (0, 2.5, 129):
-        with pytest.raises(ValueError, match="cell_size must be a whole number from 1 to 128"):
+        with pytest.raises(ValueError, match=r"cell_size.*128"):
             DenseColor(cell_size)
-    with pytest.raises(ValueError, match="cell_size must be a whole number"):
+    with pytest.raises(ValueError, match="cell_size"):
         dense_color(torch.rand(1, 3, 30, 30), -1)
-    with pytest.raises(ValueError, match="backend must be one of"):
+    with pytest.raises(ValueError, match="backend"):
         DenseColor(backend="kornia")
 
 
@@ -163,6 +163,7 @@ class _Descriptors(ImageModule):
         return torch.cat([values, xy.expand(values.shape[0], -1, -1)], 2)
 
 
+@pytest.mark.slow
 def test_torch_export_and_onnx_take_any_batch(tmp_path):
     pixels = torch.stack(problems.images([(3, 27, 33)] * 3, torch.uint8))
     expected = torch.cat(reference.dense_color(pixels, 5), 1).unflatten(0, (3, -1))

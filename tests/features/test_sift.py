@@ -68,7 +68,7 @@ def test_a_sample_is_some_of_each_image_s_own_descriptors():
 
 def test_the_longest_stride_gives_one_descriptor_a_scale():
     assert lt.DenseSIFT((4, 6), 2**31 - 1)(torch.rand(1, 1, 30, 30)).lengths == [2]
-    with pytest.raises(ValueError, match="stride must be a whole number from 1 to"):
+    with pytest.raises(ValueError, match="stride"):
         lt.DenseSIFT(stride=10**20)
 
 

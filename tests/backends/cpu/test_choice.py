@@ -19,6 +19,7 @@ def test_auto_takes_the_kernels_for_float32_alone():
     assert backend_for(Job("project", JOB.device, torch.float64)).name == "torch"
 
 
+@pytest.mark.slow
 @built
 def test_torch_s_switch_lowers_the_instruction_set():
     code = "from lasc_torch.backends import cpu; print(cpu.describe())"

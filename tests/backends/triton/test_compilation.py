@@ -5,13 +5,13 @@ import os
 
 import pytest
 
-from benchmarks.kernels import SHARED_KB
+from benchmarks.gpu.kernels import SHARED_KB
 from tests.helpers import python
 
 PROGRAM = """
 import json
-from benchmarks.kernels import DEEP_SIZES, DEFAULT_SIZES, launches_of
-from benchmarks.machine_code import compile_for, needs_of
+from benchmarks.gpu.kernels import DEEP_SIZES, DEFAULT_SIZES, launches_of
+from testbed.machine_code import compile_for, needs_of
 from lasc_torch.backends.triton import BACKEND
 
 def compiled(chip, ops, sizes=DEFAULT_SIZES, precision="float32", place=-1, **changes):
@@ -40,6 +40,7 @@ def compiled():
     return json.loads(python("-c", PROGRAM, env=environment))
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_without_spills_or_repeated_products(compiled):
     assert len(compiled["hopper"]) == 19
     for name, needs in compiled["hopper"].items():

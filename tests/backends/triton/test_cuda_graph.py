@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks.gpu import captured
+from benchmarks.gpu.gpu import captured
 from tests.helpers import PYRAMID, blobs, fitted
 
 

@@ -19,12 +19,14 @@ from tests.helpers import close
 SMALL = Sizes(n_rows=70, dim=45, subspace_dim=18)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", BACKENDS["triton"].entries)
 def test_every_op_agrees_with_torch_on_groups_longer_than_a_chunk(op, device):
     outcome = compare("triton", Job(op, device, k=2, subspace_dim=5))
     assert outcome.agrees, outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lengths", [[256, 256], [257, 0, 255, 513], [0, 1, 511, 512, 3], [5, 256 * 18 + 1], [0, 0]]
 )
@@ -70,6 +72,7 @@ def test_ties_give_distinct_winners(device):
     assert all(len(set(row)) == 5 for row in indices.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["search_centers", "project", "energies", "pool_moments", "pool_posteriors"])
 def test_each_precision_rounds_as_much_as_it_says_and_no_less(op, device):
     if device.type == "cuda" and torch.cuda.get_device_capability() < (8, 0):
@@ -94,6 +97,7 @@ def _mixed_images(device):
     return images
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bin_sizes", "stride"), [((4, 6), 4), ((3,), 5), ((1, 11), 7)])
 def test_dense_sift_of_mixed_sizes(bin_sizes, stride, device):
     images = _mixed_images(device)
@@ -105,6 +109,7 @@ def test_dense_sift_of_mixed_sizes(bin_sizes, stride, device):
         assert torch.equal(xy.cpu(), expected_xy)
 
 
+@pytest.mark.slow
 def test_dense_sift_in_several_runs_gives_the_chosen_rows(device, monkeypatch):
     images = _mixed_images(device)
     values, xy = dense_sift_op(images, [4], 4, root=True, backend="triton")
@@ -127,6 +132,7 @@ def test_mixed_sizes_take_as_many_launches_as_equal_ones():
     assert count_launches([50] * 9) == count_launches(range(50, 59)) == 1 + 5 * 6
 
 
+@pytest.mark.slow
 def test_offsets_past_two_to_the_31(device, monkeypatch):
     """Untouched pages cost no memory, so 8.6 GB of descriptors fit wherever the test runs."""
     n_rows = 2**18 + 2

@@ -72,6 +72,7 @@ def _pooled_mass(device):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_the_real_kernel_is_trusted_in_silence(device):
     assert _choice(device, "project") == "triton"
@@ -181,6 +182,7 @@ def test_a_cache_that_cannot_be_written_costs_one_check_a_process(kind, device, 
     assert not calls
 
 
+@pytest.mark.slow
 def test_processes_that_share_the_cache_never_see_half_a_verdict():
     program = """
 import multiprocessing, torch

@@ -1,0 +1,1 @@
+"""What the benchmarks share: inputs, and measures of time and memory."""

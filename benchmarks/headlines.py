@@ -1,0 +1,66 @@
+"""The README's figures, each worked out from the committed results."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path("benchmarks/results")
+
+
+def results_file(name: str) -> Path:
+    return RESULTS / f"{name}-{'cuda' if name == 'gpu' else 'cpu'}.json"
+
+
+def rows_of(name: str) -> list[dict[str, Any]]:
+    return json.loads(results_file(name).read_text())["rows"]
+
+
+def _cell(name: str, column: str, *first_cells: str) -> float:
+    """The number that a cell starts with, in the first row that starts with `first_cells`."""
+    row = next(row for row in rows_of(name) if tuple(row.values())[: len(first_cells)] == first_cells)
+    return float(str(row[column]).split()[0])
+
+
+def headlines() -> dict[str, str]:
+    """Each figure by the name that the README gives it."""
+    voc = "mAP, train to val"
+    vlad, lasc = (
+        _cell("places", "day left, recall at 1", each) for each in ("VLAD, 32 centres", "LASC, the default")
+    )
+    head, ours = (_cell("bags", f"{each}, seconds", "mean") for each in ("attention head", "BagClassifier"))
+    one_decimal = {
+        "deep": _cell("presets", "mean", "deep"),
+        "compact": _cell("presets", "mean", "compact"),
+        "paper": _cell("presets", "mean", "paper"),
+        "fisher": _cell("presets", "mean", "Fisher vector"),
+        "probe": _cell("presets", "mean", "linear probe"),
+        "fisher-on-compact": _cell("presets", "mean", "Fisher vector on compact's streams"),
+        "compact-time": _cell("presets", "mean", "compact's time over paper's"),
+        "voc-mixture": _cell("table1", voc, "LASC (256), the mixture"),
+        "voc-fisher": _cell("table1", voc, "Fisher vector, as published"),
+        "lead": _cell("lead", "over as published", "VOC, 256"),
+        "lead-over-tuned": _cell("lead", "over by block and cell", "VOC, 256"),
+        "sift-ms": _cell("sift", "ms", "auto"),
+        "lasc-floor": _cell("encoding", "times floor", "LASC"),
+        "scenes": 100 * _cell("scenes", "mean class accuracy"),
+        "scenes-gb": _cell("scenes", "peak GB"),
+        "layer": _cell("layer", "time over NetVLAD's", "LASC"),
+        "detector": _cell("defects", "image AUROC", "all", "AnomalyDetector"),
+        "patchcore": _cell("defects", "image AUROC", "all", "PatchCore, 1%"),
+        "places": vlad - lasc,
+    }
+    whole = {
+        "sift-speed": _cell("sift", "times VLFeat's speed", "auto"),
+        "lasc-ms": _cell("encoding", "ms", "LASC"),
+        "fisher-ms": _cell("encoding", "ms", "Fisher vector"),
+        "fisher-speed": _cell("encoding", "times VLFeat's speed", "Fisher vector"),
+        "dictionary": _cell("dictionary", "seconds"),
+        "scenes-fit": _cell("scenes", "fit, s"),
+        "scenes-evaluate": _cell("scenes", "evaluate, s"),
+        "bags-speed": head / ours,
+    }
+    return (
+        {name: f"{value:.1f}" for name, value in one_decimal.items()}
+        | {name: f"{value:.0f}" for name, value in whole.items()}
+        | {"sift-cosine": f"{_cell('sift', 'cosine', 'auto'):.5f}"}
+    )

@@ -1,0 +1,162 @@
+"""Every benchmark runs at a small size, and gives a figure that is known beforehand. No time is judged."""
+
+import importlib
+import re
+
+import pytest
+import torch
+from PIL import Image
+
+from benchmarks.__main__ import benchmarks
+from benchmarks.harness.timing import Setup
+from tests.helpers import ROOT, python, write_stripes, write_voc
+from tests.tasks.tiles import stained, tiles
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def column(rows, name):
+    """The number that each of its cells starts with."""
+    cells = [re.match(r"[-+.\de]+", str(row[name]).replace(",", "")) for row in rows if name in row]
+    assert any(cells), rows
+    return [float(cell[0]) for cell in cells if cell]
+
+
+def between(name, low, high):
+    return lambda rows: all(low <= value <= high for value in column(rows, name))
+
+
+def ratio(first, second, expected):
+    return lambda rows: first(rows) / second(rows) == pytest.approx(expected(rows), rel=0.02)
+
+
+def cell(row, name):
+    return lambda rows: column([rows[row]], name)[0]
+
+
+def all_timed(rows):
+    verdicts = [row["verdict"] for row in rows if "verdict" in row]
+    is_whole = not any(re.search("FAILED|WRONG|not run", verdict) for verdict in verdicts)
+    batches = [row for row in rows if row["what"].startswith("pixels to codes")]
+    return is_whole and column(batches, "a second")[0] == pytest.approx(2e3 / batches[0]["ms"], abs=1)
+
+
+# Stripes are easy, and chance would be a third.
+FIGURES = {
+    "bags": between("BagClassifier, %", 65, 100),
+    "bags_memory": between("GB as float32", 0.016, 0.017),
+    "calibration": between("accuracy", 0.9, 1),
+    "decoding": ratio(cell(0, "load_image, ms"), cell(0, "Pillow's thumbnail, ms"), cell(0, "over Pillow")),
+    "deep_encoders": between("100 a class", 80, 100),
+    "deep_heads": lambda rows: between("accuracy", 80, 100)(rows[2:]),
+    "defects": between("image AUROC", 90, 100),
+    "defects_false_alarms": between("misses", 0, 0),
+    "dictionary": between("mean squared distance to a centre", 0.01, 0.3),
+    "encoding": lambda rows: float(rows[-1]["note"].split()[1]) < 0.01,
+    "export": between("largest difference", 0, 0.02),
+    "few_images": lambda rows: between("mean", 80, 100)(rows[1::2]),
+    "figures_2_3": between("mAP, train to val", 70, 100),
+    "figures_4_6": between("mAP, train to val", 70, 100),
+    "gpu": all_timed,
+    "kernels": between("spilled bytes", 0, 0),
+    "kmeans": lambda rows: column(rows, "inertia")[0] < 1.05 * min(column(rows, "inertia")[1:]),
+    "launches": lambda rows: rows[0]["launches"] == rows[1]["launches"] and rows[0]["waits"] == 0,
+    "layer": ratio(cell(1, "ms"), cell(0, "ms"), cell(1, "time over NetVLAD's")),
+    "lead": between("mixture", 70, 100),
+    "places": between("day right, at 5", 90, 100),
+    "precision": lambda rows: 0 < rows[0]["code error, L2"] < 1e-3 < rows[2]["code error, L2"],
+    "presets": lambda rows: between("mean", 90, 100)(rows[4:6]) and rows[0]["code size"] == "262,144",
+    "presets_voc": between("mAP, train to val", 50, 100),
+    "proximities": lambda rows: rows[0]["winners found"] == rows[-1]["winners found"] == "100.0%",
+    "reducers": between("accuracy", 80, 100),
+    "reduction": lambda rows: abs(float(rows[0]["quality"].split()[1].strip("%"))) < 0.5,
+    "reduction_memory": lambda rows: rows[0]["extrapolated seconds"] > rows[0]["seconds"],
+    "scaling": lambda rows: rows[3]["working MB"] > rows[0]["working MB"] > 0,
+    "scenes": between("mean class accuracy", 0.9, 1),
+    "search": between("found, %", 90, 100),
+    "sift": between("cosine", 0.999, 1),
+    "spill": between("accuracy", 0.9, 1),
+    "table1": between("mAP, train to val", 70, 100),
+    "table1_printed": between("mAP, train to val", 70, 100),
+    "textures": between("accuracy", 55, 100),
+    "throughput": all_timed,
+}
+NEEDS_DOWNLOADS = {
+    "bags",
+    "deep_encoders",
+    "deep_heads",
+    "defects",
+    "defects_false_alarms",
+    "places",
+    "presets",
+    "reducers",
+}
+NEEDS_VLFEAT = {"encoding", "sift"}
+NEEDS_PACKAGES = {
+    "kernels": "triton",
+    "launches": "triton",
+    "kmeans": "faiss",
+    "search": "faiss",
+    "reduction": "openTSNE",
+}
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory, stripes):
+    """Stripes and stained tiles, in the folders of the real data sets."""
+    root = tmp_path_factory.mktemp("data")
+    scenes = write_stripes(root / "scene15", {"train": 52, "test": 3})
+    for name, target in {"land_use": scenes, "caltech256": scenes, "textures": scenes / "train"}.items():
+        (root / name).symlink_to(target)
+    train, val = (sorted((stripes / part).rglob("*.png")) for part in ("train", "test"))
+    write_voc(root / "voc2007", {"train": train, "val": val, "trainval": train + val})
+    defective, mask = stained(tiles(3, 2))
+    folders = {
+        "train/good": tiles(6),
+        "test/good": tiles(3, 1),
+        "test/stain": defective,
+        "ground_truth/stain": [mask] * 3,
+    }
+    for name, images in folders.items():
+        (folder := root / "defects/bottle" / name).mkdir(parents=True)
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(folder / f"{number}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def with_real_data(small_data, data):
+    (small_data / "bags").symlink_to(data / "bags")
+    for walk in (data / "gardens_point").iterdir():
+        (folder := small_data / "gardens_point" / walk.name).mkdir(parents=True)
+        for image in sorted(walk.glob("*.jpg"))[::25]:
+            (folder / image.name).symlink_to(image)
+
+
+def test_each_benchmark_has_a_check_and_the_manual_has_each_table():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert set(FIGURES) == set(benchmarks())
+    assert set(re.findall(r"<!-- results: (\w+) -->", pages)) == set(benchmarks()) - {"throughput"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_figure(name, small_data, tmp_path, monkeypatch, request):
+    if name in NEEDS_DOWNLOADS:
+        request.getfixturevalue("with_real_data")
+    if name in NEEDS_VLFEAT:
+        request.getfixturevalue("vl")
+    pytest.importorskip(NEEDS_PACKAGES.get(name, "torch"))
+    monkeypatch.syspath_prepend(ROOT)
+    if name in ("gpu", "kernels", "launches"):
+        # These need a process without Triton's interpreter.
+        monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+        python("-c", f"from {__name__} import check; check({name!r})")
+    else:
+        monkeypatch.chdir(tmp_path)
+        check(name, small_data)
+
+
+def check(name, data=None):
+    rows = list(importlib.import_module(benchmarks()[name]).run(Setup(torch.device("cpu"), data, quick=True)))
+    assert FIGURES[name](rows), rows
