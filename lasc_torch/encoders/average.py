@@ -30,7 +30,7 @@ class Average(Encoder):
         self._mark_fitted()
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
-        """There is nothing to fit."""
+        pass
 
     def _pool(self, rows: Rows) -> Tensor:
         ones = rows.values.new_ones(rows.values.shape[0], 1)

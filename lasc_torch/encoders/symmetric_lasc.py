@@ -24,6 +24,8 @@ class SymmetricLASC(LASC):
     Args:
         in_features: 128 for `DenseSIFT` with VLFeat's descriptor, or 130 for that through `WithPosition`.
         n_subspaces: The number of subspaces, M, in all poses together. It is a multiple of 8.
+        subspace_dim: The dimension of a subspace, p, as for `LASC`.
+        k: How many subspaces code each descriptor.
         invariance: What the code ignores: `"none"`, a `"mirror"` from left to right, or that and all
             quarter `"turns"`. A fitted encoder can change it, with `with_settings`.
         **settings: The other arguments of `LASC`, but for `pyramid`, `trainable` and `refine`.

@@ -177,21 +177,25 @@ class Backbone(Features):
         return layers.class_token(output, self._taps[-1], (side, side), self.patch_size) is not None
 
     def train(self, mode: bool = True) -> Self:
-        """Stay in evaluation mode, whatever `mode` is: the network is frozen."""
+        """Stay in evaluation mode, as the network is frozen.
+
+        Args:
+            mode: It changes nothing.
+
+        Returns:
+            This backbone.
+        """
         return super().train(False)
 
     def prepare(self, images: Tensor) -> Tensor:
-        """Resize `(B, 1|3, H, W)` images to the largest of the sizes, with three channels."""
         return self._resized(images, max(self.sizes)).expand(-1, 3, -1, -1)
 
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The descriptors `(B, N, D)` of prepared images, size after size, and their positions `(N, 2)`."""
         maps = self.feature_maps(images)
         values = torch.cat([feature_map.flatten(2).mT for feature_map in maps], 1)
         return values, torch.cat([map_positions(feature_map) for feature_map in maps])
 
     def grids(self, height: int, width: int) -> list[tuple[int, int]] | None:
-        """The `(rows, columns)` of each size's map, for prepared images of this height and width."""
         if type(self).describe is not Backbone.describe:
             return None
         shapes = [self._map_shape(*self._shape_at(size, height, width)) for size in self.sizes]
