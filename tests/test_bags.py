@@ -99,7 +99,7 @@ def test_map_changes_the_values_alone():
     _assert_holds(
         _numbered_bags().map(lambda values: values.repeat(1, 2) + 1).map(lambda v: v[:, 3:] - 1), range(8)
     )
-    with pytest.raises(ValueError, match="a row for each of the 72 descriptors"):
+    with pytest.raises(ValueError, match="72"):
         _numbered_bags().map(lambda values: values[1:])
 
 

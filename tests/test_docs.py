@@ -44,6 +44,7 @@ def _as_in_a_new_program():
     _REGISTERED.update(before)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_as_in_a_new_program")
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_snippet(name, stripes, tmp_path, monkeypatch, request):
@@ -67,18 +68,26 @@ def test_docstrings(name, tmp_path, monkeypatch):
 def test_a_public_name_has_an_example_and_describes_its_arguments(name):
     public = getattr(lt, name)
     assert ">>>" in public.__doc__
-    if not (isinstance(public, type) and issubclass(public, Exception)):
-        parameters = inspect.signature(public).parameters.values()
-        named = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-        text = "".join(each.__doc__ or "" for each in getattr(public, "__mro__", [public]))
-        assert [parameter for parameter in named if f"{parameter}:" not in text] == []
+    if isinstance(public, type) and issubclass(public, Exception):
+        return
+    shared = lt.Encoder.__doc__ if isinstance(public, type) and issubclass(public, lt.Encoder) else ""
+    assert _undescribed(public, public.__doc__ + shared) == []
+    for method, function in inspect.getmembers(public, inspect.isfunction):
+        if not method.startswith(("_", "set_")) and function.__module__.startswith("lasc_torch"):
+            assert _undescribed(function, inspect.getdoc(function)) == [], method
+
+
+def _undescribed(function, docstring):
+    parameters = inspect.signature(function).parameters.values()
+    named = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return [name for name in named if name != "self" and not re.search(rf"^ +{name}:", docstring, re.M)]
 
 
 def test_the_reference_has_every_public_name():
     assert set(re.findall(r"::: .*\.(\w+)", (ROOT / "docs/api.md").read_text())) == set(lt.__all__)
 
 
-def test_every_table_of_figures_is_the_committed_result(monkeypatch):
+def test_every_table_and_headline_figure_is_the_committed_result(monkeypatch):
     monkeypatch.chdir(ROOT)
-    pages = sorted(ROOT.glob("docs/*.md"))
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     assert [page.name for page in pages if publish.with_results(page.read_text()) != page.read_text()] == []

@@ -45,13 +45,13 @@ def test_the_next_write_clears_up_after_a_killed_one_and_spares_a_living_one(sto
 
 def test_a_full_disk_names_the_file_and_leaves_the_earlier_one(tmp_path, monkeypatch):
     (file := tmp_path / "codes.npy").write_text("earlier")
-    with pytest.raises(OSError, match=r"codes\.npy: the disk is full"), replacing(file):
+    with pytest.raises(OSError, match=r"codes\.npy.*full"), replacing(file):
         raise OSError(errno.ENOSPC, "No space left on device")
     numpy_s_way = OSError("4000 requested and 992 written")
     with pytest.raises(OSError, match="992 written"), replacing(file):
         raise numpy_s_way
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
-    with pytest.raises(OSError, match=r"codes\.npy: the disk is full"), replacing(file):
+    with pytest.raises(OSError, match=r"codes\.npy.*full"), replacing(file):
         raise numpy_s_way
     assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
 

@@ -99,6 +99,7 @@ def test_mistakes_get_a_message(command, message, model, stripes, tmp_path):
     assert message in lasc(*words, code=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("joint", [False, True])
 def test_the_whole_reduction_study(joint, tmp_path):
     x, y = load_digits(return_X_y=True)
@@ -113,6 +114,7 @@ def test_the_whole_reduction_study(joint, tmp_path):
     assert (tmp_path / "tsne-scatter.png").exists()
 
 
+@pytest.mark.slow
 def test_reduce_with_repeats_averages_single_studies(tmp_path):
     x, y = load_digits(return_X_y=True)
     np.savez(tmp_path / "digits.npz", features=x[:200] / 16, labels=y[:200])

@@ -124,6 +124,7 @@ def test_refusals_name_the_remedy(model, product, tmp_path):
     assert "has no mask" in refusal("anomaly", "evaluate", model, copy)
 
 
+@pytest.mark.slow
 def test_the_default_finds_real_defects(data, tmp_path):
     bottle = data / "defects/bottle"
     detector = lt.AnomalyDetector(false_alarm_rate=0.25).fit(sorted((bottle / "train/good").iterdir())[:3])

@@ -52,6 +52,7 @@ def test_the_users_files_stay_as_they_are(command, folder):
     assert contents() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

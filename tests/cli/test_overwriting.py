@@ -40,9 +40,9 @@ def test_an_output_replaces_no_input_by_any_name(tmp_path):
 def test_an_output_does_not_become_data(tmp_path):
     (tmp_path / "cat").mkdir()
     (bag := tmp_path / "cat/1.npy").touch()
-    with pytest.raises(ValueError, match="would be taken for data"):
+    with pytest.raises(ValueError, match=r"codes\.npy"):
         check_outputs(inputs=[tmp_path, bag], codes=tmp_path / "cat/codes.npy")
-    with pytest.raises(ValueError, match="would be taken for data"):
+    with pytest.raises(ValueError, match="quick"):
         require_outside(tmp_path / "cat/../runs/quick", [tmp_path])
     check_outputs(inputs=[tmp_path, bag], model=tmp_path / "model.safetensors")
     require_outside(tmp_path / ".runs/quick", [tmp_path])

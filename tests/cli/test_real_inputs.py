@@ -83,6 +83,7 @@ def test_reduce_learns_nothing_from_ids_or_the_label(tmp_path):
     assert baseline["accuracy"] < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

@@ -45,6 +45,7 @@ def loaded_by(*arguments):
     return modules
 
 
+@pytest.mark.slow
 def test_predicting_one_image(model, stripes):
     assert not loaded_by("predict", model, stripes / "test/flat/0.png", "--device=cpu") & NOT_FOR_PREDICTING
 

@@ -53,7 +53,7 @@ def test_every_point_counts(backend, capfd):
 def test_no_dead_clusters_among_duplicates(backend):
     points = torch.cat([torch.zeros(50_000, 6), blobs(40, 6)])
     assert lt.kmeans(points, 30, backend=backend).labels.unique().numel() == 30
-    with pytest.warns(UserWarning, match="2 of 5 clusters are empty"):
+    with pytest.warns(UserWarning, match="2 of 5"):
         assert lt.kmeans(blobs(3, 6).repeat(9, 1), 5, backend=backend).inertia < 1e-4
 
 

@@ -32,7 +32,7 @@ def test_a_dictionary_is_kept_only_when_asked(tmp_path):
     assert not torch.equal(
         lt.BagEncoder(encoder).fit(BAGS).encoder_.dictionary.centers, encoder.dictionary.centers
     )
-    with pytest.raises(ValueError, match="the encoder has no dictionary"):
+    with pytest.raises(ValueError, match="keep_dictionary"):
         keeping.set_params(encoder__n_clusters=3).fit(BAGS)
 
 
@@ -62,7 +62,7 @@ def test_arrays_give_arrays_and_tensors_give_tensors():
 def test_mistakes_are_named():
     with pytest.raises(TypeError, match="bag 2 is None"):
         lt.BagEncoder(lt.VLAD(8, 2)).fit([*BAGS[:2], None])
-    with pytest.raises(ValueError, match="VLAD has no setting 'n_words'; it has in_features, n_clusters"):
+    with pytest.raises(ValueError, match=r"n_words.*n_clusters"):
         lt.BagEncoder(lt.VLAD(8, 2)).set_params(encoder__n_words=3)
     with pytest.raises(ValueError, match="no parameter 'encodr'"):
         lt.BagEncoder(lt.VLAD(8, 2)).set_params(encodr__n_clusters=3)

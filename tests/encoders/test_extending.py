@@ -76,7 +76,7 @@ def test_a_file_needs_the_class_to_be_registered(split_vlad, tmp_path):
     lt.save(encoder, tmp_path / "model.safetensors")
     assert torch.equal(lt.load(tmp_path / "model.safetensors")(BAGS), encoder(BAGS))
     del registration._REGISTERED["SplitVLAD"]
-    with pytest.raises(ValueError, match=r"unknown class, 'SplitVLAD'.* import the module"):
+    with pytest.raises(ValueError, match=r"SplitVLAD.*--plugin"):
         lt.load(tmp_path / "model.safetensors")
     with pytest.raises(TypeError, match=r"@lt\.register"):
         lt.save(encoder, tmp_path / "model.safetensors")

@@ -86,6 +86,7 @@ def test_a_shortlist_scores_the_nearest_centres_only(lasc, device, proximity):
     close(encoder.search(y).scores, reference.lasc_terms(encoder, y)[2].gather(1, near).topk(3).values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", [4, 32, 128])
 def test_the_automatic_shortlist_holds_the_likelihood_s_winners(p):
     """Blank descriptors give one subspace a thousandth of the others' variance."""

@@ -77,6 +77,7 @@ def test_the_backward_pass_keeps_nothing_larger_than_its_inputs():
     assert max(sizes) == x.numel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "compiler", "power"),
     [
@@ -105,6 +106,7 @@ def test_compiles_whole_and_once_for_all_batch_sizes(name, compiler, power, devi
         close(*(torch.autograd.grad(c[:, ::3].sum(), x)[0] for c in (codes, encoder(x))), 1e-3)
 
 
+@pytest.mark.slow
 def test_compiles_masked_tokens():
     torch.compiler.reset()
     encoder, tokens, mask = fitted("lasc"), GRID.flatten(2).mT, torch.rand(3, 20) < 0.5
@@ -143,6 +145,7 @@ def test_state_dict_keys():
     assert set(lt.LASC(8).state_dict()) == {"fitted", "log_sigma", "log_beta", *dictionary}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "power"),
@@ -225,5 +228,6 @@ print("agreed")
 """
 
 
+@pytest.mark.slow
 def test_two_processes_give_one_process_s_gradients():
     assert python(*TORCHRUN, "--no-python", sys.executable, "-c", DDP).count("agreed") == 2

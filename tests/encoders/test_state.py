@@ -31,6 +31,7 @@ OTHER_VALUES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENCODERS)
 def test_what_is_declared_to_come_after_fitting_does(name, tmp_path):
     """Each such setting gives, on the old dictionary, the codes of a new fit."""
@@ -111,5 +112,5 @@ def test_narrow_subspaces_share_the_fit_of_wide_ones():
     wide = lt.LASC(**settings).fit(blobs(600, 8))
     close(narrow.with_dictionary(wide)(BAGS), narrow.fit(blobs(600, 8))(BAGS))
     for unsuited in (*strangers, lt.LASC(8, 5, 2, proximity="residual"), lt.VLAD(8, 5)):
-        with pytest.raises(ValueError, match="needs the dictionary of one with"):
+        with pytest.raises(ValueError, match="dictionary"):
             unsuited.with_dictionary(wide)

@@ -1,5 +1,7 @@
 import sys
 
+import pytest
+
 from tests.helpers import TORCHRUN, python
 
 SHARING = """
@@ -13,6 +15,7 @@ print(f"total {total.item()}, freed {group() is None}")
 """
 
 
+@pytest.mark.slow
 def test_the_group_and_its_threads_end_with_the_sharing():
     printed = python(*TORCHRUN, "--no-python", sys.executable, "-c", SHARING)
     assert printed.count("total 2.0, freed True") == 2
@@ -36,6 +39,7 @@ print(f"opened {len(opened & set(map(str, paths)))}, same {together == alone}")
 """
 
 
+@pytest.mark.slow
 def test_each_process_checks_and_hashes_only_its_own_images(stripes):
     printed = python(*TORCHRUN, "--no-python", sys.executable, "-c", OWN_IMAGES, stripes / "test")
     assert "opened 5, same True" in printed

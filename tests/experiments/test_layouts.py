@@ -22,6 +22,7 @@ def test_mit67(data):
     assert any(" " in path.name for path in train.paths)
 
 
+@pytest.mark.slow
 def test_sun397(data):
     dataset = read_dataset(data / "sun397", "sun397")
     first, second = splits(dataset, Data(train_per_class=[5], repeats=2), 0)

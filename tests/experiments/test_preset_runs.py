@@ -8,7 +8,7 @@ from lasc_torch.experiments import runner
 from lasc_torch.experiments.cache import fetch
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.toml_files import read_config
-from tests.helpers import TORCHRUN, close, python
+from tests.helpers import TORCHRUN, close, forbid, python
 
 CPU = torch.device("cpu")
 CONFIG = """
@@ -49,11 +49,12 @@ def test_a_preset_gives_the_classifier_s_scores_and_is_not_run_twice(
     assert whole["splits"][0]["chosen"]["share of upright"] == model.shares_["upright"]
     assert (small["code_size"], small["settings"]["in_features"]) == (32, 130)
 
-    monkeypatch.setattr(lt.DenseSIFT, "_run_op", None)
+    forbid(lt.DenseSIFT, monkeypatch)
     monkeypatch.setattr(lt.LinearSVM, "fit", None)
     assert runner.run(config, stripes, tmp_path / "out", CPU)["results"] == [whole, small]
 
 
+@pytest.mark.slow
 def test_the_flag_replaces_the_methods_and_processes_share_the_work(config_file, stripes, tmp_path):
     flags = ["--data", stripes, "--out", tmp_path / "out", "--device=cpu", "--json", "--set=data.repeats=2"]
     printed = python(*TORCHRUN, "-m", "lasc_torch", "run", config_file, "--preset=compact", *flags)

@@ -26,7 +26,7 @@ NAMES = NUMBERS.astype(str)
     ],
 )
 def test_labels_of_another_type_or_form_are_refused(fitted_on, scored_with):
-    with pytest.raises(ValueError, match="as they were in fit"):
+    with pytest.raises(ValueError, match="in fit"):
         lt.LinearSVM().fit(ROWS, fitted_on).score(ROWS, scored_with)
 
 

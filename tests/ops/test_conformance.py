@@ -35,7 +35,8 @@ def _entries(ops):
             continue
         for op in sorted(backend.entries.keys() & ops):
             for build in builds.BUILDS if name == "cpu" else [None]:
-                yield pytest.param(op, name, build, id="-".join(filter(None, (op, name, build))))
+                marks = [pytest.mark.slow] if name == "triton" else []
+                yield pytest.param(op, name, build, marks=marks, id="-".join(filter(None, (op, name, build))))
 
 
 def _running(build):

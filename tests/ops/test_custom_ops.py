@@ -15,6 +15,7 @@ from tests.ops.conformance import PAIRS
 from tests.ops.problems import N_SEGMENTS, Problem, Sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "auto"])
 def test_schemas_fakes_and_gradients_pass_opcheck(backend, device):
     problem = Problem(Sizes(9, 6, 3, 2, 2), device, offset=0)

@@ -11,7 +11,9 @@ from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name == "triton")) for name in BACKENDS]
+)
 def backend(request, device):
     """A backend's name, and the device to run it on."""
     device = torch.device("cpu") if request.param == "cpu" else device

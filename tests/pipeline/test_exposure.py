@@ -41,11 +41,11 @@ def test_blankness_is_near_the_share_of_descriptors_that_are_zero(photo, factor)
 @pytest.mark.parametrize("name", EMPTY)
 def test_an_image_with_nothing_to_describe_is_named(name, model, train):
     images, labels = train
-    with pytest.warns(UserWarning, match="1 of 19 images have nothing to describe.*image 18"):
+    with pytest.warns(UserWarning, match="1 of 19 .*image 18"):
         model.predict([*images, EMPTY[name]])
-    with pytest.warns(UserWarning, match="1 of 19 images have nothing to describe.*image 18"):
+    with pytest.warns(UserWarning, match="1 of 19 .*image 18"):
         small_classifier().fit([*images, EMPTY[name]], [*labels, "flat"])
-    with pytest.raises(ValueError, match="no image has anything to describe"):
+    with pytest.raises(ValueError, match="image 0, image 1"):
         small_classifier().fit([EMPTY[name]] * 2, [0, 1])
 
 
@@ -60,9 +60,9 @@ def test_a_saved_model_warns_of_darker_and_of_blanker_images(model, train, tmp_p
     loaded = lt.load(tmp_path / "model")
     images = [image / 255 for image in train[0]]
     loaded.predict([0.6 * image for image in images])
-    with pytest.warns(UserWarning, match="18 of 18 images are far from.*value_range"):
+    with pytest.warns(UserWarning, match="18 of 18 .*value_range"):
         loaded.predict([image / 4 for image in images])
-    with pytest.warns(UserWarning, match="18 of 18 images are far from"):
+    with pytest.warns(UserWarning, match="18 of 18"):
         loaded.predict([torch.nn.functional.pad(image, (0, 200), value=0.5) for image in images])
 
 

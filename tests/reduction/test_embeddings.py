@@ -41,6 +41,7 @@ def test_affinities_have_the_perplexity():
     close((-torch.xlogy(shares, shares).sum(1)).exp(), [30] * 50, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dim", "n", "least"), [(1, 1100, 0.97), (2, 1100, 0.99), (3, 500, 0.99)])
 def test_tsne_keeps_neighbours_and_places_new_rows(dim, n, least):
     order = np.random.default_rng(0).permutation(len(DIGITS))

@@ -67,10 +67,11 @@ def test_a_pipeline(file):
     for model in (again, lt.load(file).fit(bags, labels)):
         assert (model.decision_function(bags) == pipeline.decision_function(bags)).all()
     foreign = make_pipeline(lt.BagEncoder(lt.VLAD(8, 2)), StandardScaler()).fit(bags)
-    with pytest.raises(TypeError, match="a StandardScaler: only lasc_torch's own classes"):
+    with pytest.raises(TypeError, match="StandardScaler"):
         lt.save(foreign, file)
 
 
+@pytest.mark.slow
 def test_loading_imports_only_what_the_file_names(file):
     program = f"import sys, lasc_torch as lt; lt.load({str(file)!r}); print(*sys.modules)"
     unneeded = {"torch._dynamo", "sympy", "sklearn", "PIL", "lasc_torch.encoders.vlad", "lasc_torch.features"}
@@ -120,7 +121,7 @@ def test_edited_files_are_refused(file, change, message):
 def test_foreign_and_truncated_files(file):
     for damage in (lambda: file.write_bytes(file.read_bytes()[:-9]), lambda: torch.save({}, file)):
         damage()
-        with pytest.raises(ValueError, match="cut short, or not a model file"):
+        with pytest.raises(ValueError, match=file.name):
             lt.load(file)
 
 

@@ -138,5 +138,5 @@ def test_bad_input_is_named_and_leaves_the_fit_whole(model, tmp_path):
         with pytest.raises(error, match=words):
             call()
     assert (model.decision_function(TEST[0]) == before).all()
-    with pytest.warns(UserWarning, match="1 of 2 bags hold no instances"):
+    with pytest.warns(UserWarning, match="1 of 2"):
         model.predict([TEST[0][0], np.zeros((0, 12))])

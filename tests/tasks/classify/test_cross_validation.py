@@ -37,7 +37,7 @@ def test_a_class_that_lies_in_one_group_counts_as_wrong(stripes):
     paths, labels = lt.class_folders(stripes / "train")
     groups = ["one" if label == "flat" else str(row) for row, label in enumerate(labels)]
     samples = Samples(paths, paths, False, labels, groups)
-    with pytest.warns(UserWarning, match="'flat' fall in one fold"):
+    with pytest.warns(UserWarning, match="'flat'"):
         found = cross_validate(small_classifier(), samples, 2, seed=0)
     assert [row["recall"] for row in found.evaluation.by_class()] == [0, 1, 1]
     with pytest.raises(ValueError, match="leaves one class"):

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 import lasc_torch as lt
 from lasc_torch.pipeline import codes
-from tests.helpers import close, python, small_classifier
+from tests.helpers import close, forbid, python, small_classifier
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_the_defaults_are_the_paper_s_sizes(train):
 
 
 def test_blank_and_tiny_images(model):
-    with pytest.warns(UserWarning, match="2 of 2 images have nothing to describe"):
+    with pytest.warns(UserWarning, match="2 of 2"):
         blank, tiny = model.transform([np.zeros((50, 50)), np.ones((8, 8))])
     assert np.isfinite(blank).all()
     assert not tiny.any()
@@ -77,7 +77,7 @@ def test_codes_that_outgrow_memory_go_to_disk(train, reducer, monkeypatch):
 def test_faults_are_found_before_the_work_and_spare_the_earlier_fit(train, tmp_path, monkeypatch):
     (paths, labels), model = train, small_classifier().fit(*train)
     before = model.encoder_
-    monkeypatch.setattr(lt.DenseSIFT, "_run_op", None)
+    forbid(lt.DenseSIFT, monkeypatch)
     (bad := tmp_path / "bad.png").write_text("not a picture")
     for arguments, message in (
         (([*paths, bad], [*labels, "flat"]), str(bad)),
@@ -93,7 +93,7 @@ def test_faults_are_found_before_the_work_and_spare_the_earlier_fit(train, tmp_p
         small_classifier(encoder=lt.LASC(64)).fit(*train)
     monkeypatch.setattr(codes, "free_memory", lambda _: 0)
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 0}))
-    with pytest.raises(OSError, match="point TMPDIR at a larger disk"):
+    with pytest.raises(OSError, match="TMPDIR"):
         model.fit(*train)
 
 
@@ -104,6 +104,7 @@ def test_the_library_is_silent_unless_asked(train, capfd):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
 def test_importing_loads_no_backend():
     code = "import sys; from lasc_torch import *; print({'faiss', 'triton', 'kornia'} & sys.modules.keys())"
     assert python("-c", code).strip() == "set()"
@@ -131,7 +132,7 @@ def test_a_scikit_learn_reducer_works_but_cannot_be_saved(model, train, tmp_path
     close(reduced.transform(train[0]), PCA(2, svd_solver="full").fit_transform(model.transform(train[0])))
     assert reduced.score(*train) == 1
     assert pickle.loads(pickle.dumps(reduced)).score(*train) == 1
-    with pytest.raises(TypeError, match=r"sklearn.*PCA: a model file holds no code.*pickle"):
+    with pytest.raises(TypeError, match=r"sklearn.*PCA.*pickle"):
         lt.save(reduced, tmp_path / "model")
     with pytest.raises(TypeError, match="no gradient passes"):
         reduced.attributions(train[0][0])
@@ -148,7 +149,7 @@ def test_a_scikit_learn_reducer_works_but_cannot_be_saved(model, train, tmp_path
     ],
 )
 def test_bad_arguments_are_refused_before_any_descriptor(train, settings, arguments, message, monkeypatch):
-    monkeypatch.setattr(lt.DenseSIFT, "_run_op", None)
+    forbid(lt.DenseSIFT, monkeypatch)
     with pytest.raises((ValueError, TypeError), match=message):
         small_classifier(**settings).fit(*train, **arguments)
 

@@ -15,7 +15,7 @@ from lasc_torch.pipeline import codes
 from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.tasks.classify.stages import stages
 from lasc_torch.tasks.export import onnx_files
-from tests.helpers import TinyTransformer, close, small_streams, smooth_images
+from tests.helpers import TinyTransformer, close, forbid, small_streams, smooth_images
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*clusters have fewer points")
 
@@ -123,7 +123,7 @@ def test_a_stream_of_no_use_is_left_out_and_never_computed(monkeypatch):
     model = small_streams().fit(tinted(LABELS))
     encoders = {name: stream.encoder for name, stream in model.encoder_.streams.items()}
     model.encoder_ = model.encoder_.with_choices([0, 0, 0], [0, 1, 0])
-    monkeypatch.setattr(lt.DenseColor, "_run_op", None)
+    forbid(lt.DenseColor, monkeypatch)
     close(model.transform(tinted(LABELS)), encoders["turned"](model.features_["sift"](tinted(LABELS))), 1e-3)
 
 
@@ -167,6 +167,7 @@ def test_attributions_follow_leaving_descriptors_out_of_every_stream(model):
     assert float(maps[1, :, :23].sum()) == pytest.approx(lost / 0.05, abs=0.02, rel=0.5)
 
 
+@pytest.mark.slow
 def test_streams_go_to_onnx(model, tmp_path):
     assert onnx_files.write_onnx(model, tmp_path / "model.onnx", (45, 45))["scores"] < 1e-3
 
@@ -231,6 +232,7 @@ def test_what_does_not_go_together_is_refused_before_any_image_is_read(settings,
         lt.ImageClassifier(**settings).fit(["absent.png", "gone.png"], [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["compact", "deep"])
 def test_real_aerial_images_from_three_a_class(preset, data):
     paths, labels = lt.class_folders(data / "land_use/train")

@@ -174,6 +174,7 @@ def test_autocast_changes_nothing(detector):
     close(heat, detector.anomaly_maps(GOOD[:1])[0])
 
 
+@pytest.mark.slow
 def test_the_exported_module_gives_the_same(detector, device):
     pixels = torch.tensor(DEFECTIVE, device=device).permute(0, 3, 1, 2).contiguous()
     any_batch = ({0: torch.export.Dim.DYNAMIC},)

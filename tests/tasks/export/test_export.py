@@ -31,6 +31,7 @@ def small_backbone():
     return lt.Backbone(nn.Sequential(nn.Conv2d(3, 8, 4, stride=4), nn.ReLU()), "1", sizes=(24, 32))
 
 
+@pytest.mark.slow
 def test_torch_export_takes_dense_sift_a_reducer_and_any_batch(train, pixels):
     model = small_classifier(reducer=lt.PCA(5), device="cpu").fit(*train)
     program = torch.export.export(model.to_module(), (pixels[:2].clone(),), dynamic_shapes=DYNAMIC_BATCH)
@@ -39,6 +40,7 @@ def test_torch_export_takes_dense_sift_a_reducer_and_any_batch(train, pixels):
         close(program.module()(batch), model.decision_function(list(batch)), 1e-3)
 
 
+@pytest.mark.slow
 def test_the_mixture_is_exported(train, pixels):
     encoder = lt.LASC(128, 9, 8, proximity="mixture", pyramid=((1, 1), (2, 1)))
     model = small_classifier(encoder=encoder, device="cpu").fit(*train)
@@ -74,6 +76,7 @@ def test_a_reducer_with_no_module_is_refused(train):
         small_classifier(reducer=PCA(3)).fit(*train).to_module()
 
 
+@pytest.mark.slow
 def test_onnx_of_a_backbone_with_a_signed_root(train, pixels, tmp_path):
     encoder = lt.VLAD(8, 3, pyramid=PYRAMID, power=0.5)
     model = lt.ImageClassifier(small_backbone(), encoder, device="cpu").fit(train[0], np.arange(18) // 6)
@@ -87,11 +90,12 @@ def test_onnx_of_a_backbone_with_a_signed_root(train, pixels, tmp_path):
     assert json.loads(metadata["classes"]) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_file_that_disagrees_is_not_kept(train, tmp_path, monkeypatch):
     index = lt.ImageIndex(small_backbone(), lt.FisherVector(8, 2), device="cpu").fit(train[0])
     transform = lt.ImageIndex.transform
     monkeypatch.setattr(lt.ImageIndex, "transform", lambda *arguments: 1.01 * transform(*arguments))
     (tmp_path / "model.onnx").write_text("earlier")
-    with pytest.raises(ValueError, match=r"codes differ from the model's by 0\.0099"):
+    with pytest.raises(ValueError, match=r"codes.*0\.0099"):
         onnx_files.write_onnx(index, tmp_path / "model.onnx", (32, 32))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

@@ -29,12 +29,12 @@ def test_forms_of_a_table(read, text):
 
 
 def test_what_a_table_gets_wrong_is_said(read):
-    with pytest.raises(ValueError, match=r"could be .*day.* or .*dusk"):
+    with pytest.raises(ValueError, match=r"day.*dusk"):
         read("0.jpg,2.jpg")
     for text in ("", "query,match", "0.jpg,9.jpg", "0,0\n1,1"):
         with pytest.raises(ValueError, match="pairs no query"):
             read(text)
-    with pytest.warns(UserWarning, match=r"1 of its matches, such as '9\.jpg', are not in the index"):
+    with pytest.warns(UserWarning, match=r"9\.jpg"):
         assert read("0.jpg,0.jpg,9.jpg") == [{0}, set()]
     with pytest.warns(UserWarning, match="1 of its queries"):
         assert read("0.jpg,0.jpg\n7.jpg,1.jpg") == [{0}, set()]

@@ -70,6 +70,7 @@ def save_until_killed(index, folder, n_steps):
     lt.save(index, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "after"),
     [
