@@ -1,5 +1,7 @@
 """Whatever happens to a file, it is read or refused by name, and never gives a traceback."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.io
@@ -8,6 +10,7 @@ from PIL import Image
 
 import lasc_torch as lt
 from lasc_torch.data.features.feature_files import bag_shape, read_bag
+from lasc_torch.data.samples import Columns
 from lasc_torch.data.tables.instances import is_instance_table, read_instance_table
 from lasc_torch.data.tables.labelled import read_labelled_table
 from lasc_torch.data.tables.paths import read_path_table
@@ -88,7 +91,12 @@ def test_feature_files(suffix, read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "read", [is_instance_table, read_instance_table, lambda path: read_labelled_table(path, None)]
+    "read",
+    [
+        is_instance_table,
+        partial(read_instance_table, columns=Columns()),
+        lambda path: read_labelled_table(path, None),
+    ],
 )
 def test_tables(read, tmp_path):
     FRAME.to_csv(path := tmp_path / "table.csv", index=False)
@@ -98,7 +106,7 @@ def test_tables(read, tmp_path):
 def test_tables_of_paths(tmp_path):
     (tmp_path / "a.png").touch()
     (path := tmp_path / "table.csv").write_text('path,label\n"a.png",cat\nb.png,dog;cat\n')
-    assert _count_refusals(path, read_path_table) >= 6
+    assert _count_refusals(path, partial(read_path_table, columns=Columns())) >= 6
 
 
 @pytest.mark.parametrize("name", ["y.csv", "y.txt", "y.paths.txt", "y.npy", "y.mat"])

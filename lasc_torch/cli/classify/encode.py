@@ -29,7 +29,8 @@ def encode(
 ) -> None:
     """Write the codes to CODES.npy, and each row's path or bag to CODES.paths.txt."""
     from lasc_torch.data.features.code_files import paths_file, write_codes
-    from lasc_torch.data.samples import Columns, read_inputs
+    from lasc_torch.data.inputs import read_inputs
+    from lasc_torch.data.samples import Columns
 
     if output.suffix != ".npy":
         raise ValueError(f"the output must end in .npy; got {output}")

@@ -35,7 +35,8 @@ def evaluate(
     backend: options.BackendName = "auto",
 ) -> None:
     """Measure a model on labelled data: its accuracy, each class's recall and precision, and its mistakes."""
-    from lasc_torch.data.samples import Columns, read_labelled
+    from lasc_torch.data.inputs import read_labelled
+    from lasc_torch.data.samples import Columns
     from lasc_torch.tasks.classify import evaluation
 
     classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))

@@ -96,7 +96,8 @@ def fit(
         raise BadParameter("give the model file to write, or --cv to measure only", param_hint="--output")
     if unlabelled and (cv or group_column):
         raise ValueError("--cv and --group-column need labels; drop them, or --unlabelled")
-    from lasc_torch.data.samples import Columns, read_inputs, read_labelled
+    from lasc_torch.data.inputs import read_inputs, read_labelled
+    from lasc_torch.data.samples import Columns
     from lasc_torch.tasks.classify.cross_validation import cross_validate
 
     start = time.perf_counter()

@@ -36,7 +36,8 @@ def predict(
     backend: options.BackendName = "auto",
 ) -> None:
     """Print each image's path and label, or each bag's."""
-    from lasc_torch.data.samples import Columns, read_inputs
+    from lasc_torch.data.inputs import read_inputs
+    from lasc_torch.data.samples import Columns
     from lasc_torch.tasks.classify import predictions
     from lasc_torch.tasks.classify.base import fitted_svm
 

@@ -88,7 +88,7 @@ class Recipe:
         return lt.LinearSVM(self.cost, probability=True, random_state=self.seed)
 
     def _stages_from(self, path: Path, samples: "Samples") -> dict[str, Any]:
-        from lasc_torch.data.samples import require_the_kind_of
+        from lasc_torch.data.inputs import require_the_kind_of
 
         earlier = load_classifier(path, self.device, {})
         require_the_kind_of(earlier, samples)

@@ -1,7 +1,6 @@
 """Files that each hold one bag of descriptors, such as the patches of a slide."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,6 @@ from torch import Tensor
 from lasc_torch.bags import Bags
 from lasc_torch.data.faults import naming
 from lasc_torch.data.features.array_files import Arrays, StoredArray, choose_array, finite_matrix, open_arrays
-from lasc_torch.data.folders import FEATURE_FILES, find_files
-
-
-def is_feature_file(path: object) -> bool:
-    """Whether `path` is a path with the extension of a feature file."""
-    return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in FEATURE_FILES.suffixes
-
-
-def find_feature_files(paths: Iterable[Path]) -> list[Path]:
-    """The files among `paths`, and the feature files at any depth below the folders."""
-    return find_files(paths, FEATURE_FILES)
 
 
 def bag_shape(path: str | os.PathLike[str]) -> tuple[int, int]:

@@ -1,37 +1,16 @@
 """One long table of instances, in which a column says which bag each row belongs to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from lasc_torch.data.faults import naming
+from lasc_torch.data.samples import Columns, Samples
 from lasc_torch.data.tables.columns import checked_features, feature_columns, named_columns
-from lasc_torch.data.tables.labels import filled_column, warn_of_spellings
+from lasc_torch.data.tables.labels import warn_of_spellings
 from lasc_torch.data.tables.numbers import has_numbers, read_number_table
 from lasc_torch.data.tables.paths import names_a_file
-from lasc_torch.data.tables.reader import LABEL_NAMES, Column, Sheet, TextTable, is_number
+from lasc_torch.data.tables.reader import LABEL_NAMES, Sheet, TextTable, is_number
 
 _BAG_NAMES = ("bag", "bag_id", "bagid", "bag id", "bag_name")
-
-
-@dataclass(frozen=True)
-class InstanceTable:
-    """The bags of a table, in the order in which they first appear.
-
-    Attributes:
-        bags: Each bag's instances, `(N_i, D)`.
-        labels: Each bag's label, or None if the table has no labels.
-        names: Each bag's cell in the bag column.
-        groups: Each bag's group, such as a patient or a site, or None.
-    """
-
-    bags: list[NDArray[np.float32]]
-    labels: list[str] | None
-    names: list[str]
-    groups: list[str] | None
 
 
 def is_instance_table(file: Path) -> bool:
@@ -47,56 +26,35 @@ def is_instance_table(file: Path) -> bool:
     return 2 * len(words) < len(cells) and 2 * len(set(files)) <= len(files)
 
 
-def read_instance_table(
-    file: Path,
-    *,
-    bag_column: Column | None = None,
-    label_column: Column | None = None,
-    group_column: Column | None = None,
-    id_columns: Sequence[Column] = (),
-) -> InstanceTable:
-    """Read a table with a row for each instance. A column is named by its header, or by its number from 1.
+def read_instance_table(file: Path, columns: Columns) -> Samples:
+    """Read the bags, in the order in which they first appear. The rows of one need not be together.
 
-    The bags and labels are by default in the columns called `bag` and `label`. With no header they are
-    the first two columns, in either order: each bag has one label, and each label many bags.
-
-    Args:
-        file: As `Sheet` takes it. The rows of a bag need not be together.
-        bag_column: The column that names each row's bag.
-        label_column: The column that repeats the bag's label.
-        group_column: The column that repeats the bag's group. By default any that is called `group`.
-        id_columns: Further columns that are no features.
+    The bags, labels and groups are by default in the columns called so. With no header, the first two
+    columns are the bags and the labels in either order: each bag has one label, and each label many bags.
     """
-    named = named_columns(bag_column, label_column, group_column, *id_columns)
+    named = named_columns(columns.bag, columns.label, columns.group, *columns.ids)
     with naming(file):
         table = read_number_table(file, named, (*LABEL_NAMES, *_BAG_NAMES, "group"))
-        bag_place = _place(table, bag_column, "--bag-column", _BAG_NAMES)
-        label_place = _place(table, label_column, "--label-column", LABEL_NAMES)
-        group_place = _place(table, group_column, "--group-column", ["group"])
+        bag_place = table.role(columns.bag, "--bag-column", _BAG_NAMES)
+        label_place = table.role(columns.label, "--label-column", LABEL_NAMES)
+        group_place = table.role(columns.group, "--group-column", ["group"])
         if not any(name and not name.isdecimal() for name in table.header):
             bag_place, label_place = _from_the_first_two(table, bag_place, label_place)
         if bag_place is None:
             raise ValueError("name the column that says which bag each row is in with --bag-column")
         rows_of_bag: dict[str, list[int]] = {}
-        for row, name in enumerate(filled_column(table, bag_place, "bag")):
+        for row, name in enumerate(table.filled(bag_place, "bag")):
             rows_of_bag.setdefault(name, []).append(row)
         labels = _one_for_each_bag(table, label_place, "label", rows_of_bag)
         groups = _one_for_each_bag(table, group_place, "group", rows_of_bag)
         taken = [place for place in (bag_place, label_place, group_place) if place is not None]
-        columns = feature_columns(file, table, taken, id_columns)
         row_labels = None if label_place is None else table.text(label_place)
-        features = checked_features(file, columns, row_labels, id_columns)
+        features = checked_features(
+            file, feature_columns(file, table, taken, columns.ids), row_labels, columns.ids
+        )
     warn_of_spellings(file, labels or ())
-    return InstanceTable([features[rows] for rows in rows_of_bag.values()], labels, list(rows_of_bag), groups)
-
-
-def _place(table: TextTable, column: Column | None, flag: str, usual_names: Sequence[str]) -> int | None:
-    if column is not None:
-        return table.place(column, flag)
-    places = table.places_named(usual_names)
-    if len(places) > 1:
-        raise ValueError(f"choose among the columns {', '.join(map(table.title, places))} with {flag}")
-    return places[0] if places else None
+    bags = [features[rows] for rows in rows_of_bag.values()]
+    return Samples(bags, list(rows_of_bag), True, labels, groups, (file,))
 
 
 def _from_the_first_two(
@@ -120,7 +78,7 @@ def _one_for_each_bag(
 ) -> list[str] | None:
     if place is None:
         return None
-    cells = filled_column(table, place, what)
+    cells = table.filled(place, what)
     for name, rows in rows_of_bag.items():
         values = sorted({cells[row] for row in rows})
         if len(values) > 1:

@@ -15,7 +15,6 @@ from lasc_torch.data.tables.columns import FeatureColumns, checked_features, fea
 from lasc_torch.data.tables.labels import (
     LabelFile,
     as_labels,
-    filled_column,
     read_label_file,
     warn_of_spellings,
     without_titles,
@@ -66,22 +65,15 @@ def _from_text(
     with naming(file):
         if labels_file is None:
             table = read_number_table(file, named_columns(label_column, *id_columns))
-            place = _label_place(table, label_column)
-            return feature_columns(file, table, [place], id_columns), filled_column(table, place, "label")
+            place = table.role(label_column, "--label-column", LABEL_NAMES)
+            if place is None:
+                raise ValueError("name the labels' column with --label-column, or their file with --labels")
+            return feature_columns(file, table, [place], id_columns), table.filled(place, "label")
         table = read_number_table(file, named_columns(*id_columns))
         columns = feature_columns(file, table, [], id_columns)
     with naming(labels_file):
         lines = _in_the_order_of(table, labels_file, read_label_file(labels_file, label_column))
         return columns, without_titles(labels_file, lines, len(columns.matrix))
-
-
-def _label_place(table: TextTable, label_column: Column | None) -> int:
-    if label_column is not None:
-        return table.place(label_column, "--label-column")
-    places = table.places_named(LABEL_NAMES)
-    if len(places) != 1:
-        raise ValueError("name the labels' column with --label-column, or their file with --labels")
-    return places[0]
 
 
 def _in_the_order_of(table: TextTable, labels_file: Path, given: LabelFile) -> list[str]:

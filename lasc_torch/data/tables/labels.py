@@ -109,17 +109,6 @@ def warn_of_spellings(file: Path, labels: Iterable[str]) -> None:
             return
 
 
-def filled_column(table: TextTable, place: int, what: str) -> list[str]:
-    """A column as text, in which no cell may be blank. `what` is a cell's meaning, such as "label"."""
-    cells = [as_label(cell) for cell in table.text(place)]
-    if "" in cells:
-        raise ValueError(
-            f"row {cells.index('') + 1} has no {what} in column {table.title(place)}; "
-            "fill it in or drop the row"
-        )
-    return cells
-
-
 def as_labels(labels: NDArray[Any]) -> list[str]:
     """A stored array of labels as text."""
     if labels.ndim != 1:
@@ -159,7 +148,7 @@ def _table_labels(file: Path, column: Column | None) -> LabelFile:
             f"it has {len(table.places)} columns; name the one with the labels with --label-column"
         )
     has_header = ids or table.places_named(LABEL_NAMES) or not str(column).isdecimal()
-    labels = filled_column(table if has_header else cells, places[0], "label")
+    labels = (table if has_header else cells).filled(places[0], "label")
     return LabelFile(labels, {table.name(place): table.text(place) for place in ids})
 
 

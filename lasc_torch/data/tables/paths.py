@@ -7,13 +7,13 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from lasc_torch.data.faults import naming
 from lasc_torch.data.folders import FEATURE_FILES, IMAGES, split_named
+from lasc_torch.data.samples import Columns, Samples
 from lasc_torch.data.tables.columns import is_id
-from lasc_torch.data.tables.labels import filled_column, warn_of_spellings
+from lasc_torch.data.tables.labels import warn_of_spellings
 from lasc_torch.data.tables.reader import (
     LABEL_NAMES,
     MARKS,
@@ -30,70 +30,46 @@ _PATH_NAMES = ("path", "file", "filename", "filepath", "file_name", "file_path",
 _INPUT_SUFFIXES = tuple(IMAGES.suffixes | FEATURE_FILES.suffixes)
 
 
-@dataclass(frozen=True)
-class PathTable:
-    """The rows of a table of files, one for each file.
-
-    Attributes:
-        paths: The files, which need not all exist.
-        labels: A label for each file; a list for each if any has several; None if the table has no labels.
-        groups: Each file's group, such as a patient or a site, or None.
-        unused_columns: The titles of the table's other columns.
-    """
-
-    paths: list[Path]
-    labels: list[str] | list[list[str]] | None
-    groups: list[str] | None
-    unused_columns: list[str]
-
-
 def is_table(path: Path) -> bool:
     """Whether `path` is a table, to judge by its name."""
     return path.suffix.lower() in _TABLE_SUFFIXES and not path.is_dir()
 
 
-def read_path_table(
-    file: Path,
-    *,
-    path_column: Column | None = None,
-    label_column: Column | None = None,
-    group_column: Column | None = None,
-    with_labels: bool = True,
-) -> PathTable:
-    """Read a table of images or feature files. A column is named by its header, or by its number from 1.
+def read_path_table(file: Path, columns: Columns, with_labels: bool = True) -> Samples:
+    """Read a table of images or feature files, whose paths are absolute or relative to its folder.
 
-    Several labels go in one cell, split by `;` or `|`; in several rows; or in a 0/1 column for each class.
-
-    Args:
-        file: A table, with or without a header. Its paths are absolute, or relative to its folder.
-        path_column: By default, the column that names files.
-        label_column: By default, the column called `label` or the like, or else the only one left.
-        group_column: By default, the column called `group`, if there is one.
-        with_labels: False reads the paths and groups alone, as predicting needs no more.
+    The paths are by default in the column that names files, and the labels in the one called `label` or
+    the like, or else the only one left. Several labels go in one cell, split by `;` or `|`; in several rows;
+    or in a 0/1 column for each class.
     """
     with naming(file):
         table = _read(file)
-        path_place = _path_place(file, table, path_column)
-        paths = [_resolved(file, cell) for cell in filled_column(table, path_place, "path")]
-        group_places = table.places_named(["group"])[:1]
-        if group_column is not None:
-            group_places = [table.place(group_column, "--group-column")]
-        others = [place for place in table.places if place not in (path_place, *group_places)]
-        label_places = _label_places(table, others, label_column) if with_labels else []
-        if label_column is not None and group_column is None and label_places == group_places:
-            group_places = []
-        groups = filled_column(table, group_places[0], "group") if group_places else None
+        path_place = _path_place(file, table, columns.path)
+        paths = [_resolved(file, cell) for cell in table.filled(path_place, "path")]
+        group_place = table.role(columns.group, "--group-column", ["group"])
+        others = [place for place in table.places if place not in (path_place, group_place)]
+        label_places = _label_places(table, others, columns.label) if with_labels else []
+        if columns.group is None and label_places == [group_place]:
+            group_place = None
+        groups = None if group_place is None else table.filled(group_place, "group")
         label_sets = _label_sets(file, table, label_places) if label_places else None
         if with_labels:
             _warn_of_splits(file, table)
         rows_of_path = _rows_by_path(file, paths, groups)
-        unused = [table.title(place) for place in others if place not in label_places]
-        return PathTable(
-            list(rows_of_path),
-            label_sets and _labels_by_path(label_sets, list(rows_of_path.values())),
-            groups and [groups[rows[0]] for rows in rows_of_path.values()],
-            unused,
+        labels = label_sets and _labels_by_path(label_sets, list(rows_of_path.values()))
+    paths = list(rows_of_path)
+    groups = groups and [groups[rows[0]] for rows in rows_of_path.values()]
+    unused = [table.title(place) for place in others if place not in label_places]
+    return Samples(paths, paths, _are_feature_files(paths), labels, groups, (file,), unused)
+
+
+def _are_feature_files(paths: Sequence[Path]) -> bool:
+    examples = {FEATURE_FILES.includes(path): path for path in paths}
+    if len(examples) > 1:
+        raise ValueError(
+            f"{examples[True]} is a feature file and {examples[False]} is not; list files of one kind"
         )
+    return True in examples
 
 
 def names_a_file(file: Path, cell: str) -> bool:

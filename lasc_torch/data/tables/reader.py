@@ -71,6 +71,13 @@ class TextTable:
             raise ValueError(f"{flag} names {column!r}, and the columns that hold anything are {listed}")
         return place
 
+    def role(self, column: Column | None, flag: str, usual_names: Iterable[str]) -> int | None:
+        """The place of the column that the user named with `flag`, or else of the one with a usual name."""
+        places = self.places_named(usual_names) if column is None else [self.place(column, flag)]
+        if len(places) > 1:
+            raise ValueError(f"choose among the columns {', '.join(map(self.title, places))} with {flag}")
+        return places[0] if places else None
+
     def places_named(self, names: Iterable[str]) -> list[int]:
         """The places of the columns whose header, in lower case, is one of `names`."""
         return [place for place in self.places if self.name(place).lower() in names]
@@ -82,6 +89,16 @@ class TextTable:
         if cells.dtype.kind == "f" and (cells % 1 == 0).all():
             return [str(int(cell)) for cell in cells]
         return cells.fillna("").astype(str).str.strip().tolist()
+
+    def filled(self, place: int, what: str) -> list[str]:
+        """A column as labels, of which none may be blank. `what` is a cell's meaning, such as "group"."""
+        cells = [as_label(cell) for cell in self.text(place)]
+        if "" in cells:
+            row = cells.index("") + 1
+            raise ValueError(
+                f"row {row} has no {what} in column {self.title(place)}; fill it in or drop the row"
+            )
+        return cells
 
 
 def find_column(header: Row, column: Column) -> int | None:

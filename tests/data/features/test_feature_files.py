@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 import torch
 
-from lasc_torch.data.features.feature_files import bag_shape, is_feature_file, read_bag
+from lasc_torch.data.features.feature_files import bag_shape, read_bag
 from tests.helpers import close
 
 FEATURES = np.arange(12, dtype=np.float16).reshape(3, 4)
@@ -33,7 +33,6 @@ def write_arrays(path, **arrays):
 def test_features_and_coords(suffix, name, tmp_path):
     path = write_arrays(tmp_path / f"bag{suffix}", coords=COORDS, **{name: FEATURES})
     bags = read_bag(path)
-    assert is_feature_file(path)
     assert (bag_shape(path), bags.lengths, bags.values.dtype) == ((3, 4), [3], torch.float32)
     close(bags.values, FEATURES)
     close(bags.xy, [[0, 0.5], [0.25, 0.5], [1, 0.5]])

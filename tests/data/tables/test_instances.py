@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lasc_torch.data.samples import Columns
 from lasc_torch.data.tables.instances import is_instance_table, read_instance_table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -16,7 +17,7 @@ def read(tmp_path):
     def read(frame, header=True, ending="", **options):
         (tmp_path / "long.csv").write_text(frame.to_csv(index=False, header=header) + ending)
         assert is_instance_table(tmp_path / "long.csv")
-        return read_instance_table(tmp_path / "long.csv", **options)
+        return read_instance_table(tmp_path / "long.csv", Columns(**options))
 
     return read
 
@@ -27,30 +28,25 @@ def read(tmp_path):
         (FRAME, {}),
         (FRAME, {"header": False}),
         (FRAME, {"header": False, "ending": ",,,,\n"}),
-        (FRAME, {"header": False, "bag_column": 2}),
+        (FRAME, {"header": False, "bag": 2}),
         (FRAME[["bag", "label", *"abc"]], {"header": False}),
-        (FRAME[[*"abc", "bag", "label"]], {"header": False, "bag_column": "4", "label_column": "5"}),
+        (FRAME[[*"abc", "bag", "label"]], {"header": False, "bag": "4", "label": "5"}),
         (
             FRAME.assign(note="x"),
-            {
-                "header": ["y", "slide", *"abcd"],
-                "bag_column": "slide",
-                "label_column": "y",
-                "id_columns": ["d"],
-            },
+            {"header": ["y", "slide", *"abcd"], "bag": "slide", "label": "y", "ids": ["d"]},
         ),
     ],
 )
 def test_rows_are_gathered_into_bags(frame, options, read):
     table = read(frame, **options)
     assert (table.names, table.labels, table.groups) == (["7", "3", "9", "4"], ["1", "0", "1", "0"], None)
-    for name, bag in zip(table.names, table.bags, strict=True):
+    for name, bag in zip(table.names, table.inputs, strict=True):
         assert np.array_equal(bag, VALUES[int(name) == BAGS])
 
 
 def test_groups_and_bags_named_after_files(read):
     table = read(FRAME.assign(bag=[f"{bag}.png" for bag in BAGS], group=BAGS % 2).drop(columns="label"))
-    assert (table.labels, table.groups, table.bags[0].shape) == (None, ["1", "1", "1", "0"], (3, 3))
+    assert (table.labels, table.groups, table.inputs[0].shape) == (None, ["1", "1", "1", "0"], (3, 3))
 
 
 @pytest.mark.parametrize(
@@ -71,5 +67,5 @@ def test_faults_are_named(frame, header, message, read):
     ("name", "sizes"), [("musk1", (92, 47, 476, 166)), ("elephant", (200, 100, 1391, 230))]
 )
 def test_the_published_sizes_of_real_sets(name, sizes, data):
-    table = read_instance_table(data / "bags" / f"{name}.csv")
-    assert (len(table.bags), table.labels.count("1"), *np.concatenate(table.bags).shape) == sizes
+    table = read_instance_table(data / "bags" / f"{name}.csv", Columns())
+    assert (len(table.inputs), table.labels.count("1"), *np.concatenate(table.inputs).shape) == sizes

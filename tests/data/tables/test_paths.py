@@ -1,11 +1,12 @@
 import pytest
 
+from lasc_torch.data.samples import Columns
 from lasc_torch.data.tables.instances import is_instance_table
 from lasc_torch.data.tables.paths import read_path_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-FILES = ["pics/a b.jpg", "pics/caf\u00e9.png", "pics/c.h5"]
+FILES = ["pics/a b.jpg", "pics/caf\u00e9.png", "pics/c.tif"]
 
 
 @pytest.fixture
@@ -14,11 +15,11 @@ def read(tmp_path):
     for name in FILES:
         (tmp_path / name).touch()
 
-    def read(text, **options):
+    def read(text, with_labels=True, **columns):
         (tmp_path / "table.csv").write_text(text.format(*FILES, root=tmp_path), "utf-8")
         assert not is_instance_table(tmp_path / "table.csv")
-        table = read_path_table(tmp_path / "table.csv", **options)
-        assert table.paths == [tmp_path / name for name in FILES]
+        table = read_path_table(tmp_path / "table.csv", Columns(**columns), with_labels)
+        assert table.inputs == [tmp_path / name for name in FILES]
         return table
 
     return read
@@ -74,9 +75,9 @@ def test_columns_are_chosen_by_name_or_number(read):
     text = "scan,patient,grade\n{0},p1,low\n{1},p1,high\n{2},p2,low\n"
     with pytest.raises(ValueError, match=r"patient, grade.*--label-column"):
         read(text)
-    assert read(text, label_column=3).unused_columns == ["patient"]
+    assert read(text, label=3).unused_columns == ["patient"]
     assert read(text, with_labels=False).labels is None
-    for table in (read(text, group_column="Patient"), read(text.replace("patient", "group"))):
+    for table in (read(text, group="Patient"), read(text.replace("patient", "group"))):
         assert (table.labels, table.groups) == (["low", "high", "low"], ["p1", "p1", "p2"])
     assert read("{0}\n{1}\n{2}\n").labels is None
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lasc_torch.data.samples import Columns, read_labelled
+from lasc_torch.data.inputs import read_labelled
+from lasc_torch.data.samples import Columns
 from lasc_torch.data.tables.labelled import read_labelled_table
 from lasc_torch.tasks.search.truth import truth_from_table
 from tests.helpers import python
@@ -69,5 +70,5 @@ def test_a_workbook_of_several_tables_or_of_none_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_the_libraries_load_only_when_a_table_is_read():
-    loaded = python("-c", "import sys, lasc_torch.data.samples; print(*sys.modules)").split()
+    loaded = python("-c", "import sys, lasc_torch.data.inputs; print(*sys.modules)").split()
     assert {"clevercsv", "openpyxl", "pandas"}.isdisjoint(loaded)
