@@ -12,9 +12,9 @@ import lasc_torch as lt
 from benchmarks.harness.timing import Row, Setup, in_new_process
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.data.images.loading import image_batches
-from lasc_torch.pipeline.pixels_to_sums import pool_images
 from lasc_torch.tasks.classify.stages import default_encoder
 from testbed.emulated.card import Card, Counts
+from testbed.pooling import pool_images
 
 _CUDA = torch.device("cuda")
 

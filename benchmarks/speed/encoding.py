@@ -8,8 +8,8 @@ from torch import Tensor
 
 import lasc_torch as lt
 from benchmarks.harness.timing import Row, Setup, product_rate, race, timed
-from lasc_torch.pipeline.pixels_to_sums import pool_images
 from testbed import vlfeat
+from testbed.pooling import pool_images
 
 SHORTLIST = 8
 PEER = "VLFeat's Fisher vector"

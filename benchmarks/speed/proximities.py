@@ -14,9 +14,9 @@ from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.experiments import layouts
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.pictures import Pictures
-from lasc_torch.pipeline.pixels_to_sums import pool_images
 from lasc_torch.pipeline.sampling import fit_dictionaries
 from lasc_torch.tasks.classify.stages import default_encoder
+from testbed.pooling import pool_images
 
 
 def run(setup: Setup) -> Iterator[Row]:

@@ -22,7 +22,7 @@ from lasc_torch.features.augment import N_COPIES, with_altered_copies
 from lasc_torch.learning.shards import write_shard
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.sampling import Sample
-from lasc_torch.pipeline.sources import Batch, ReadyBatch, Source
+from lasc_torch.pipeline.sources import Batch, Source
 from lasc_torch.tasks.classify.presets import without_advice_on_sizes
 
 
@@ -102,4 +102,4 @@ class _AlteredCopies(Source):
         for pixels in originals.pictures.batches(originals.places, self.device):
             for image in pixels:
                 values = originals.extractors[ONLY](with_altered_copies([image])).values
-                yield ReadyBatch(Bags(values, (0, len(values))))
+                yield Batch(Bags(values, (0, len(values))))

@@ -14,7 +14,7 @@ from lasc_torch.data.features.feature_files import bag_shape, read_bag
 from lasc_torch.data.images.image import is_path
 from lasc_torch.encoders.streams import ONLY
 from lasc_torch.learning.estimator import as_tensor
-from lasc_torch.pipeline.sources import Batch, ReadyBatch, Source, batched
+from lasc_torch.pipeline.sources import Batch, Source, batched
 
 
 class BagSource(Source):
@@ -60,7 +60,7 @@ class BagSource(Source):
     def batches(self) -> Iterator[Batch]:
         for joined in batched(map(self._read, self.places)):
             bags = joined.to(self.device)
-            yield ReadyBatch(bags if self.transform is None else bags.map(self.transform))
+            yield Batch(bags if self.transform is None else bags.map(self.transform))
 
     def _name(self, place: int) -> str:
         item = self._items[place]

@@ -119,11 +119,13 @@ class ImageBatch(Batch):
     """
 
     def __init__(self, source: ImageSource, places: Sequence[int], pixels: list[Tensor]) -> None:
-        super().__init__(len(places))
         self.places = places
         self.pixels = pixels
         self._source = source
         self._described: dict[str, Bags] = {}
+
+    def __len__(self) -> int:
+        return len(self.places)
 
     @torch.no_grad()
     def bags(self, extractor: str = ONLY, for_a_sample: bool = False) -> Bags:

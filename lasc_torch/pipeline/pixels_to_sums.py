@@ -14,15 +14,8 @@ from lasc_torch.ops.pool_sift_moments import has_pool_sift_moments, pool_sift_mo
 
 
 @torch.no_grad()
-def pool_images(features: Features, encoder: Encoder, images: Images) -> Tensor:
-    """`encoder.pool(features(images))`, `(B, cells, M, orders, width)`, with no gradient."""
-    sums = pool_by_short_cut(features, encoder, images)
-    return encoder.pool(features(images)) if sums is None else sums
-
-
-@torch.no_grad()
 def pool_by_short_cut(features: Features, encoder: Encoder, images: Images) -> Tensor | None:
-    """The same with no descriptor written out, or None if no kernel does that for these two."""
+    """`encoder.pool(features(images))` with no descriptor written out, or None if no kernel does that."""
     sift, position = features, 0.0
     if type(features) is WithPosition:
         sift, position = features.features, features.weight

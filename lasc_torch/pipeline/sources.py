@@ -18,17 +18,17 @@ _MOST_BAGS_IN_A_BATCH = 256
 
 
 class Batch:
-    """A few of a source's items. A task says only what to compute for one. A subclass writes `bags`."""
+    """A few of a source's items. A task says only what to compute for one."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, bags: Bags) -> None:
+        self._bags = bags
 
     def __len__(self) -> int:
-        return self._size
+        return len(self._bags)
 
     def bags(self, extractor: str = ONLY) -> Bags:
         """Their descriptors."""
-        raise NotImplementedError
+        return self._bags
 
     def sample(self, extractor: str, quota: int, generator: torch.Generator) -> Tensor:
         """At most `quota` random rows of each bag, `(N, D)`. A row of weight zero is as good as absent."""
@@ -42,17 +42,6 @@ class Batch:
     def pool(self, stream: Stream) -> Tensor:
         """A stream's sums."""
         return stream.pool(self.bags(stream.features))
-
-
-class ReadyBatch(Batch):
-    """Bags that exist already."""
-
-    def __init__(self, bags: Bags) -> None:
-        super().__init__(len(bags))
-        self._bags = bags
-
-    def bags(self, extractor: str = ONLY) -> Bags:
-        return self._bags
 
 
 class Source:

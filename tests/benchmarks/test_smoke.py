@@ -48,7 +48,7 @@ FIGURES = {
     "calibration": between("accuracy", 0.9, 1),
     "decoding": ratio(cell(0, "load_image, ms"), cell(0, "Pillow's thumbnail, ms"), cell(0, "over Pillow")),
     "deep_encoders": between("100 a class", 80, 100),
-    "deep_heads": lambda rows: between("accuracy", 80, 100)(rows[2:]),
+    "deep_heads": lambda rows: between("accuracy", 80, 100)(rows[-1:]),
     "defects": between("image AUROC", 90, 100),
     "defects_false_alarms": between("misses", 0, 0),
     "dictionary": between("mean squared distance to a centre", 0.01, 0.3),

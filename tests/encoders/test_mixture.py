@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.distributions import MultivariateNormal
 
 import lasc_torch as lt
-from lasc_torch.pipeline.pixels_to_sums import pool_images
+from testbed.pooling import pool_images
 from tests import reference
 from tests.helpers import PYRAMID, blobs, close, random_bags, smooth_images
 

@@ -3,7 +3,7 @@ import torch
 
 import lasc_torch as lt
 from lasc_torch.encoders.symmetric_lasc import sift_poses
-from lasc_torch.pipeline.pixels_to_sums import pool_images
+from testbed.pooling import pool_images
 from tests.helpers import PYRAMID, close, smooth_images
 
 SIFT = lt.DenseSIFT((4,))

@@ -18,7 +18,7 @@ from lasc_torch.ops.pool_sift_moments import pool_sift_moments
 from lasc_torch.ops.project import project_op
 from lasc_torch.ops.pyramid import Pyramid
 from lasc_torch.ops.search_centers import search_centers
-from lasc_torch.pipeline.pixels_to_sums import pool_images
+from testbed.pooling import pool_images
 from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
 from tests.ops import builds, conformance, problems
 from tests.ops.problems import N_SEGMENTS, Problem, Sizes
