@@ -137,7 +137,7 @@ class Variant:
         swept: Its values of the settings that are each reported.
         searched: Its values of the settings of which cross-validation picks the best.
         features: The extractor. Variants with equal features share the object.
-        blank: The unfitted encoder. Unless it is a preset's, it is on the meta device.
+        blank: The unfitted encoder, which may be on the meta device.
     """
 
     method: Method

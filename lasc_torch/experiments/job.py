@@ -81,9 +81,9 @@ class Job:
 
     def _stages(self, preset: str, split: Split) -> Stages:
         if preset == "compact":
-            return stages(
-                preset, None, None, [self.pictures.glances[self._rows[path]] for path in split.train.paths]
-            )
+            glances = [self.pictures.glances[self._rows[path]] for path in split.train.paths]
+            with torch.device("meta"):
+                return stages(preset, None, None, glances)
         # The others do not depend on the images, and a network is slow to build and large.
         if preset not in self._preset_stages:
             self._preset_stages[preset] = stages(preset, None, None)
