@@ -64,6 +64,7 @@ class BagClassifier(Classifier):
         n_features_in_: The instances' dimension, D.
 
     Example:
+        >>> import numpy as np
         >>> rng = np.random.default_rng(0)
         >>> bags = [rng.normal(size=(20, 5)) for _ in range(40)]
         >>> for bag in bags[::2]:

@@ -8,6 +8,8 @@ import pytest
 from benchmarks.gpu.kernels import SHARED_KB
 from tests.helpers import python
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import json
 from benchmarks.gpu.kernels import DEEP_SIZES, DEFAULT_SIZES, launches_of
@@ -40,7 +42,6 @@ def compiled():
     return json.loads(python("-c", PROGRAM, env=environment))
 
 
-@pytest.mark.slow
 def test_every_kernel_compiles_without_spills_or_repeated_products(compiled):
     assert len(compiled["hopper"]) == 19
     for name, needs in compiled["hopper"].items():

@@ -86,6 +86,7 @@ def test_files_tensors_and_bags_give_what_arrays_give(model, tmp_path, device):
         close(model.transform(given), expected)
 
 
+@pytest.mark.slow
 def test_it_is_saved_and_pickled_whole(model, tmp_path):
     expected = model.predict_proba(TEST[0])
     assert (pickle.loads(pickle.dumps(model)).predict_proba(TEST[0]) == expected).all()
