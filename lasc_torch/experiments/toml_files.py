@@ -35,7 +35,7 @@ class Section(BaseModel):
 
     def changed(self, **changes: Any) -> Self:
         """A copy with other values, checked as a new one is."""
-        return type(self).model_validate(self.model_dump() | changes)
+        return type(self).model_validate(self.model_dump(exclude_unset=True) | changes)
 
 
 S = TypeVar("S", bound=Section)

@@ -8,7 +8,7 @@ from lasc_torch.experiments import runner
 from lasc_torch.experiments.cache import fetch
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.toml_files import read_config
-from tests.helpers import TORCHRUN, close, forbid, python
+from tests.helpers import TORCHRUN, close, forbid, python, write_voc
 
 CPU = torch.device("cpu")
 CONFIG = """
@@ -73,3 +73,17 @@ def test_the_flag_replaces_the_methods_and_processes_share_the_work(config_file,
 def test_what_a_preset_would_pass_over_is_refused(config_file, override, message):
     with pytest.raises(ValueError, match=message):
         read_config(config_file, Config, [override])
+
+
+def test_a_preset_keeps_its_own_sample_size_on_a_voc_with_no_test_lists(stripes, tmp_path, monkeypatch):
+    train, val = (sorted((stripes / part).rglob("*.png")) for part in ("train", "test"))
+    root = write_voc(tmp_path / "VOC2007", {"train": train, "val": val, "trainval": train + val})
+
+    def stop(encoder, batches, *, seed, max_samples):
+        raise InterruptedError(max_samples)
+
+    monkeypatch.setattr(lt.SymmetricLASC, "fit_batches", stop)
+    config = Config(data={"benchmark": "voc2007"}, method=[{"name": "whole", "preset": "compact"}])
+    with pytest.raises(InterruptedError) as stopped:
+        runner.run(config, root, tmp_path / "out", CPU)
+    assert stopped.value.args == (lt.SymmetricLASC(130, 256, 64).default_max_samples,)
