@@ -98,14 +98,9 @@ def tsne(x: np.ndarray, y: np.ndarray, device: torch.device) -> Iterator[Row]:
         return manifold.trustworthiness(x[:4000], np.asarray(embedding)[:4000])
 
     ours, seconds = timed(lambda: lt.TSNE(device=device).fit_transform(x))
-    peers = {
-        "openTSNE": lambda: openTSNE.TSNE(n_jobs=-1, neighbors="exact", random_state=0).fit(x),
-        "scikit-learn": lambda: manifold.TSNE(max_iter=750, n_jobs=-1, random_state=0).fit_transform(x),
-    }
-    for name, fit in peers.items():
-        embedding, theirs = timed(fit)
-        quality = f"trustworthiness {trust(ours):.4f} and {trust(embedding):.4f}"
-        yield _row("TSNE, 750 steps", name, seconds, theirs, quality)
+    embedding, theirs = timed(lambda: openTSNE.TSNE(n_jobs=-1, neighbors="exact", random_state=0).fit(x))
+    quality = f"trustworthiness {trust(ours):.4f} and {trust(embedding):.4f}"
+    yield _row("TSNE, 750 steps", "openTSNE", seconds, theirs, quality)
 
 
 def run(setup: Setup) -> Iterator[Row]:

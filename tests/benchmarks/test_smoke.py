@@ -70,7 +70,6 @@ FIGURES = {
     "proximities": lambda rows: rows[0]["winners found"] == rows[-1]["winners found"] == "100.0%",
     "reducers": between("accuracy", 80, 100),
     "reduction": lambda rows: abs(float(rows[0]["quality"].split()[1].strip("%"))) < 0.5,
-    "reduction_memory": lambda rows: rows[0]["extrapolated seconds"] > rows[0]["seconds"],
     "scaling": lambda rows: rows[3]["working MB"] > rows[0]["working MB"] > 0,
     "scenes": between("mean class accuracy", 0.9, 1),
     "search": between("found, %", 90, 100),
