@@ -149,10 +149,7 @@ class Sheet:
         self._workbook = _workbook_as_csv(file) if file.suffix.lower() in WORKBOOK_SUFFIXES else None
         with self._open() as text:
             lines = list(islice(text, _ROWS_SAMPLED))
-        possible = [mark for mark in separators if any(map(is_data, _split(lines, mark)))]
-        self._separator = (
-            "," if self._workbook is not None else _separator(lines, possible or list(separators))
-        )
+        self._separator = _separator(lines, separators, is_data) if self._workbook is None else ","
         self.rows = _split(lines, self._separator)
 
     def header_above(self, start: int) -> Row:
@@ -189,6 +186,12 @@ class Sheet:
         """The same with every cell as text. A row may be longer than the first."""
         return self.read(start, dtype=str, names=range(max([1, *map(len, self.rows[start:])])), **options)
 
+    def read_ragged(self) -> "pd.DataFrame":
+        """All rows as text, where any may be the longest."""
+        with self._open() as text:
+            width = max([1, *map(len, _split(list(text), self._separator))])
+        return self.read(dtype=str, names=range(width))
+
     def n_lines(self) -> int:
         """How many lines the whole has, blank ones too."""
         with self._open() as text:
@@ -198,7 +201,8 @@ class Sheet:
         return self._file.open(encoding="utf-8-sig") if self._workbook is None else StringIO(self._workbook)
 
 
-def _separator(lines: list[str], possible: list[str]) -> str:
+def _separator(lines: list[str], separators: str, is_data: Callable[[Row], bool]) -> str:
+    possible = [mark for mark in separators if any(map(is_data, _split(lines, mark)))] or list(separators)
     if len(possible) == 1:
         return possible[0]
     import clevercsv

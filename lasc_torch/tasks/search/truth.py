@@ -135,7 +135,7 @@ def _table_rows(file: Path) -> Iterator[tuple[str, list[str]]]:
     with naming(file):
         # A semicolon also stands between matches, so it is the separator only if nothing else is.
         sheet = Sheet(file, ",\t", is_data=lambda row: len(row) > 1)
-        frame = (sheet if any(len(row) > 1 for row in sheet.rows) else Sheet(file, ";")).read_text()
+        frame = (sheet if any(len(row) > 1 for row in sheet.rows) else Sheet(file, ";")).read_ragged()
     rows = [[cell.strip() for cell in row] for row in frame.fillna("").to_numpy().tolist()]
     has_header = bool(rows) and not any(Path(cell).suffix for cell in rows[0])
     titles = [title.lower() for title in rows.pop(0)] if has_header else []

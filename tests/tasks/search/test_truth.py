@@ -28,6 +28,10 @@ def test_forms_of_a_table(read, text):
     assert read(text) == [{0, 1}, {3}]
 
 
+def test_a_late_row_may_have_more_matches_than_any_before_it(read):
+    assert read("1.jpg,dusk/2.jpg\n" * 100 + "0.jpg,0.jpg,1.jpg\n") == [{0, 1}, {3}]
+
+
 def test_what_a_table_gets_wrong_is_said(read):
     with pytest.raises(ValueError, match=r"day.*dusk"):
         read("0.jpg,2.jpg")
