@@ -31,6 +31,11 @@ ONLY = ""
 """The name of a stream, and of its extractor, where there is no other."""
 
 
+def in_channels(values: Tensor, channels: tuple[int, int] | None) -> Tensor:
+    """The channels of descriptors `(..., D)` from a start to an end, or all of them for None."""
+    return values if channels is None else values[..., slice(*channels)]
+
+
 @register
 @dataclass(frozen=True)
 class Stream:
@@ -52,16 +57,12 @@ class Stream:
     choices: tuple[dict[str, Any], ...] = ()
     max_samples: int | None = None
 
-    def channels_of(self, values: Tensor) -> Tensor:
-        """This stream's channels of descriptors `(..., D)`."""
-        return values if self.channels is None else values[..., slice(*self.channels)]
-
     def pool(self, described: Bags | Tensor, xy: Tensor | None = None) -> Tensor:
         """The encoder's sums of the extractor's `Bags`, or of its tokens `(B, N, D)` at `xy`."""
         if isinstance(described, Bags) and self.channels is not None:
-            described = described.map(self.channels_of)
+            described = described.map(lambda values: in_channels(values, self.channels))
         elif isinstance(described, Tensor):
-            described = self.channels_of(described)
+            described = in_channels(described, self.channels)
         return self.encoder.pool(described, xy=xy)
 
     def variants(self) -> list[Encoder]:

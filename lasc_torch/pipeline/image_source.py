@@ -20,12 +20,11 @@ from lasc_torch.features.streams import FeatureStreams
 from lasc_torch.pipeline.glances import Glance
 from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.pipeline.pixels_to_sums import pool_by_short_cut
-from lasc_torch.pipeline.sources import Batch, Source
+from lasc_torch.pipeline.sources import BATCH_FLOATS, Batch, Source
 
 Keeping = Literal["nothing", "sampled", "all"]
 
 _MOST_KEPT_IN_A_BATCH = 64
-_MOST_KEPT_FLOATS_IN_A_BATCH = 2**22
 
 
 def extractors_of(features: Features | FeatureStreams) -> dict[str, Features]:
@@ -106,7 +105,7 @@ class ImageSource(Source):
 
     def _batches_of_kept(self, places: list[int]) -> Iterator["ImageBatch"]:
         n_floats = sum(self.kept[each, places[0]].values.numel() for each in self.extractors.values())
-        size = min(_MOST_KEPT_IN_A_BATCH, 1 + _MOST_KEPT_FLOATS_IN_A_BATCH // max(1, n_floats))
+        size = min(_MOST_KEPT_IN_A_BATCH, 1 + BATCH_FLOATS // max(1, n_floats))
         return (ImageBatch(self, places[start : start + size], []) for start in range(0, len(places), size))
 
 

@@ -11,7 +11,7 @@ from lasc_torch._support import checks
 from lasc_torch._support.progress import counted
 from lasc_torch._support.seeds import random_places, seeded
 from lasc_torch.encoders.base import Encoder
-from lasc_torch.encoders.streams import ONLY, StreamEncoder
+from lasc_torch.encoders.streams import ONLY, StreamEncoder, in_channels
 from lasc_torch.pipeline.sources import Source
 
 MOST_SAMPLED_BAGS = 2000
@@ -83,9 +83,7 @@ class Sample:
         generators = [seeded((self.seed * 2**20 + number) % 2**63) for _ in self.needs]
         for batch in self.parts[number].batches():
             yield [
-                batch.sample(need.extractor, quota, generator)[
-                    :, slice(*need.channels or [None])
-                ].contiguous()
+                in_channels(batch.sample(need.extractor, quota, generator), need.channels).contiguous()
                 for need, quota, generator in zip(self.needs, self.quotas, generators, strict=True)
             ]
 

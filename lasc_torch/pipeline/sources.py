@@ -13,7 +13,7 @@ from lasc_torch._support.seeds import random_rows
 from lasc_torch.bags import Bags
 from lasc_torch.encoders.streams import ONLY, Stream
 
-_BATCH_FLOATS = 2**22
+BATCH_FLOATS = 2**22
 _MOST_BAGS_IN_A_BATCH = 256
 
 
@@ -93,7 +93,7 @@ def batched(single_bags: Iterable[Bags]) -> Iterator[Bags]:
         for bag in alike:
             batch.append(bag)
             n_floats += bag.values.numel()
-            if n_floats >= _BATCH_FLOATS or len(batch) == _MOST_BAGS_IN_A_BATCH:
+            if n_floats >= BATCH_FLOATS or len(batch) == _MOST_BAGS_IN_A_BATCH:
                 yield Bags.cat(batch)
                 batch = []
                 n_floats = 0
