@@ -22,7 +22,8 @@ nav:
   - Reference:
       - Commands: commands.md
       - API: api.md
-      - Input files and limits: files.md
+      - Images: images.md
+      - Folders, tables and limits: files.md
       - Saved models: saving.md
       - The method: method.md
       - Glossary: glossary.md
