@@ -11,7 +11,7 @@ from benchmarks.harness.timing import Row, Setup, columns_of
 from lasc_torch._support.environment import environment
 from lasc_torch._support.resources import resolve_device
 from lasc_torch.cli.options import DeviceName
-from lasc_torch.cli.output import print_table, say
+from lasc_torch.cli.output import print_table, printing_last, say
 
 WITHOUT_DATA = ("sift", "encoding", "kmeans", "scaling", "layer", "precision", "throughput")
 
@@ -61,7 +61,8 @@ def main(
         machine = environment(setup.device)
         typer.echo(f"\n{name}: {machine['hardware']}")
         columns = columns_of(rows)
-        print_table(columns, ([row.get(column, "") for column in columns] for row in rows))
+        with printing_last():
+            print_table(columns, ([row.get(column, "") for column in columns] for row in rows))
         if not quick:
             _write(out / f"{name}-{setup.device.type}.json", machine, rows)
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from lasc_torch.cli.output import progress_lines, say
+from lasc_torch.cli.output import printing_last, progress_lines, say
 
 _ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
@@ -25,7 +25,7 @@ def without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(*args: Any, **kwargs: Any) -> None:
         try:
-            with _signals_raising(), progress_lines(), warnings.catch_warnings():
+            with _signals_raising(), printing_last(), progress_lines(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
                 command(*args, **kwargs)
         except _Terminated as terminated:

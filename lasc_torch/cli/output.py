@@ -5,8 +5,8 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,23 @@ Row = Mapping[str, Any]
 
 # A program that reads the output needs each row on one line.
 _WIDTH_OF_A_PIPE = 100_000
+_held_lines: list[str] = []
+
+
+@contextmanager
+def printing_last() -> Iterator[None]:
+    """Hold the results until the files are written, or that has failed: a pipe's reader may not stay."""
+    try:
+        yield
+    finally:
+        text = "".join(f"{line}\n" for line in _held_lines)
+        _held_lines.clear()
+        typer.echo(text, nl=False)
+
+
+def print_line(line: str = "") -> None:
+    """Print to standard output, when the command ends."""
+    _held_lines.append(line)
 
 
 def shows_progress() -> bool:
@@ -41,12 +58,13 @@ def printable(text: object) -> str:
 def say(message: object) -> None:
     """Print to standard error."""
     lines = str(message).split("\n")
-    typer.echo("\n".join(map(printable, lines)), err=True)
+    with suppress(BrokenPipeError):
+        typer.echo("\n".join(map(printable, lines)), err=True)
 
 
 def print_json(result: Any) -> None:
     """Print strict JSON: a path becomes text, and a figure that is undefined becomes null."""
-    typer.echo(json.dumps(_for_json(result)))
+    print_line(json.dumps(_for_json(result)))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -66,7 +84,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     with console.capture() as captured:
         console.print(table)
     for line in captured.get().splitlines():
-        typer.echo(line.rstrip())
+        print_line(line.rstrip())
 
 
 def print_facts(facts: Row, as_json: bool) -> None:
@@ -81,7 +99,7 @@ def print_rows(rows: Sequence[Row], as_json: bool, csv: Path | None = None) -> N
     """Print a line for each row, with tabs between its values and no header, or one JSON list.
 
     Args:
-        rows: Each maps the same column names to numbers, text or paths.
+        rows: Each maps column names to numbers, text or paths.
         as_json: Whether `--json` was given.
         csv: A file that receives the rows too, under a header.
     """
@@ -91,7 +109,7 @@ def print_rows(rows: Sequence[Row], as_json: bool, csv: Path | None = None) -> N
         print_json(rows)
         return
     for row in rows:
-        typer.echo("\t".join(map(_cell, row.values())))
+        print_line("\t".join(map(_cell, row.values())))
 
 
 def print_study(summary: Row, table: tuple[Sequence[str], Any], out: Path, as_json: bool) -> None:
