@@ -9,8 +9,9 @@ from typer import Argument, Option
 
 import lasc_torch as lt
 from lasc_torch.cli import options
+from lasc_torch.cli.bad_files import Answering, readable, readable_rows
 from lasc_torch.cli.failures import without_tracebacks
-from lasc_torch.cli.files import load_model, readable, readable_rows
+from lasc_torch.cli.files import load_model
 from lasc_torch.cli.options import given, whole_numbers
 from lasc_torch.cli.output import print_facts, print_json, print_rows, print_table, shows_progress
 from lasc_torch.cli.overwriting import check_outputs
@@ -110,15 +111,15 @@ def score(
     paths = find_images(images)
     check_outputs(csv=csv, report=report, inputs=[model, *paths])
     detector = _load(model, device)
-    paths = readable(paths, skip_unreadable, detector)
     if overlays:
         _prepare_overlays(overlays, images, paths)
-    findings = _find(detector, paths)
-    print_rows(_rows(findings), as_json, csv)
-    if overlays:
-        write_overlays(findings, overlays)
-    if report:
-        write_report(report, findings)
+    with Answering(paths, skip_unreadable, detector) as inputs:
+        findings = inputs.answer(lambda kept: _find(detector, kept))
+        print_rows(inputs.marked(_rows(findings), paths), as_json, csv)
+        if overlays:
+            write_overlays(findings, overlays)
+        if report:
+            write_report(report, findings)
 
 
 @app.command()
@@ -141,22 +142,23 @@ def evaluate(
     truth = LabelledImages.find(folder)
     check_outputs(csv=csv, report=report, inputs=[model, *truth.paths, *truth.masks.values()])
     detector = _load(model, device)
-    truth = truth.select(readable_rows(truth.paths, skip_unreadable, detector))
-    findings = _find(detector, truth.paths)
-    curves = pixel_curves(truth, findings.maps, findings.sizes) if truth.masks else None
-    figures = summarize(truth, findings.scores, curves)
-    if csv:
-        write_csv(
-            csv, [row | {"label": kind} for row, kind in zip(_rows(findings), truth.kinds, strict=True)]
-        )
-    if report:
-        write_report(report, findings, truth, figures)
-    if as_json:
-        print_json(figures)
-        return
-    kinds = figures.pop("kinds")
-    print_facts(figures, as_json=False)
-    print_table(list(kinds[0]), [list(kind.values()) for kind in kinds])
+    paths = truth.paths
+    with Answering(paths, skip_unreadable, detector) as inputs:
+        findings = inputs.answer(lambda kept: _find(detector, kept))
+        truth = truth.select(inputs.rows)
+        curves = pixel_curves(truth, findings.maps, findings.sizes) if truth.masks else None
+        figures = summarize(truth, findings.scores, curves)
+        if csv:
+            rows = [row | {"label": kind} for row, kind in zip(_rows(findings), truth.kinds, strict=True)]
+            write_csv(csv, inputs.marked(rows, paths))
+        if report:
+            write_report(report, findings, truth, figures)
+        if as_json:
+            print_json(figures)
+            return
+        kinds = figures.pop("kinds")
+        print_facts(figures, as_json=False)
+        print_table(list(kinds[0]), [list(kind.values()) for kind in kinds])
 
 
 @app.command()
@@ -179,7 +181,7 @@ def calibrate(
     from lasc_torch.tasks.defects.evaluation import LabelledImages
 
     examples = LabelledImages.find(folder, with_masks=False)
-    check_outputs(model=output, inputs=examples.paths)
+    check_outputs(model=output, inputs=[model, *examples.paths])
     detector = _load(model, device)
     if false_alarm_rate is not None:
         detector.set_params(false_alarm_rate=false_alarm_rate)

@@ -1,15 +1,11 @@
-"""The files that a command names: models to load, and inputs to try."""
+"""Loading the model that a command names."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import lasc_torch as lt
 from lasc_torch.cli.options import as_flags
-from lasc_torch.cli.output import say, shows_progress
-
-if TYPE_CHECKING:
-    from lasc_torch.data.samples import Samples
+from lasc_torch.cli.output import shows_progress
 
 Task = TypeVar("Task")
 
@@ -57,38 +53,3 @@ def _load(path: Path, device: str | None) -> Any:
 
 def _wrong_kind(path: Path, model: Any, made_by: str) -> ValueError:
     return ValueError(f"{path} holds a saved {type(model).__name__}; give a file that `{made_by}` wrote")
-
-
-def readable_rows(paths: Sequence[Path], skip_unreadable: bool, model: Any) -> list[int]:
-    """The rows of `paths` to go on with. With `--skip-unreadable` the others are listed and left out.
-
-    Args:
-        paths: Image files.
-        skip_unreadable: Without it every row is kept, and the task refuses the unreadable ones itself.
-        model: The task that will read them, fitted or not. Its settings decide what can be read.
-    """
-    if not skip_unreadable:
-        return list(range(len(paths)))
-    faults = lt.find_unreadable(paths, value_range=model.value_range, bands=model.bands)
-    return _rows_without(faults, len(paths))
-
-
-def readable(paths: Sequence[Path], skip_unreadable: bool, model: Any) -> list[Path]:
-    """The paths at `readable_rows`, for images that have no labels to keep in step."""
-    return [paths[row] for row in readable_rows(paths, skip_unreadable, model)]
-
-
-def readable_samples(samples: "Samples", skip_unreadable: bool, model: Any) -> "Samples":
-    """As `readable`, for images or feature files with their labels and groups."""
-    if not samples.are_bags:
-        return samples.subset(readable_rows(samples.inputs, skip_unreadable, model))
-    faults = samples.unreadable_bags() if skip_unreadable else {}
-    return samples.subset(_rows_without(faults, len(samples)))
-
-
-def _rows_without(faults: dict[int, Any], n_rows: int) -> list[int]:
-    for fault in faults.values():
-        say(f"Skipped: {fault}")
-    if len(faults) == n_rows:
-        raise ValueError("none of the files can be read; each one's cause is listed above")
-    return [row for row in range(n_rows) if row not in faults]

@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 import lasc_torch as lt
 from lasc_torch.cli import options
+from lasc_torch.cli.bad_files import Answering, readable
 from lasc_torch.cli.failures import without_tracebacks
-from lasc_torch.cli.files import load_model, readable, readable_rows
+from lasc_torch.cli.files import load_model
 from lasc_torch.cli.output import print_facts, print_rows, say, shows_progress
 from lasc_torch.cli.overwriting import check_outputs
 
@@ -94,9 +95,10 @@ def add(
     index = _open(index_folder, device)
     require_room_for_index(index_folder)
     n_before = len(index.names_)
-    n_added = len(index.add(readable(images, skip_unreadable, index)).names_) - n_before
-    lt.save(index, index_folder)
-    print_facts({"index": index_folder, "added": n_added, "images": len(index.names_)}, as_json)
+    with Answering(images, skip_unreadable, index) as inputs:
+        n_added = len(inputs.answer(index.add).names_) - n_before
+        lt.save(index, index_folder)
+        print_facts({"index": index_folder, "added": n_added, "images": len(index.names_)}, as_json)
 
 
 def remove(
@@ -133,23 +135,29 @@ def search(
     queries = find_images(paths)
     check_outputs(csv=csv, report=report, inputs=[*paths, *queries])
     index = _open_to_search(index_folder, device)
-    queries = readable(queries, skip_unreadable, index)
-    scores, rows = index.search(queries, min(top, len(index.names_)), approximate=approximate, probes=probes)
-    matches = [
-        {
-            "query": query,
-            "rank": place + 1,
-            "match": Path(index.names_[row]),
-            "score": float(its_scores[place]),
-        }
-        for query, its_scores, its_rows in zip(queries, scores, rows, strict=True)
-        for place, row in enumerate(its_rows)
-    ]
-    print_rows(matches, as_json, csv)
-    if report:
-        from lasc_torch.reports.search import write_search_page
+    k = min(top, len(index.names_))
+    with Answering(queries, skip_unreadable, index) as inputs:
+        scores, rows = inputs.answer(
+            lambda kept: index.search(kept, k, approximate=approximate, probes=probes)
+        )
+        answered = inputs.kept(queries)
+        matches = [
+            {
+                "query": query,
+                "rank": place + 1,
+                "match": Path(index.names_[row]),
+                "score": float(its_scores[place]),
+            }
+            for query, its_scores, its_rows in zip(answered, scores, rows, strict=True)
+            for place, row in enumerate(its_rows)
+        ]
+        print_rows(inputs.marked(matches, queries), as_json, csv)
+        if report:
+            from lasc_torch.reports.search import write_search_page
 
-        write_search_page(report, index, queries, scores.tolist(), rows.tolist(), approximate=approximate)
+            write_search_page(
+                report, index, answered, scores.tolist(), rows.tolist(), approximate=approximate
+            )
 
 
 def evaluate(
@@ -177,21 +185,25 @@ def evaluate(
     index = _open_to_search(index_folder, device)
     queries, true_rows = _queries_and_truth(queries_folder, truth, index.names_)
     check_outputs(csv=csv, report=report, inputs=[queries_folder, truth, *queries])
-    kept = readable_rows(queries, skip_unreadable, index)
-    by_place = index.rankings([queries[place] for place in kept], [true_rows[place] for place in kept])
-    rankings = {queries[kept[place]]: ranking for place, ranking in by_place.items()}
-    counts = {"queries": len(rankings), "images": len(index.names_)}
-    print_facts(counts | summarize(list(rankings.values())), as_json)
-    if csv:
-        rows = [
-            {"query": query, "first_true_rank": each.ranks[0], "average_precision": each.average_precision}
-            for query, each in rankings.items()
-        ]
-        write_csv(csv, rows)
-    if report:
-        from lasc_torch.reports.search import write_evaluation_page
+    with Answering(queries, skip_unreadable, index) as inputs:
+        by_place = inputs.answer(lambda kept: index.rankings(kept, inputs.kept(true_rows)))
+        rankings = {queries[inputs.rows[place]]: ranking for place, ranking in by_place.items()}
+        counts = {"queries": len(rankings), "images": len(index.names_)}
+        print_facts(counts | summarize(list(rankings.values())), as_json)
+        if csv:
+            rows = [
+                {
+                    "query": query,
+                    "first_true_rank": each.ranks[0],
+                    "average_precision": each.average_precision,
+                }
+                for query, each in rankings.items()
+            ]
+            write_csv(csv, rows)
+        if report:
+            from lasc_torch.reports.search import write_evaluation_page
 
-        write_evaluation_page(report, index, rankings)
+            write_evaluation_page(report, index, rankings)
 
 
 def _open(folder: Path, device: str | None) -> "ImageIndex":

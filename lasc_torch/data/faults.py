@@ -1,8 +1,34 @@
-"""One error for whatever goes wrong in a user's file."""
+"""One error for whatever goes wrong in a user's file, and one for the bad inputs among many."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Self
+
+_MOST_NAMED = 10
+
+
+class InputsError(ValueError):
+    """Some inputs cannot be answered for. A command can then answer for the others.
+
+    Attributes:
+        inputs: The list that was examined.
+        faults: For the place of each bad one in it, a message that names it and the cause.
+    """
+
+    inputs: Sequence[Any] = ()
+    faults: Mapping[int, str] = {}
+
+    @classmethod
+    def among(cls, inputs: Sequence[Any], faults: Mapping[int, str], remedy: str) -> Self:
+        """The error whose message has the first few faults, and then what to do."""
+        lines = list(faults.values())[:_MOST_NAMED]
+        if len(faults) > _MOST_NAMED:
+            lines.append(f"... and {len(faults) - _MOST_NAMED:,} more")
+        error = cls("\n".join([*lines, remedy]))
+        error.inputs = inputs
+        error.faults = faults
+        return error
 
 
 @contextmanager

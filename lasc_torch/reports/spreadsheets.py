@@ -22,16 +22,16 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
     Args:
         path: The file to write, atomically.
-        rows: Each maps the same column names to its values.
+        rows: Each maps column names to its values.
     """
-    columns = list(rows[0]) if rows else []
+    columns = list(dict.fromkeys(column for row in rows for column in row))
     with (
         replacing(path) as partial,
         partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
-        writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
 
 
 def _cell(value: object) -> object:

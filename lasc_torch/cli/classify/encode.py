@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from lasc_torch.cli import options
-from lasc_torch.cli.files import load_classifier, readable_samples
+from lasc_torch.cli.bad_files import Answering
+from lasc_torch.cli.files import load_classifier
 from lasc_torch.cli.output import print_facts
 from lasc_torch.cli.overwriting import check_outputs
 
@@ -38,8 +39,12 @@ def encode(
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
     samples = read_inputs(images, columns, encoder)
     check_outputs(codes=output, paths=paths_file(output), inputs=[model, *images, *samples.files])
-    samples = readable_samples(samples, skip_unreadable, encoder)
 
-    n_rows, code_size = write_codes(output, encoder.transform_batches(samples.inputs), samples.names, half)
-    facts = {"codes": output, "paths": paths_file(output), samples.noun: n_rows, "code_size": code_size}
-    print_facts(facts, as_json)
+    with Answering(samples.inputs, skip_unreadable, encoder) as inputs:
+        n_rows, code_size = inputs.answer(
+            lambda kept: write_codes(
+                output, encoder.transform_batches(kept), inputs.kept(samples.names), half
+            )
+        )
+        facts = {"codes": output, "paths": paths_file(output), samples.noun: n_rows, "code_size": code_size}
+        print_facts(facts, as_json)

@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-import typer
-
 from lasc_torch.cli import options
-from lasc_torch.cli.files import load_classifier, readable_samples
-from lasc_torch.cli.output import print_facts, print_json, print_table, printable
+from lasc_torch.cli.bad_files import Answering
+from lasc_torch.cli.files import load_classifier
+from lasc_torch.cli.output import print_facts, print_json, print_line, print_table, printable
 from lasc_torch.cli.overwriting import check_outputs
 from lasc_torch.reports.spreadsheets import write_csv
 
@@ -43,23 +42,20 @@ def evaluate(
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), group_column)
     samples = read_labelled(folder, columns, classifier)
     check_outputs(csv=csv, report=report, inputs=[model, folder, *samples.files])
-    samples = readable_samples(samples, skip_unreadable, classifier)
 
-    found = evaluation.evaluate(classifier, samples)
-    # The figures come first, so that they outlast a failure to write the files.
-    if as_json:
-        print_json(_everything(found))
-    else:
-        _print_for_people(found)
-    if csv:
-        write_csv(
-            csv,
-            [found.outcome(row) | {"right": bool(is_right)} for row, is_right in enumerate(found.is_right)],
-        )
-    if report:
-        from lasc_torch.reports.classify import write_report
+    with Answering(samples.inputs, skip_unreadable, classifier) as inputs:
+        found = inputs.answer(lambda _: evaluation.evaluate(classifier, samples.subset(inputs.rows)))
+        if as_json:
+            print_json(_everything(found))
+        else:
+            _print_for_people(found)
+        if csv:
+            rows = [found.outcome(row) | {"right": bool(right)} for row, right in enumerate(found.is_right)]
+            write_csv(csv, inputs.marked(rows, samples.names))
+        if report:
+            from lasc_torch.reports.classify import write_report
 
-        write_report(report, found, classifier, model, folder)
+            write_report(report, found, classifier, model, folder)
 
 
 def _everything(found: "Evaluation") -> dict[str, Any]:
@@ -81,22 +77,22 @@ def _print_for_people(found: "Evaluation") -> None:
 
     mistakes = found.mistakes()
     if len(mistakes) > _MOST_MISTAKES_PRINTED:
-        typer.echo(f"The most confident of {len(mistakes)} mistakes; --csv, --json and --report have all:")
+        print_line(f"The most confident of {len(mistakes)} mistakes; --csv, --json and --report have all:")
     elif mistakes:
-        typer.echo("The mistakes, the most confident first:")
+        print_line("The mistakes, the most confident first:")
     _print_records([found.outcome(row) for row in mistakes[:_MOST_MISTAKES_PRINTED]])
 
 
 def _print_matrix(counts: list[list[int]], classes: list[Any]) -> None:
     """Columns go by number, and zeros are dots, so that the matrix is narrow and its mistakes stand out."""
-    typer.echo("True classes in rows, and predicted classes in columns:\n")
+    print_line("True classes in rows, and predicted classes in columns:\n")
     numbers = range(1, len(classes) + 1)
     width = 1 + len(str(max(len(classes), *map(max, counts))))
-    typer.echo(" " * width + "".join(f"{number:>{width}}" for number in numbers))
+    print_line(" " * width + "".join(f"{number:>{width}}" for number in numbers))
     for number, row, name in zip(numbers, counts, classes, strict=True):
         cells = "".join(f"{count or '.':>{width}}" for count in row)
-        typer.echo(f"{number:>{width}}{cells}  {printable(name)}")
-    typer.echo()
+        print_line(f"{number:>{width}}{cells}  {printable(name)}")
+    print_line()
 
 
 def _print_records(records: list[dict[str, Any]]) -> None:

@@ -8,8 +8,8 @@ from typer import BadParameter, Option
 
 import lasc_torch as lt
 from lasc_torch.cli import options
+from lasc_torch.cli.bad_files import readable_samples
 from lasc_torch.cli.classify.recipe import Recipe
-from lasc_torch.cli.files import readable_samples
 from lasc_torch.cli.options import given, whole_numbers
 from lasc_torch.cli.output import print_facts
 from lasc_torch.cli.overwriting import check_outputs

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from lasc_torch.cli import options
-from lasc_torch.cli.files import load_classifier, readable_samples
+from lasc_torch.cli.bad_files import Answering
+from lasc_torch.cli.files import load_classifier
 from lasc_torch.cli.output import print_rows
 from lasc_torch.cli.overwriting import check_outputs
 
@@ -50,17 +51,17 @@ def predict(
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
     samples = read_inputs(images, columns, classifier)
     check_outputs(csv=csv, inputs=[model, *images, *samples.files])
-    samples = readable_samples(samples, skip_unreadable, classifier)
 
-    found = predictions.predict(classifier, samples.inputs)
-    if not as_json and isinstance(found.classes[0], float):
-        # A label is no measurement, and must not be rounded for printing.
-        found = replace(found, classes=list(map(str, found.classes)))
-    rows = [
-        {samples.name_column: name} | _answer(found, row, probabilities, top)
-        for row, name in enumerate(samples.names)
-    ]
-    print_rows(rows, as_json, csv)
+    with Answering(samples.inputs, skip_unreadable, classifier) as inputs:
+        found = inputs.answer(lambda kept: predictions.predict(classifier, kept))
+        if not as_json and isinstance(found.classes[0], float):
+            # A label is no measurement, and must not be rounded for printing.
+            found = replace(found, classes=list(map(str, found.classes)))
+        rows = [
+            {samples.name_column: name} | _answer(found, row, probabilities, top)
+            for row, name in enumerate(inputs.kept(samples.names))
+        ]
+        print_rows(inputs.marked(rows, samples.names), as_json, csv)
 
 
 def _answer(found: "Predictions", row: int, with_probability: bool, top: int | None) -> dict[str, Any]:
