@@ -42,12 +42,6 @@ def cross_validate(model: Any, samples: Samples, n_folds: int, seed: int) -> Cro
         n_folds: At least two.
         seed: Decides the folds.
     """
-    if samples.groups is None and samples.unused_columns:
-        warnings.warn(
-            "the folds take every row for independent; if rows belong together by one of the columns "
-            f"{', '.join(samples.unused_columns)}, name it with --group-column",
-            stacklevel=2,
-        )
     classes = sorted({label for labels in samples.label_lists() for label in labels})
     truth = label_marks(samples, classes)
     folds = held_out_rows(truth, samples.groups, n_folds, seed)
