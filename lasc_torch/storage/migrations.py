@@ -9,7 +9,7 @@ import torch
 
 from lasc_torch.storage.forms import Stored
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _state_the_architecture(backbone: Stored) -> None:
