@@ -66,6 +66,11 @@ class ImageSource(Source):
         """What each image looks like. All must have been decoded."""
         return [self.pictures.glances[place] for place in self.places]
 
+    @property
+    def digests(self) -> list[bytes]:
+        """A hash of each image's pixels. All must have been surveyed."""
+        return [self.pictures.digests[place] for place in self.places]
+
     def described_by(self, features: Features | FeatureStreams) -> Self:
         """The same images under other extractors. It shares whatever this source has kept."""
         other = copy.copy(self)

@@ -1,5 +1,6 @@
 """The images of one job, each decoded as seldom as can be."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -25,6 +26,7 @@ class Pictures:
     Attributes:
         glances: What each image that has been decoded looks like.
         full_sizes: The height and width of each, before `max_size` scaled it down.
+        digests: A hash of each one's pixels, which exact copies share. Only `survey` makes them.
     """
 
     def __init__(self, images: Sequence[ImageLike], settings: ImageSettings) -> None:
@@ -32,6 +34,7 @@ class Pictures:
         self.settings = settings
         self.glances: dict[int, Glance] = {}
         self.full_sizes: dict[int, tuple[int, int]] = {}
+        self.digests: dict[int, bytes] = {}
         self._kept: dict[int, Tensor] = {}
 
     def survey(self) -> list[Glance]:
@@ -51,6 +54,8 @@ class Pictures:
                 room -= pixels.nbytes
         glances = distributed.gathered([self.glances.get(place) for place in mine])
         self.glances = {place: seen for place, seen in enumerate(glances) if seen}
+        digests = distributed.gathered([self.digests.get(place) for place in mine])
+        self.digests = {place: digest for place, digest in enumerate(digests) if digest}
         unreadable = [place for place in places if place not in self.glances]
         require_readable([self.images[place] for place in unreadable], self.settings)
         # A file that passes the quicker check above raises its own error here.
@@ -84,5 +89,13 @@ class Pictures:
 
     def _try_to_load(self, place: int) -> Tensor | None:
         with suppress(UnreadableImageError):
-            return self.load(place)
+            pixels = self.load(place)
+            self.digests[place] = _digest(pixels)
+            return pixels
         return None
+
+
+def _digest(pixels: Tensor) -> bytes:
+    digest = hashlib.sha256(repr(tuple(pixels.shape)).encode())
+    digest.update(pixels.contiguous().numpy(force=True).data)
+    return digest.digest()[:16]
