@@ -1,9 +1,8 @@
 """Deep features: the activations of a frozen network."""
 
 import copy
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -13,42 +12,22 @@ from torch import Tensor, nn
 
 from lasc_torch._support import checks
 from lasc_torch.features import layers, networks
+from lasc_torch.features.backbone_form import BackboneForm
 from lasc_torch.features.base import Features
 from lasc_torch.ops.positions import map_positions
-from lasc_torch.storage.forms import Loading, ModuleForm, Stored
 
 MAX_IMAGE_SIDE = 4096
-DEFAULT_SIZES = (192, 256, 384)
 
 
-class _BackboneForm(ModuleForm):
-    """A named network is built again from its name, and any other is handed over by the reader."""
+class PreferredSizes(tuple[int, ...]):
+    """Sizes that are only a default, and give way to its own for a network that takes no other."""
 
-    def take_apart(self, model: Any) -> Stored:
-        stored = super().take_apart(model)
-        if model.name is not None:
-            stored.settings["architecture"] = networks.architecture(model.name, model.model)
-        return stored
 
-    def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
-        settings = dict(stored.settings)
-        name = settings.pop("model")
-        architecture = settings.pop("architecture", {})
-        if name is None:
-            if loading.backbone is None:
-                raise ValueError("its backbone has no name; build that network and pass it as backbone=")
-            network = loading.backbone
-        else:
-            # On the meta device the network takes no memory until the file's own tensors bear it out.
-            with torch.device("meta"):
-                skeleton = nn.ModuleDict({"model": networks.rebuild(name, architecture)})
-                skeleton.load_state_dict(stored.state, assign=True)
-            with torch.random.fork_rng(devices=[]):
-                network = networks.rebuild(name, architecture)
-        backbone = kind(network, **settings)
-        backbone.name = name
-        backbone.load_state_dict(stored.state)
-        return backbone.to(loading.device)
+DEFAULT_SIZES = PreferredSizes((192, 256, 384))
+
+
+class _SizeError(ValueError):
+    """The network fails on an image of some size."""
 
 
 class Backbone(Features):
@@ -59,10 +38,10 @@ class Backbone(Features):
             Face model's name or folder such as `"facebook/dinov2-small"`, or any module that takes
             `(B, 3, H, W)`. It is put in evaluation mode.
         layer: The submodule whose output is taken; the rest of the network is not run. The default is
-            the last top-level one that gives a map or tokens. Class tokens are dropped. Several layers
+            the last stage that gives a map or tokens. Class tokens are dropped. Several layers
             are brought to the finest of their grids, and their channels joined.
-        sizes: Each image is resized to each of these sides. The default ones are rounded to whole
-            patches of a transformer, and the attribute holds those in use.
+        sizes: Each image is resized to each of these sides, in whole patches for a transformer. By
+            default, a network that takes only one size gets that. The attribute holds those in use.
         keep_aspect: Resize the longer side to the size, where the default makes a square.
         mean: Subtracted from the pixels. The default is what the model was trained with, or ImageNet's.
         std: Divides the pixels. The default comes from the same place as that of `mean`.
@@ -85,7 +64,7 @@ class Backbone(Features):
         torch.Size([64, 24])
     """
 
-    _form = _BackboneForm()
+    _form = BackboneForm()
 
     def __init__(
         self,
@@ -128,15 +107,16 @@ class Backbone(Features):
             raise ValueError(f"mean and std must be three numbers each, and no std 0; got {mean} and {std}")
 
         self.patch_size = networks.patch_size(self.model)
-        # A caller who gives these same three sizes gets them as they are.
-        if sizes is DEFAULT_SIZES:
-            self.sizes = tuple(map(self._in_whole_patches, sizes))
-        if layer is None:
-            layer = self._default_layer()
-        self.layer = layer if isinstance(layer, str) else tuple(layer)
-        self._taps = self._find_taps()
         self._map_shapes: dict[tuple[int, int], torch.Size] = {}
-        self.out_features = self._try_every_size()
+        choices = [tuple(map(self._in_whole_patches, self.sizes)), self.sizes]
+        if isinstance(sizes, PreferredSizes):
+            choices.append((networks.training_size(self.model),))
+        *better, last = dict.fromkeys(choices)
+        for choice in better:
+            with suppress(_SizeError):
+                self._read_from(layer, choice)
+                return
+        self._read_from(layer, last)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name. `"model"` is the network's name, or None if it has none."""
@@ -156,7 +136,7 @@ class Backbone(Features):
         """
         settings = self.settings()
         if "model" in changes and changes["model"] != self.name:
-            settings.update(layer=None, mean=None, std=None)
+            settings.update(layer=None, mean=None, std=None, sizes=PreferredSizes(self.sizes))
             return type(self)(**settings | changes)
         settings.update(changes, model=copy.deepcopy(self.model))
         backbone = type(self)(**settings)
@@ -260,6 +240,16 @@ class Backbone(Features):
         patch = self.patch_size or 1
         return max(1, round(size / patch)) * patch
 
+    def _read_from(self, layer: str | Sequence[str] | None, sizes: tuple[int, ...]) -> None:
+        """Find the layers, and meet now any size that the network refuses."""
+        self.sizes = sizes
+        if layer is None:
+            layer = self._default_layer()
+        self.layer = layer if isinstance(layer, str) else tuple(layer)
+        self._taps = self._find_taps()
+        for size in sizes:
+            self.out_features, _, _ = self._map_shape(*self._shape_at(size, size, size))
+
     def _default_layer(self) -> str:
         if self.facet != "token":
             return ""
@@ -280,19 +270,6 @@ class Backbone(Features):
             for tap, output in zip(taps, outputs, strict=True)
         ]
 
-    def _try_every_size(self) -> int:
-        """Meet now any size that the network refuses. Returns the descriptors' dimension."""
-        for size in self.sizes:
-            height, width = self._shape_at(size, size, size)
-            dimension, _, _ = self._map_shape(height, width)
-            if height != self._in_whole_patches(height):
-                warnings.warn(
-                    f"size {size} is no whole number of patches of {self.patch_size}, so the descriptors do "
-                    f"not cover the image evenly; use {self._in_whole_patches(size)}",
-                    stacklevel=3,
-                )
-        return dimension
-
     def _map_shape(self, height: int, width: int) -> torch.Size:
         """`(D, rows, columns)` for an input of this shape, which the network is tried on once."""
         if (height, width) not in self._map_shapes:
@@ -307,10 +284,10 @@ class Backbone(Features):
         try:
             with torch.no_grad():
                 yield parameter.new_zeros(1, 3, height, width)
-        except (RuntimeError, AssertionError) as error:
-            fitting = self._in_whole_patches(height)
-            remedy = "choose other sizes" if fitting == height else f"try {fitting}, which is whole patches"
-            raise ValueError(
+        except (RuntimeError, AssertionError, layers.NetworkError) as error:
+            own = networks.training_size(self.model)
+            remedy = "choose other sizes" if own == height else f"try {own}, which it was made for"
+            raise _SizeError(
                 f"the model does not take images of size {height}; {remedy} ({error})"
             ) from error
 

@@ -1,12 +1,13 @@
 """Vision models of the transformers library, built from its own code and from numbers alone."""
 
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 # The class of each kind of model that is taken. Other kinds can name further models to fetch, or, as
 # ViT-MAE does, shuffle their tokens.
@@ -68,10 +69,56 @@ def architecture(model: Any) -> dict[str, Any]:
     return _own_settings(type(model), model.config.to_dict()) | {"model_type": model.config.model_type}
 
 
-def rebuild(architecture: Mapping[str, Any]) -> nn.Module:
-    """A model with random weights. It opens no file and no connection, whatever `architecture` holds."""
+def checkpoint(model: Any) -> dict[str, Tensor]:
+    """The weights under the published checkpoints' names, which stay when transformers renames a module."""
+    return _as_published(_skeleton(architecture(model)), model.state_dict())
+
+
+def rebuild(architecture: Mapping[str, Any], weights: Mapping[str, Tensor]) -> nn.Module:
+    """A model with these weights. It opens no file and no connection, whatever `architecture` holds."""
+    skeleton = _skeleton(architecture)
+    if _n_values(skeleton.state_dict()) != _n_values(weights):
+        raise ValueError("its weights are not those of its architecture")
+    copies = {key: tensor.to("cpu", copy=True) for key, tensor in weights.items()}
+    with _quiet(_transformers()):
+        model, report = type(skeleton).from_pretrained(
+            None, config=skeleton.config, state_dict=copies, dtype=torch.float32, output_loading_info=True
+        )
+    if report["unexpected_keys"] or report["missing_keys"]:
+        raise ValueError(
+            f"transformers {_transformers().__version__} has other names for its network's weights; "
+            "upgrade transformers"
+        )
+    return model
+
+
+def layer_today(model: Any, layer: str) -> str:
+    """The present name of a layer that was saved under the name that it has in a checkpoint."""
+    if layer in dict(model.named_modules()):
+        return layer
+    skeleton = _skeleton(architecture(model))
+    keys = [
+        key.split(".")[:-1]
+        for key, tensor in skeleton.state_dict().items()
+        if all(name.startswith(f"{layer}.") for name in _as_published(skeleton, {key: tensor}))
+    ]
+    return ".".join(os.path.commonprefix(keys)) if keys else layer
+
+
+def _skeleton(architecture: Mapping[str, Any]) -> Any:
     model_class = _model_class(architecture["model_type"])
-    return model_class(_plain_config(model_class, architecture))
+    with torch.device("meta"):
+        return model_class(_plain_config(model_class, architecture))
+
+
+def _as_published(skeleton: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    from transformers.core_model_loading import revert_weight_conversion
+
+    return revert_weight_conversion(skeleton, weights)
+
+
+def _n_values(weights: Mapping[str, Tensor]) -> int:
+    return sum(tensor.numel() for tensor in weights.values())
 
 
 def _model_class(model_type: str) -> Any:

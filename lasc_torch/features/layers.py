@@ -1,6 +1,7 @@
 """Reading the layers inside any network, as feature maps."""
 
 import inspect
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +26,14 @@ class Tap(NamedTuple):
     """Which third of its channels, where one projection makes the queries, the keys and the values."""
     channels_last: bool = False
     """Whether a map comes out as `(B, H, W, D)`."""
+    has_class_token: bool = True
+    """False where the tokens before the patches' are only registers."""
+    is_unrolled: bool = False
+    """Whether the tokens come in Hiera's order, and not row by row."""
+
+
+class NetworkError(ValueError):
+    """A network's own `ValueError`, as opposed to one about its layers."""
 
 
 class _AllReadError(Exception):
@@ -36,8 +45,26 @@ def find_tap(model: nn.Module, layer: str, facet: str) -> Tap:
     if layer not in dict(model.named_modules()):
         children = ", ".join(name for name, _ in model.named_children())
         raise ValueError(f"the model has no layer {layer!r}; its top-level layers are {children}")
-    if facet == "token":
-        return Tap(layer)
+    tap = Tap(layer) if facet == "token" else _projection(model, layer, facet)
+    if takes_tokens_as_they_come(model):
+        return tap
+    return tap._replace(
+        has_class_token=all(getattr(module, "cls_token", True) is not None for module in model.modules()),
+        is_unrolled=_hiera_in(model) is not None and "embed" not in tap.module,
+    )
+
+
+def take_tokens_as_they_come(model: Any) -> None:
+    """From now on this network's tokens count as row by row, and the first as the class token."""
+    model.lasc_tokens_as_they_come = True
+
+
+def takes_tokens_as_they_come(model: nn.Module) -> bool:
+    """Whether `take_tokens_as_they_come` was called on it."""
+    return hasattr(model, "lasc_tokens_as_they_come")
+
+
+def _projection(model: nn.Module, layer: str, facet: str) -> Tap:
     inner_names = [name for name, _ in model.get_submodule(layer).named_modules(prefix=layer)]
     for name in reversed(inner_names):
         own_name = name.rpartition(".")[2]
@@ -52,35 +79,38 @@ def find_tap(model: nn.Module, layer: str, facet: str) -> Tap:
 
 
 def last_spatial_layer(model: nn.Module, images: Tensor) -> str:
-    """The last top-level layer that gives a map or tokens. The empty name is the model itself."""
-    spatial = []
+    """The last stage that gives a map or tokens. The empty name is the model itself."""
+    is_spatial = {}
 
     def note(name: str, output: Any) -> None:
-        if name and isinstance(output, Mapping):
+        # A list from the model itself is of its stages, as timm's `features_only` gives them.
+        if isinstance(output, list) or (name and isinstance(output, Mapping)):
             output = _main_output(output)
-        if isinstance(output, Tensor) and output.ndim > 2 and output.shape[2] > 1:
-            spatial.append(name)
+        is_spatial.pop(name, None)
+        is_spatial[name] = isinstance(output, Tensor) and output.ndim > 2 and output.shape[2] > 1
 
     layers = [*model.named_children(), ("", model)]
     names = [name for name, layer in layers if "pool" not in name or isinstance(layer, nn.Sequential)]
-    with _listening(model, names, note):
+    # Some networks call their blocks one by one, and never the list of them.
+    lists = [(name, layer) for name, layer in layers if isinstance(layer, nn.ModuleList | nn.Sequential)]
+    list_of = {f"{name}.{block}": name for name, each in lists if name for block, _ in each.named_children()}
+    with _listening(model, [*names, *list_of], note):
         _call(model, images)
-    if not spatial:
-        raise ValueError("no top-level layer gives a feature map or tokens; name one with layer=")
-    return spatial[-1]
+    stages = [name for name, spatial in is_spatial.items() if spatial and list_of.get(name) not in is_spatial]
+    if not stages:
+        raise ValueError("no stage of the model gives a feature map or tokens; name one with layer=")
+    return stages[-1]
 
 
 def read_outputs(model: nn.Module, images: Tensor, taps: Sequence[Tap]) -> list[Tensor]:
     """Run a network as far as its last tap, and return the output at each."""
     wanted = {tap.module for tap in taps}
-    outputs: dict[str, Tensor] = {}
+    outputs: dict[str, Any] = {}
 
     def keep(name: str, output: Any) -> None:
         output = _main_output(output)
-        if not isinstance(output, Tensor):
-            raise ValueError(f"the layer {name!r} gives no tensor; choose another layer")
         # A copy, as the next layer may work in place.
-        outputs.setdefault(name, output.clone())
+        outputs.setdefault(name, output.clone() if isinstance(output, Tensor) else None)
         # An export cannot trace an exception. It drops the unused layers from its graph instead.
         if outputs.keys() == wanted and not torch.compiler.is_exporting():
             raise _AllReadError
@@ -89,7 +119,25 @@ def read_outputs(model: nn.Module, images: Tensor, taps: Sequence[Tap]) -> list[
         _call(model, images)
     if outputs.keys() != wanted:
         raise ValueError(f"the model never calls its layer {min(wanted - outputs.keys())!r}; choose another")
-    return [outputs[tap.module] for tap in taps]
+    for name, output in outputs.items():
+        # Within Swin's attention, each window is an entry of the batch.
+        if output is None or output.shape[:1] != images.shape[:1]:
+            raise ValueError(f"the layer {name!r} gives no tensor for each image; choose another layer")
+    return [_in_rows(model, outputs[tap.module]) if tap.is_unrolled else outputs[tap.module] for tap in taps]
+
+
+def _hiera_in(model: nn.Module) -> Any:
+    return next((module for module in model.modules() if hasattr(module, "reroll")), None)
+
+
+def _in_rows(model: nn.Module, tokens: Tensor) -> Tensor:
+    """Hiera's tokens `(B, N, D)`, row by row. How many there are shows the stage."""
+    hiera = _hiera_in(model)
+    schedule = hiera.schedule if hasattr(hiera, "schedule") else hiera.reroll.schedule
+    for stage, (_, grid) in schedule.items():
+        if tokens.shape[1:-1] == (math.prod(grid),):
+            return hiera.reroll(tokens, stage).flatten(1, 2)
+    return tokens
 
 
 def as_feature_map(output: Tensor, tap: Tap, image_shape: Sequence[int], patch_size: int | None) -> Tensor:
@@ -113,7 +161,7 @@ def class_token(
 ) -> Tensor | None:
     """The first of the tokens before the patches', `(B, D)`, or None if a tap's output has no such token."""
     _, _, rows, columns = as_feature_map(output, tap, image_shape, patch_size).shape
-    if output.ndim != 3 or output.shape[1] == rows * columns:
+    if not tap.has_class_token or output.ndim != 3 or output.shape[1] == rows * columns:
         return None
     return output[:, 0] if tap.third is None else output[:, 0].chunk(3, -1)[tap.third]
 
@@ -152,14 +200,17 @@ def _listening(
 
 def _call(model: nn.Module, images: Tensor) -> None:
     # Most of Hugging Face's transformers take only the size that they were trained at, unless told.
-    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
-        model(images, interpolate_pos_encoding=True)
-    else:
-        model(images)
+    options = {"interpolate_pos_encoding"} & inspect.signature(model.forward).parameters.keys()
+    try:
+        model(images, **dict.fromkeys(options, True))
+    except ValueError as error:
+        raise NetworkError(*error.args) from error
 
 
 def _main_output(output: Any) -> Any:
     """The features, from a layer that returns other things beside them."""
     if isinstance(output, Mapping):
         return output.get("last_hidden_state")
+    if isinstance(output, list):
+        return output[-1]
     return output[0] if isinstance(output, tuple) else output

@@ -4,9 +4,11 @@ import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeGuard
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from lasc_torch.features import hugging_face
 
@@ -32,34 +34,48 @@ def download(name: str, pretrained: bool) -> nn.Module:
     return hugging_face.download(name, pretrained)
 
 
-def architecture(name: str, model: nn.Module) -> dict[str, Any]:
-    """What `rebuild` needs besides the name, in plain values."""
+def take_apart(name: str, model: nn.Module) -> tuple[str, dict[str, Any], dict[str, Tensor]]:
+    """The arguments of `rebuild`. Of a folder's path, which would show the user's home, the end is kept."""
     library, _ = _library_and_name(name)
-    if library == "timm":
-        return {}
-    if library == "torchvision":
-        return {option: getattr(model, option) for option in _TORCHVISION_OPTIONS if hasattr(model, option)}
-    return hugging_face.architecture(model)
+    if library == "transformers":
+        name = name if _HUB_NAME.fullmatch(name) else f"./{Path(name).name}"
+        return name, hugging_face.architecture(model), hugging_face.checkpoint(model)
+    options = _TORCHVISION_OPTIONS if library == "torchvision" else ()
+    return name, {each: getattr(model, each) for each in options if hasattr(model, each)}, model.state_dict()
 
 
-def rebuild(name: str, architecture: Mapping[str, Any]) -> nn.Module:
-    """Build a saved network with random weights. Whatever the arguments, no file or connection is opened."""
+def rebuild(name: str, architecture: Mapping[str, Any], weights: Mapping[str, Tensor]) -> nn.Module:
+    """Build a saved network. Whatever the arguments, no file or connection is opened."""
     library, plain_name = _library_and_name(name)
-    if library == "timm":
-        return _timm_model(plain_name, pretrained=False)
-    if library == "torchvision":
-        options = {option: architecture[option] for option in _TORCHVISION_OPTIONS if option in architecture}
-        if "aux_logits" in options:
-            options["init_weights"] = False
+    if library == "transformers":
+        if not architecture:
+            raise _no_model_name(name)
+        return hugging_face.rebuild(architecture, weights)
+    options = {option: architecture[option] for option in _TORCHVISION_OPTIONS if option in architecture}
+    if "aux_logits" in options:
+        options["init_weights"] = False
+
+    def blank() -> nn.Module:
+        if library == "timm":
+            return _timm_model(plain_name, pretrained=False)
         return _torchvision_model(plain_name, weights=None, **options)
-    if not architecture:
-        raise _no_model_name(name)
-    return hugging_face.rebuild(architecture)
+
+    # On the meta device the network takes no memory until the file's own tensors bear it out.
+    with torch.device("meta"):
+        blank().load_state_dict(weights, assign=True)
+    network = blank()
+    network.load_state_dict(weights)
+    return network
+
+
+def layer_today(name: str | None, model: nn.Module, layer: str) -> str:
+    """What a saved network's layer is now called."""
+    return hugging_face.layer_today(model, layer) if _is_from_hugging_face(name) else layer
 
 
 def pixel_statistics(name: str | None, model: nn.Module) -> dict[str, Any]:
     """The `"mean"` and `"std"` of the pixels that a network was trained on; ImageNet's unless it says."""
-    if name is not None and _library_and_name(name)[0] == "transformers":
+    if _is_from_hugging_face(name):
         return _IMAGENET | hugging_face.pixel_statistics(name)
     stated = getattr(model, "pretrained_cfg", {})
     return {key: stated.get(key, default) for key, default in _IMAGENET.items()}
@@ -74,6 +90,21 @@ def patch_size(model: nn.Module) -> int | None:
     stem = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
     patches_overlap = stem is not None and stem.stride[0] < stem.kernel_size[0] == side
     return None if patches_overlap else side
+
+
+def training_size(model: nn.Module) -> int:
+    """The side of the images that a network was made for: 224 unless it says."""
+    stated = [
+        getattr(getattr(model, "patch_embed", None), "img_size", None),
+        getattr(model, "pretrained_cfg", {}).get("input_size"),
+        getattr(getattr(model, "config", model), "image_size", None),
+    ]
+    size = next(filter(None, stated), 224)
+    return size[-1] if isinstance(size, Sequence) else size
+
+
+def _is_from_hugging_face(name: str | None) -> TypeGuard[str]:
+    return name is not None and _library_and_name(name)[0] == "transformers"
 
 
 def _library_and_name(name: str) -> tuple[str, str]:

@@ -123,14 +123,68 @@ def test_default_sizes_fit_the_patches():
     assert lt.Backbone(nn.Conv2d(3, 2, 14, 14)).sizes == (192, 256, 384)
 
 
-def test_every_size_is_tried_at_construction():
-    with pytest.raises(ValueError, match=r"100.*98"):
-        lt.Backbone(_transformer(), sizes=(56, 100))
+def test_given_sizes_become_whole_patches():
+    assert lt.Backbone(_transformer(), sizes=(56, 100)).sizes == (56, 98)
 
 
-def test_a_transformer_of_a_fixed_size():
-    backbone = lt.Backbone("vit_relpos_small_patch16_224", "patch_embed", (224,), pretrained=False)
-    assert backbone(torch.rand(1, 3, 20, 20)).lengths == [196]
+def test_a_network_of_one_size_gets_that_by_default_and_refuses_another():
+    network = timm.models.VisionTransformer(48, 16, embed_dim=12, depth=1, num_heads=2)
+    assert lt.Backbone(network)(torch.rand(1, 3, 20, 20)).lengths == [9]
+    assert lt.Backbone(_network(), sizes=(32,)).with_settings(model=network).sizes == (48,)
+    with pytest.raises(ValueError, match=r"64.*48"):
+        lt.Backbone(network, sizes=(48, 64))
+
+
+@pytest.mark.parametrize("name", ["test_efficientnet", "test_resnet", "test_convnext"])
+def test_features_only_gives_the_last_stage(name):
+    network = timm.create_model(name, features_only=True).eval()
+    image = torch.rand(1, 3, 64, 64)
+    close(_plain(network, sizes=(64,))(image)[0], network(image)[-1][0].flatten(1).T.detach())
+
+
+def _hiera():
+    return timm.models.hiera.Hiera((64, 64), embed_dim=8, stages=(1, 2, 1, 1)).eval()
+
+
+@pytest.mark.parametrize(("layer", "stage"), [("blocks.0", 0), ("blocks.2", 1), ("blocks.3", 2), (None, 3)])
+def test_hiera_s_tokens_are_in_their_places(layer, stage):
+    network = _hiera()
+    image = torch.rand(1, 3, 64, 64)
+    expected = network.forward_intermediates(image, intermediates_only=True)[stage]
+    close(_plain(network, layer, (64,)).feature_maps(image)[0], expected.detach())
+
+
+def test_hugging_face_s_hiera_too():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.HieraConfig(embed_dim=8, image_size=[64, 64], depths=[1, 1, 1, 1])
+    network = transformers.HieraModel(config).eval()
+    image = torch.rand(1, 3, 64, 64)
+    expected = network(image, output_hidden_states=True).reshaped_hidden_states[2].permute(0, 3, 1, 2)
+    close(_plain(network, "encoder.stages.1", (64,)).feature_maps(image)[0], expected.detach())
+
+
+def test_a_register_is_no_class_token():
+    network = _transformer(class_token=False, reg_tokens=1, global_pool="avg")
+    with pytest.raises(ValueError, match="class token"):
+        lt.Backbone(network, sizes=(56,), class_token=True)
+    model = lt.ImageClassifier(lt.Backbone(network, sizes=(56,)), preset="deep").fit(torch.rand(9, 3, 56, 56))
+    assert "class_token" not in model.shares_
+
+
+def test_windows_are_not_taken_for_images():
+    network = timm.models.SwinTransformer(56, embed_dim=8, depths=(1,), num_heads=(1,))
+    with pytest.raises(ValueError, match="each image"):
+        lt.Backbone(network, "layers.0.blocks.0.attn")
+
+
+def test_two_models_load_into_one_blank_network(tmp_path):
+    saved = [lt.Backbone(_network(), sizes=(32,)) for _ in range(2)]
+    for number, backbone in enumerate(saved):
+        lt.save(backbone, tmp_path / str(number))
+    blank = _network()
+    loaded = [lt.load(tmp_path / str(number), backbone=blank) for number in range(2)]
+    image = torch.rand(1, 3, 32, 32)
+    assert all(torch.equal(a(image).values, b(image).values) for a, b in zip(saved, loaded, strict=True))
 
 
 def test_layers_are_averaged_joined_and_scaled():
@@ -290,8 +344,13 @@ def test_hugging_face_tokens_and_facets(tmp_path):
         keys = block.attention.k_proj(block.norm1(output.hidden_states[1]))
     close(lt.Backbone(str(tmp_path), sizes=(56,))(image)[0], output.last_hidden_state[0, 1:])
     close(lt.Backbone(str(tmp_path), "encoder.layer.1", (56,), facet="key")(image)[0], keys[0, 1:])
-    with pytest.warns(UserWarning, match="14.*56"):
-        lt.Backbone(str(tmp_path), sizes=(60,))
+
+
+def test_a_saved_file_has_the_checkpoint_s_keys_and_not_its_folder(tmp_path):
+    _hugging_face_folder(tmp_path / "hub", "dinov2", **_PATCHES)
+    lt.save(lt.Backbone(str(tmp_path / "hub"), sizes=(28,)), file := tmp_path / "model.safetensors")
+    assert str(tmp_path).encode() not in file.read_bytes()
+    assert b"attention.attention.query" in file.read_bytes()
 
 
 def test_a_saved_file_cannot_choose_code_or_other_files(tmp_path):
@@ -305,7 +364,8 @@ def test_a_saved_file_cannot_choose_code_or_other_files(tmp_path):
     add(auto_map="own.Model", attn_implementation="eager", _name_or_path=str(tmp_path))
     config = lt.load(file).model.config
     assert not hasattr(config, "auto_map")
-    assert (config._attn_implementation, config.name_or_path) == ("sdpa", "")
+    assert config._attn_implementation == "sdpa"
+    assert str(tmp_path) not in config.name_or_path
     add(model_type="timm_wrapper")
     with pytest.raises(ValueError, match="'timm_wrapper' are not taken"):
         lt.load(file)
