@@ -10,6 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+PARTIAL_PREFIX = ".partial-"
+
 _BYTES_OF_A_FULL_DISK = 2**16
 _LOCK = "writer.lock"
 _UNFINISHED = "unfinished"
@@ -50,9 +52,11 @@ def replacing(path: Path) -> Iterator[Path]:
     require_writable(path)
     path = path.resolve()
     _remove_abandoned(path.parent)
-    with ExitStack() as cleanup, _naming_a_full_disk(path):
+    with ExitStack() as cleanup, naming_a_full_disk(path):
         # Once the lock is released, another writer may be removing the folder too.
-        hidden = tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent, ignore_cleanup_errors=True)
+        hidden = tempfile.TemporaryDirectory(
+            prefix=PARTIAL_PREFIX, dir=path.parent, ignore_cleanup_errors=True
+        )
         folder = Path(cleanup.enter_context(hidden))
         cleanup.enter_context(FileLock(folder / _LOCK))
         partial = folder / _UNFINISHED / path.name
@@ -65,18 +69,37 @@ def replacing(path: Path) -> Iterator[Path]:
         # Some writers make their files private.
         partial.chmod(usual_mode)
         partial.replace(path)
+    # The caller may now delete what the earlier file referred to. Not every system can flush a folder.
+    with suppress(OSError):
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
-def _naming_a_full_disk(path: Path) -> Iterator[None]:
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    """If the block fails for lack of space, say so of `path`."""
     try:
         yield
     except Exception as error:
         # NumPy and safetensors report a short write with no error number, so the disk itself is asked.
         is_told = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         if is_told or shutil.disk_usage(path.parent).free < _BYTES_OF_A_FULL_DISK:
-            raise OSError(f"cannot write {path}: the disk is full; free some space") from error
+            full = OSError(f"cannot write {path}: the disk is full; free some space")
+            # An outer block can then tell the cause after the space has been given back.
+            full.errno = errno.ENOSPC
+            raise full from error
         raise
+
+
+@contextmanager
+def pinned(path: Path) -> Iterator[str]:
+    """A name for a file that libraries can open, though its own is not UTF-8 or a writer replaces it."""
+    with path.open("rb") as file:
+        alias = f"/dev/fd/{file.fileno()}"
+        yield alias if os.path.exists(alias) else str(path)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -92,7 +115,7 @@ def lies_in(path: Path, folder: Path) -> bool:
 
 def _remove_abandoned(parent: Path) -> None:
     # A writer makes this inner folder only once it holds the lock.
-    for unfinished in parent.glob(f".partial-*/{_UNFINISHED}"):
+    for unfinished in parent.glob(f"{PARTIAL_PREFIX}*/{_UNFINISHED}"):
         # A living writer's lock times out, and a folder may go at any moment.
         with suppress(OSError):
             with FileLock(unfinished.parent / _LOCK, blocking=False):

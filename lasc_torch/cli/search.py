@@ -103,7 +103,8 @@ def add(
 
 def remove(
     index_folder: IndexFolder,
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images or folders, which may be gone.")],
+    # As a Path, an empty argument would become the current folder.
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Images or folders, which may be gone.")],
     as_json: options.Json = False,
 ) -> None:
     """Remove images from the index. Their files are not touched."""

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from lasc_torch import __version__
-from lasc_torch._support.files import replacing
+from lasc_torch._support.files import pinned, replacing
 from lasc_torch._support.resources import Device, resolve_device
 from lasc_torch.storage.forms import FILE_IN_A_FOLDER, Loading, form_of
 from lasc_torch.storage.migrations import FORMAT_VERSION
@@ -43,7 +42,7 @@ def save(model: Any, path: FilePath) -> None:
         ['sift.safetensors']
     """
     _require_fitted(model)
-    form_of(type(model)).write(model, Path(path), partial(_write_file, model))
+    form_of(type(model)).write(model, Path(path), _write_file)
 
 
 def load(path: FilePath, device: Device = None, backbone: nn.Module | None = None) -> Any:
@@ -77,8 +76,14 @@ def load(path: FilePath, device: Device = None, backbone: nn.Module | None = Non
     """
     folder = Path(path) if os.path.isdir(path) else None
     loading = Loading(None if device is None else resolve_device(device), backbone, folder)
-    with _opened(path) as (file, header):
-        return Reader(file, header["format_version"], loading).value(header["model"])
+    while True:
+        with _opened(path) as (file, header):
+            try:
+                return Reader(file, header["format_version"], loading).value(header["model"])
+            except FileNotFoundError:
+                # A writer may have replaced the model, and deleted the files that lay beside it.
+                if read_header(path)["model"] == header["model"]:
+                    raise
 
 
 def read_header(path: FilePath) -> dict[str, Any]:
@@ -119,7 +124,7 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, Any]]]:
     if not os.path.isfile(path):
         raise FileNotFoundError(f"there is no model file {path}; check the path")
     try:
-        with safe_open(path, "pt") as file:
+        with pinned(Path(path)) as name, safe_open(name, "pt") as file:
             yield file, _parsed_header(file.metadata() or {})
     except SafetensorError as error:
         raise ValueError(f"cannot load {path}: it is cut short, or not a model file ({error})") from error

@@ -64,9 +64,9 @@ class Form:
         """The `kind` that `stored` stands for."""
         return kind(**stored.settings)
 
-    def write(self, model: Any, path: Path, write_file: Callable[[Path], None]) -> None:
+    def write(self, model: Any, path: Path, write_file: Callable[[Any, Path], None]) -> None:
         """Save `model` at `path`. For a folder, `write_file` is to get its `FILE_IN_A_FOLDER`."""
-        write_file(path)
+        write_file(model, path)
 
 
 class ModuleForm(Form):

@@ -48,6 +48,7 @@ def test_class_folders_and_a_table_give_the_same_figures(index, photos, tmp_path
     assert facts("index", "evaluate", index, photos, "--truth", table, *outputs) == expected
     assert len((tmp_path / "rows.csv").read_text().splitlines()) == 19
     assert 'class="badge good"' in (tmp_path / "page.html").read_text()
+    assert str(tmp_path) not in (tmp_path / "page.html").read_text()
 
 
 def test_the_report_keeps_names_as_text_and_outlives_the_files(index, photos, tmp_path):
@@ -67,6 +68,7 @@ def test_refusals(index, model, photos, tmp_path):
     assert "files that are no index" in refusal("index", "build", photos, "-o", photos, *SMALL)
     assert "--truth" in refusal("index", "evaluate", index, photos / "flat")
     assert "not in the index" in refusal("index", "remove", index, tmp_path / "empty")
+    assert "empty path" in refusal("index", "remove", index, "")
     (photos / "broken.png").write_text("no image")
     assert "--skip-unreadable" in refusal("index", "add", index, photos)
     assert facts("index", "add", index, photos, "--skip-unreadable")["added"] == 0

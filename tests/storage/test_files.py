@@ -96,7 +96,7 @@ def _edited(file, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(format_version="3"), "version 3 .* upgrade"),
+        (lambda header, _: header.update(format_version="99"), "version 99 .* upgrade"),
         (lambda header, _: header.pop("format"), "did not write it"),
         (lambda _, model: model.update({"class": "os.system"}), "unknown class"),
         (lambda _, model: model.update({"class": "load_image"}), "unknown class"),

@@ -1,7 +1,10 @@
 """An approximate search by faiss: the codes are clustered, and a query visits its nearest clusters only."""
 
 import math
+import threading
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,12 +13,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lasc_torch._support.files import replacing
+from lasc_torch._support.files import pinned, replacing
 from lasc_torch.tasks.search.exact import Matches, spans
+from lasc_torch.tasks.search.store import State, Store
 
 _SAMPLES_PER_CLUSTER = 40
 _KMEANS_STEPS = 10
 _CODES_AT_A_TIME = 2**14
+_MOST_UNCLUSTERED = 0.2
+"""The share of the codes that may be newer than the clusters, before those are built again."""
 
 
 def require_faiss() -> Any:
@@ -62,10 +68,8 @@ class ClusteredCodes:
     def read(cls, path: Path) -> Self:
         """Map what `write` wrote."""
         faiss = require_faiss()
-        try:
-            return cls(faiss.read_index(str(path), faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY))
-        except RuntimeError as error:
-            raise ValueError(f"cannot read {path}; delete it, and it will be built again") from error
+        with pinned(path) as name:
+            return cls(faiss.read_index(name, faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY))
 
     def write(self, path: Path) -> None:
         """Store the inverted file, atomically."""
@@ -82,3 +86,49 @@ class ClusteredCodes:
         parameters = faiss.SearchParametersIVF(nprobe=probes, sel=is_used)
         found = self._index.search(queries.cpu().numpy(), k, params=parameters)
         return Matches(*(torch.from_numpy(array).to(queries.device) for array in found))
+
+
+class ClusterCache:
+    """The clusters of the codes that `store` had in `state` and of those added since, made when needed."""
+
+    def __init__(self, store: Store | None, state: State) -> None:
+        self._store = store
+        self._state = state
+        self._clusters: ClusteredCodes | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._store, self._state)
+
+    def covering(self, blocks: Sequence[Tensor]) -> ClusteredCodes:
+        """Clusters of most of these codes, and of no others."""
+        n_slots = sum(map(len, blocks))
+        with self._lock:
+            clusters = self._clusters or self._stored()
+            if clusters is None or not (1 - _MOST_UNCLUSTERED) * n_slots <= clusters.n_slots <= n_slots:
+                clusters = ClusteredCodes.build(blocks)
+                if n_slots == self._state.n_codes and (path := self._path()):
+                    try:
+                        clusters.write(path)
+                    except OSError as error:
+                        warnings.warn(f"the clusters will have to be built again: {error}", stacklevel=2)
+            self._clusters = clusters
+            return clusters
+
+    def _stored(self) -> ClusteredCodes | None:
+        # A file that is missing or damaged is made again.
+        with suppress(OSError, RuntimeError):
+            if path := self._path():
+                stored = ClusteredCodes.read(path)
+                # A later writer's clusters cover slots that are missing here, or hold other codes.
+                return stored if stored.n_slots <= self._state.n_codes else None
+        return None
+
+    def _path(self) -> Path | None:
+        """The clusters' file, unless the store has gone on to other codes."""
+        with suppress(OSError, ValueError):
+            if self._store is not None:
+                now = self._store.state()
+                if now.follows(self._state) and now.generation == self._state.generation:
+                    return self._store.file(now, "faiss")
+        return None

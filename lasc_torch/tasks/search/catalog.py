@@ -9,10 +9,14 @@ its old slot vacant. Users see *rows*, which count the slots that are in use:
     add a again      - - c a   c a
 """
 
+import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+
+_ERASED = ""
 
 
 @dataclass
@@ -47,11 +51,19 @@ class Catalog:
         array([0, 2])
     """
 
-    def __init__(self) -> None:
+    def __init__(self, changes: Iterable[Change] = ()) -> None:
         self.slots: dict[str, int] = {}
         self.keys: list[str] = []
         self.names: list[str] = []
         self.stamps: list[str] = []
+        self._n_mentions = 0
+        for change in changes:
+            self.apply(change)
+
+    def __copy__(self) -> "Catalog":
+        twin = Catalog()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return twin
 
     def apply(self, change: Change) -> None:
         """Make one more change."""
@@ -63,11 +75,17 @@ class Catalog:
         self.keys += change.keys
         self.names += change.names
         self.stamps += change.stamps
+        self._n_mentions += sum(len(keys) - keys.count(_ERASED) for keys in (change.keys, change.removed))
 
     @property
     def n_slots(self) -> int:
         """The number of codes, those in vacant slots included."""
         return len(self.keys)
+
+    @property
+    def names_the_departed(self) -> bool:
+        """Whether its changes name an image that has since been removed or replaced."""
+        return self._n_mentions > len(self.slots)
 
     def holds(self, key: str, stamp: str) -> bool:
         """Whether the index has this image, as it is now."""
@@ -77,11 +95,20 @@ class Catalog:
         """The slot of each row, rising."""
         return np.sort(np.fromiter(self.slots.values(), np.int64, len(self.slots)))
 
-    def as_one_change(self) -> Change:
-        """The change that gives an empty catalogue these rows, with no vacant slot."""
-        used = self.used_slots().tolist()
-        return Change(
-            keys=[self.keys[slot] for slot in used],
-            names=[self.names[slot] for slot in used],
-            stamps=[self.stamps[slot] for slot in used],
+    def adding(self, slots: Iterable[int]) -> Change:
+        """The change that adds the images in these slots."""
+        slots = list(slots)
+        return Change(*([column[slot] for slot in slots] for column in (self.keys, self.names, self.stamps)))
+
+    def without_the_departed(self) -> list[Change]:
+        """Changes that give an empty catalogue these slots, and say nothing of what the vacant ones held."""
+        is_used = [self.slots.get(key) == slot for slot, key in enumerate(self.keys)]
+        columns = (
+            [text if stays else _ERASED for text, stays in zip(column, is_used, strict=True)]
+            for column in (self.keys, self.names, self.stamps)
         )
+        return [Change(*columns), Change(removed=[_ERASED])]
+
+    def entries(self) -> set[tuple[str, str, str]]:
+        """The key, name and stamp of each image in the index."""
+        return {(key, self.names[slot], self.stamps[slot]) for key, slot in self.slots.items()}

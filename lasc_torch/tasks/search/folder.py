@@ -12,11 +12,13 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
-from lasc_torch._support.files import require_writable
+from lasc_torch._support.files import PARTIAL_PREFIX, naming_a_full_disk, replacing, require_writable
+from lasc_torch.storage.files import read_header
 from lasc_torch.storage.forms import FILE_IN_A_FOLDER
 from lasc_torch.tasks.search.gallery import Gallery
 
@@ -50,13 +52,14 @@ def require_room_for_index(folder: Path) -> None:
         raise FileExistsError(
             f"cannot write {folder}: it is a file, and an index is a folder; choose another"
         )
-    if not _stores(folder) and any(path.name != _LOCK for path in folder.iterdir()):
+    names = [path.name for path in folder.iterdir() if not path.name.startswith(PARTIAL_PREFIX)]
+    if set(names) - {_LOCK} and not any(map(_STORE_NAME.fullmatch, names)):
         raise FileExistsError(f"cannot write {folder}: it holds files that are no index; name a new folder")
     require_writable(folder / FILE_IN_A_FOLDER)
 
 
 def save_index(folder: Path, store_name: str, gallery: Gallery, write_model: Callable[[Path], None]) -> None:
-    """Write an index, after any other writer of that folder has finished.
+    """Write an index, after any other writer of that folder has finished. A failure leaves nothing behind.
 
     Args:
         folder: A new or empty folder, or one that holds an index.
@@ -65,22 +68,49 @@ def save_index(folder: Path, store_name: str, gallery: Gallery, write_model: Cal
         write_model: Writes the model to a file, atomically.
     """
     require_room_for_index(folder)
-    folder.mkdir(exist_ok=True)
-    store = store_in(folder, store_name).resolve()
-    with FileLock(folder / _LOCK):
-        is_an_update = gallery.store is not None and gallery.store.folder == store and holds_an_index(folder)
-        if is_an_update and not store.exists():
-            raise OSError(
-                f"{folder} was built again after this index was opened, so their codes do not compare; "
-                "open it again and repeat the change, or save to another folder"
-            )
+    is_new = not folder.exists()
+    with naming_a_full_disk(folder):
+        folder.mkdir(exist_ok=True)
+        try:
+            with FileLock(folder / _LOCK):
+                _write(folder, store_in(folder, store_name), gallery, write_model)
+        except BaseException:
+            with suppress(OSError):
+                if is_new and {path.name for path in folder.iterdir()} <= {_LOCK}:
+                    shutil.rmtree(folder)
+            raise
+
+
+def _write(folder: Path, store: Path, gallery: Gallery, write_model: Callable[[Path], None]) -> None:
+    earlier_stores = _stores(folder)
+    current = _store_of_the_model(folder)
+    model = folder / FILE_IN_A_FOLDER
+    if gallery.knows(store) and current != store and model.exists():
+        raise OSError(
+            f"{folder} was built again after this index was opened, so their codes do not compare; "
+            "open it again and repeat the change, or save to another folder"
+        )
+    if gallery.knows(store) and current == store and earlier_stores == [store]:
         gallery.save(store)
-        # A second store is the mark of a write that was cut off before it had replaced the model.
-        others = [path for path in _stores(folder) if path.name != store_name]
-        if others or not is_an_update:
-            write_model(folder / FILE_IN_A_FOLDER)
-        for path in others:
+        return
+    try:
+        with replacing(model) as unfinished:
+            write_model(unfinished)
+            gallery.save(store)
+    finally:
+        # What no model names was left by this writer or a killed one, or has just been replaced.
+        named = _store_of_the_model(folder)
+        spared = earlier_stores if named is None and model.exists() else [named]
+        for path in set(_stores(folder)) - set(spared):
+            gallery.forget(path)
             shutil.rmtree(path)
+
+
+def _store_of_the_model(folder: Path) -> Path | None:
+    """None if there is no model of an index that can be read."""
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        return store_in(folder, read_header(folder)["model"]["state"]["store_name_"])
+    return None
 
 
 def _stores(folder: Path) -> list[Path]:

@@ -1,35 +1,40 @@
-"""The named codes of an index: those mapped from its store, and the changes that are not yet saved."""
+"""The named codes of an index: those mapped from its store, and the changes that are not yet saved.
 
-import warnings
-from collections.abc import Iterator
-from functools import cached_property
+A gallery remembers each store that it was opened from or saved to, and when each key last changed. So a
+later save gives a store just what it has missed, on top of whatever other writers have put there.
+"""
+
+import copy
+import threading
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from lasc_torch._support.resources import free_memory
-from lasc_torch.tasks.search.approximate import ClusteredCodes
+from lasc_torch.tasks.search.approximate import ClusterCache
 from lasc_torch.tasks.search.catalog import Catalog, Change
-from lasc_torch.tasks.search.exact import Matches, best_of, exact_search, spans
+from lasc_torch.tasks.search.snapshot import Snapshot
 from lasc_torch.tasks.search.store import State, Store
 
-_CODES_AT_A_TIME = 2**14
-_MOST_UNCLUSTERED = 0.2
-"""The share of the codes that may be newer than the clusters, before those are built again."""
+_MOST_BYTES_REWRITTEN = 2**28
+"""Codes of up to this size are written anew for any removal, so that nothing of the image is left."""
+
+
+class _Visit(NamedTuple):
+    """When a gallery and a store last held the same, by the count of such moments."""
+
+    time: int
+    state: State
 
 
 class Gallery:
-    """Codes with names, which can be changed, searched and saved. It knows nothing of images.
+    """Codes with names, which any thread can change, search and save. It knows nothing of images.
 
     Args:
         width: The length of a code.
-
-    Attributes:
-        catalog: What each slot holds, the unsaved changes included.
-        store: Where it was opened from or last saved to, if anywhere.
 
     Example:
         >>> gallery = Gallery(2)
@@ -40,135 +45,149 @@ class Gallery:
 
     def __init__(self, width: int) -> None:
         self.width = width
-        self.store: Store | None = None
-        self._start_from(State(0), Catalog(), torch.empty(0, width, dtype=torch.float16))
+        self._lock = threading.RLock()
+        self._time = 0
+        self._visits: dict[Path, _Visit] = {}
+        self._changed_at: dict[str, int] = {}
+        self._wanted_at: dict[str, int] = {}
+        self._start_from(None, State(0), Catalog(), torch.empty(0, width, dtype=torch.float16))
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            state = vars(self) | {"_lock": None, "_snapshot": None}
+            return {name: copy.copy(value) for name, value in state.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def __len__(self) -> int:
-        return len(self.catalog.slots)
+        return len(self._catalog.slots)
 
-    @cached_property
-    def names(self) -> list[str]:
-        """The name of each row."""
-        return [self.catalog.names[slot] for slot in self._used.tolist()]
+    def __contains__(self, key: str) -> bool:
+        return key in self._catalog.slots
+
+    def snapshot(self) -> Snapshot:
+        """The rows as they are now."""
+        with self._lock:
+            if self._snapshot is None:
+                self._snapshot = Snapshot(self._catalog, self._blocks, self._clusters)
+            return self._snapshot
 
     @property
-    def keys(self) -> list[str]:
-        """The key of each row."""
-        return [self.catalog.keys[slot] for slot in self._used.tolist()]
+    def names(self) -> list[str]:
+        """The name of each row."""
+        return self.snapshot().names
+
+    def search(self, queries: Tensor, k: int, probes: int | None = None) -> tuple[Tensor, Tensor]:
+        """As `Snapshot.search`."""
+        return self.snapshot().search(queries, k, probes)
+
+    def keep(self, key: str, stamp: str) -> bool:
+        """Whether it holds this image as it is now. If so, a save puts it back where it has been removed."""
+        with self._lock:
+            is_held = self._catalog.holds(key, stamp)
+            if is_held:
+                self._wanted_at[key] = self._time
+            return is_held
 
     def change(self, change: Change, codes: Tensor | None = None) -> None:
         """Make a change in memory. `codes`, `(len(change.keys), width)`, are those of the images it adds."""
-        if codes is not None:
-            self._blocks.append(codes.to("cpu", torch.float16))
-        self._unsaved.append(change)
-        self.catalog.apply(change)
-        self._forget_derived()
+        with self._lock:
+            if codes is not None:
+                self._blocks.append(codes.to("cpu", torch.float16))
+            self._snapshot = None
+            self._catalog.apply(change)
+            self._note([*change.removed, *change.keys])
 
-    def search(self, queries: Tensor, k: int, probes: int | None = None) -> tuple[Tensor, Tensor]:
-        """Find the largest dot products, on the queries' device.
+    def knows(self, folder: Path) -> bool:
+        """Whether it was opened from the store in `folder`, or has been saved there."""
+        return folder.resolve() in self._visits
 
-        Args:
-            queries: Float32, `(Q, width)`.
-            k: How many to find, at most `len(self)`.
-            probes: Visit only this many clusters for each query. By default the search is exact.
-
-        Returns:
-            The scores and the rows, best first, both `(Q, k)`.
-        """
-        if probes is None:
-            matches = exact_search(queries, self._blocks_near(queries.device), k, self._vacant)
-        else:
-            matches = self._approximate_search(queries, k, probes)
-        vacant = torch.from_numpy(self._vacant).to(queries.device)
-        return matches.scores, matches.slots - torch.searchsorted(vacant, matches.slots)
+    def forget(self, folder: Path) -> None:
+        """Take the store in `folder` for one that it has never met."""
+        with self._lock:
+            self._visits.pop(folder.resolve(), None)
 
     def open(self, folder: Path) -> None:
         """Become what the store in `folder` holds."""
         store = Store(folder.resolve(), self.width)
-        self._start_from(*store.read())
-        self.store = store
+        with self._lock:
+            self._start_from(store, *store.read())
 
     def save(self, folder: Path) -> None:
-        """Write to the store in `folder`. The caller holds the index's lock.
+        """Write to the store in `folder`, and then hold just what that does. The caller has the index's lock.
 
-        Its own store only gains the unsaved changes, after any that other writers have made, and
-        the gallery then has those too. Any other store is replaced.
+        A store that it knows gains the changes that it has missed, after those of other writers. Any other
+        is replaced. If that fails, the gallery and the store stay as they were.
         """
         store = Store(folder.resolve(), self.width)
-        if self.store is None or self.store.folder != store.folder or not store.exists():
-            self._rewrite(store)
-            return
-        found = store.state()
-        state = store.append(found, self._unsaved, self._blocks[1:])
-        if found == self._state:
-            self._start_from(state, self.catalog, store.map_codes(state))
+        with self._lock:
+            found = store.state() if store.folder in self._visits and store.exists() else None
+            if found is None or self._is_a_replaced_backup(store, found):
+                self._rewrite(store)
+            elif store.folder == self._folder and found == self._state:
+                self._update(store)
+            else:
+                self._merge(store)
+
+    def _is_a_replaced_backup(self, store: Store, found: State) -> bool:
+        """What an older copy lacks was removed by no one, so the first store must not lose it by a merge."""
+        is_the_first = store.folder == next(iter(self._visits))
+        return not is_the_first and not found.follows(self._visits[store.folder].state)
+
+    def _rewrite(self, store: Store, origin: int | None = None) -> None:
+        rows = self.snapshot()
+        change = self._catalog.adding(rows.used.tolist())
+        self._go_on_from(store, store.rewrite(change, rows.codes_in(rows.used), origin), Catalog([change]))
+
+    def _update(self, store: Store) -> None:
+        """Save to a store that is as this gallery left it."""
+        catalog, state, new_codes = self._catalog, self._state, self._blocks[1:]
+        is_small = sum(block.nbytes for block in self._blocks) <= _MOST_BYTES_REWRITTEN
+        if not catalog.names_the_departed:
+            changes = [catalog.adding(range(state.n_codes, catalog.n_slots))] if new_codes else []
+            self._go_on_from(store, store.append(state, changes, new_codes), catalog)
+        elif is_small or catalog.n_slots > 2 * len(self):
+            self._rewrite(store, state.origin)
         else:
-            self.open(folder)
-        if self.catalog.n_slots > 2 * len(self):
-            self._rewrite(store)
+            changes = catalog.without_the_departed()
+            self._go_on_from(store, store.revise(state, changes, new_codes), Catalog(changes))
 
-    def _start_from(self, state: State, catalog: Catalog, stored_codes: Tensor) -> None:
+    def _merge(self, store: Store) -> None:
+        merged = Gallery(self.width)
+        merged.open(store.folder)
+        mine, theirs = self._catalog.slots, merged._catalog.slots
+        since = self._visits[store.folder].time
+        missed = {key for key, time in self._changed_at.items() if time >= since}
+        missed |= {
+            key for key, time in self._wanted_at.items() if time >= since
+        } & mine.keys() - theirs.keys()
+        slots = np.array(sorted(mine[key] for key in missed if key in mine), np.int64)
+        merged.change(Change(removed=[key for key in missed if key in theirs and key not in mine]))
+        if len(slots):
+            codes = torch.cat(list(self.snapshot().codes_in(slots)))
+            merged.change(self._catalog.adding(slots.tolist()), codes)
+        merged._update(store)
+        if len(self._visits) > 1:
+            self._note(key for key, _, _ in self._catalog.entries() ^ merged._catalog.entries())
+        self._go_on_from(store, merged._state, merged._catalog)
+
+    def _note(self, keys: Iterable[str]) -> None:
+        self._changed_at.update(dict.fromkeys(keys, self._time))
+
+    def _go_on_from(self, store: Store, state: State, catalog: Catalog) -> None:
+        self._start_from(store, state, catalog, store.map_codes(state))
+
+    def _start_from(self, store: Store | None, state: State, catalog: Catalog, stored_codes: Tensor) -> None:
+        self._folder = store and store.folder
         self._state = state
-        self.catalog = catalog
+        self._catalog = catalog
         self._blocks = [stored_codes]
-        self._unsaved: list[Change] = []
-        self._clusters: ClusteredCodes | None = None
-        self._forget_derived()
-
-    def _forget_derived(self) -> None:
-        self._copies: dict[torch.device, list[Tensor]] = {}
-        for name in ("names", "_used", "_vacant"):
-            vars(self).pop(name, None)
-
-    @cached_property
-    def _used(self) -> NDArray[np.int64]:
-        return self.catalog.used_slots()
-
-    @cached_property
-    def _vacant(self) -> NDArray[np.int64]:
-        return np.delete(np.arange(self.catalog.n_slots), self._used)
-
-    def _rewrite(self, store: Store) -> None:
-        store.rewrite(self.catalog.as_one_change(), self._codes_in_use())
-        self.open(store.folder)
-
-    def _codes_in_use(self) -> Iterator[Tensor]:
-        for start, codes in spans(self._blocks, _CODES_AT_A_TIME):
-            low, high = self._used.searchsorted([start, start + len(codes)])
-            yield codes[torch.from_numpy(self._used[low:high] - start)]
-
-    def _blocks_near(self, device: torch.device) -> list[Tensor]:
-        """The codes on `device` if they fit there with ease, so that they are sent to a GPU only once."""
-        if device not in self._copies:
-            fits = sum(block.nbytes for block in self._blocks) < free_memory(device) / 2
-            self._copies[device] = [block.to(device) if fits else block for block in self._blocks]
-        return self._copies[device]
-
-    def _approximate_search(self, queries: Tensor, k: int, probes: int) -> Matches:
-        clusters = self._current_clusters()
-        found = [clusters.search(queries, k, probes, self._vacant)]
-        is_short = (found[0].slots < 0).any(1)
-        if clusters.n_slots < self.catalog.n_slots:
-            found.append(exact_search(queries, self._blocks, k, self._vacant, first_slot=clusters.n_slots))
-        matches = best_of(found, k)
-        if is_short.any():
-            in_full = exact_search(queries[is_short], self._blocks, k, self._vacant)
-            matches.scores[is_short] = in_full.scores
-            matches.slots[is_short] = in_full.slots
-        return matches
-
-    def _current_clusters(self) -> ClusteredCodes:
-        path = None if self.store is None else self.store.file(self._state, "faiss")
-        if self._clusters is None and path is not None and path.exists():
-            stored = ClusteredCodes.read(path)
-            # A later writer's clusters cover slots that this gallery lacks, or has other codes in.
-            if stored.n_slots <= self._state.n_codes:
-                self._clusters = stored
-        if self._clusters is None or self._clusters.n_slots < (1 - _MOST_UNCLUSTERED) * self.catalog.n_slots:
-            self._clusters = ClusteredCodes.build(self._blocks)
-            if path is not None and not self._unsaved:
-                try:
-                    self._clusters.write(path)
-                except OSError as error:
-                    warnings.warn(f"the clusters will have to be built again: {error}", stacklevel=2)
-        return self._clusters
+        self._clusters = ClusterCache(store, state)
+        self._snapshot: Snapshot | None = None
+        if store is not None:
+            self._time += 1
+            self._visits[store.folder] = _Visit(self._time, state)
+        if len(self._visits) == 1:
+            self._changed_at.clear()
+            self._wanted_at.clear()

@@ -1,11 +1,11 @@
 """Search a collection of images by example."""
 
 import copy
+import functools
 import os
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Self
+from pathlib import Path, PurePath
+from typing import Any, Self, TypeVar, cast
 
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -30,10 +30,11 @@ from lasc_torch.tasks.search.approximate import require_faiss
 from lasc_torch.tasks.search.catalog import Change
 from lasc_torch.tasks.search.gallery import Gallery
 from lasc_torch.tasks.search.identity import Identity, identify
+from lasc_torch.tasks.search.snapshot import Snapshot
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-_FEWEST_DICTIONARY_IMAGES = 5
 _HOST = torch.device("cpu")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def search_features(model: str = DEFAULT_BACKBONE, **settings: Any) -> Backbone:
@@ -48,17 +49,31 @@ def search_encoder(in_features: int, n_subspaces: int = 24, subspace_dim: int = 
     return LASC(in_features, n_subspaces, subspace_dim, k=min(3, n_subspaces), orders=(1,), whiten=False)
 
 
+def _on_one_fit(method: Method) -> Method:
+    """Run on a shallow copy, in which no other thread's `fit` or `set_params` can exchange the parts."""
+
+    @functools.wraps(method)
+    def on_a_copy(self: Any, *args: Any, **kwargs: Any) -> Any:
+        twin = copy.copy(self)
+        result = method(twin, *args, **kwargs)
+        return self if result is twin else result
+
+    return cast(Method, on_a_copy)
+
+
 class _IndexForm(TaskForm):
     """A folder, in which the codes lie beside the model's file."""
 
-    def write(self, model: Any, path: Path, write_file: Callable[[Path], None]) -> None:
-        folder.save_index(path, model.store_name_, model._gallery, write_file)
+    def write(self, model: Any, path: Path, write_file: Callable[[Any, Path], None]) -> None:
+        index = copy.copy(model)
+        gallery = index._gallery
+        index._require_settings_of_fit()
+        folder.save_index(path, index.store_name_, gallery, functools.partial(write_file, index))
 
     def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
         index = super().build(kind, stored, loading)
         if loading.folder is not None:
-            index._opened_gallery = Gallery(index.encoder_.out_features)
-            index._opened_gallery.open(folder.store_in(loading.folder, index.store_name_))
+            index._start_gallery().open(folder.store_in(loading.folder, index.store_name_))
         return index
 
 
@@ -67,8 +82,8 @@ class ImageIndex(ImageTask):
 
     An image is in it once, however often and by whatever path it is added. Changes stay in memory until
     `lt.save` writes them. A saved index is a folder: its codes are float16 and mapped from disk, and
-    saving to that folder again only appends. A kill leaves the earlier index whole, and writers that
-    save at once all keep their changes.
+    saving new images to that folder again only appends. A kill leaves the earlier index whole, and writers
+    that save at once all keep their changes. Threads may share an index.
 
     Args:
         features: By default the tokens of DINOv2-small at 224 pixels, which needs the extra
@@ -123,7 +138,6 @@ class ImageIndex(ImageTask):
         self.random_state = random_state
         self.progress = progress
 
-    @fits_afresh
     def fit(self, images: Images, y: None = None) -> Self:
         """Fit the dictionary on these images, and start a new collection with them.
 
@@ -134,6 +148,12 @@ class ImageIndex(ImageTask):
         Returns:
             This index.
         """
+        # Other threads go on with the earlier fit until this one is whole.
+        vars(self).update(vars(copy.copy(self)._fit(images)))
+        return self
+
+    @fits_afresh
+    def _fit(self, images: Images) -> Self:
         identities, images = self._distinct(images)
         check_kind("features", self.features, Features)
         check_kind("encoder", self.encoder, Encoder)
@@ -145,13 +165,15 @@ class ImageIndex(ImageTask):
         pictures.survey()
         source = self._training_source(pictures)
         if not self.encoder_.is_fitted:
-            self._fit_dictionary(source)
+            seed = seed_from(self.random_state)
+            fit_dictionaries(
+                self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
+            )
         self.store_name_ = folder.new_store_name()
-        gallery = Gallery(self.encoder_.out_features)
-        self._add(gallery, identities, source)
-        self._opened_gallery = gallery
+        self._add(self._start_gallery(), identities, source)
         return self
 
+    @_on_one_fit
     def add(self, images: Images) -> Self:
         """Add images, with the dictionary as it is. If that fails, none is added.
 
@@ -163,30 +185,38 @@ class ImageIndex(ImageTask):
 
         Returns:
             This index.
+
+        Raises:
+            ValueError: If `max_size`, `value_range`, `bands` or a fitted part has been changed since `fit`.
         """
-        catalog = self._gallery.catalog
+        gallery = self._gallery
+        self._require_settings_of_fit()
         identities, images = self._distinct(images)
-        new = [place for place, each in enumerate(identities) if not catalog.holds(each.key, each.stamp)]
+        new = [place for place, each in enumerate(identities) if not gallery.keep(each.key, each.stamp)]
         if new:
             self._require_memory(len(new))
             source = self._source([images[place] for place in new])
-            self._add(self._gallery, [identities[place] for place in new], source)
+            self._add(gallery, [identities[place] for place in new], source)
         return self
 
+    @_on_one_fit
     def remove(self, images: Images) -> Self:
         """Remove images. The rows after them move up.
 
         Args:
             images: Entries of `names_`, paths or the images themselves. A folder stands for all images
-                below it. The files need not exist any more, but each must be in the index.
+                below it. The files need not exist any more, but each must be in the index. An empty path
+                and the root folder are refused.
 
         Returns:
             This index.
         """
-        keys = [key for image in image_list(images) for key in self._keys_meant_by(image)]
-        self._gallery.change(Change(removed=keys))
+        gallery = self._gallery
+        keys = [key for image in image_list(images) for key in self._keys_meant_by(image, gallery)]
+        gallery.change(Change(removed=keys))
         return self
 
+    @_on_one_fit
     def search(
         self, queries: Images, k: int = 5, *, approximate: bool = False, probes: int = 32
     ) -> tuple[Array, Array]:
@@ -203,7 +233,7 @@ class ImageIndex(ImageTask):
             The cosines and the rows of `names_`, best first. Both are `(queries, k)`: tensors for
             tensors, else NumPy arrays.
         """
-        gallery = self._gallery
+        gallery = self._to_search()
         if checks.integer("k", k) > len(gallery):
             raise ValueError(
                 f"k={k} is more than the {len(gallery)} images in the index; lower it or add more"
@@ -231,6 +261,7 @@ class ImageIndex(ImageTask):
         """
         return evaluation.summarize(list(self.rankings(queries, true_rows).values()))
 
+    @_on_one_fit
     def rankings(
         self, queries: Images, true_rows: Sequence[Collection[int]]
     ) -> dict[int, evaluation.Ranking]:
@@ -244,16 +275,16 @@ class ImageIndex(ImageTask):
             By the place of each query that has a true match: the `scores` and `rows` of its ten best
             matches, the `ranks` of its true ones, and its `average_precision`.
         """
-        gallery = self._gallery
+        gallery = self._to_search()
         queries = image_list(queries)
         places = evaluation.answerable(true_rows, len(queries), len(gallery))
         queries = [queries[place] for place in places]
-        row_of_key = {key: row for row, key in enumerate(gallery.keys)}
-        own_rows = [row_of_key.get(identify(query, self._image_settings).key) for query in queries]
+        own_rows = [gallery.rows.get(identify(query, self._image_settings).key) for query in queries]
         codes = torch.cat(list(self._codes(queries)))
         rankings = evaluation.rank(gallery, codes, [true_rows[place] for place in places], own_rows)
         return dict(zip(places, rankings, strict=True))
 
+    @_on_one_fit
     def transform(self, images: Images) -> Array:
         """Encode images without adding them.
 
@@ -278,6 +309,33 @@ class ImageIndex(ImageTask):
             raise ValueError("this is only the model file of an index; load the folder that it lies in")
         return self._opened_gallery
 
+    def _start_gallery(self) -> Gallery:
+        self._settings_of_fit = self._settings_of_codes()
+        self._opened_gallery = Gallery(self.encoder_.out_features)
+        return self._opened_gallery
+
+    def _settings_of_codes(self) -> dict[str, Any]:
+        settings = dict(vars(self._image_settings))
+        for part in ("features_", "encoder_"):
+            its_own = getattr(self, part).settings()
+            settings |= {f"{part}.{name}": value for name, value in its_own.items() if name != "backend"}
+        return settings
+
+    def _require_settings_of_fit(self, but: Collection[str] = ()) -> None:
+        for name, value in self._settings_of_codes().items():
+            fitted = self._settings_of_fit.get(name)
+            if name not in but and value is not fitted and repr(value) != repr(fitted):
+                raise ValueError(
+                    f"this index's codes were made with {name}={fitted!r}, and would not compare with those "
+                    f"of {name}={value!r}; set it back, or fit the index again"
+                )
+
+    def _to_search(self) -> Snapshot:
+        rows = self._gallery.snapshot()
+        # Queries may come from another camera, and nothing of them is kept.
+        self._require_settings_of_fit(but=vars(self._image_settings))
+        return rows
+
     def _default_part(self, name: str) -> Any:
         match name:
             case "features":
@@ -296,33 +354,24 @@ class ImageIndex(ImageTask):
         pairs = first_by_key.values()
         return [identity for identity, _ in pairs], [image for _, image in pairs]
 
-    def _keys_meant_by(self, image: ImageLike) -> list[str]:
-        gallery = self._gallery
+    def _keys_meant_by(self, image: ImageLike, gallery: Gallery) -> list[str]:
         key, name, _ = identify(image, self._image_settings)
+        # This is what a variable that was never set makes of "$FOLDER" and "$FOLDER/".
+        if is_path(image) and (
+            image == PurePath("") or not os.fspath(image) or os.path.dirname(name) == name
+        ):
+            raise ValueError(
+                f"{os.fspath(image)!r} is an empty path or the root, so nothing was removed; "
+                "name the images, or their folder in full"
+            )
         # The name of an image that was given as pixels is its key, and no path.
         for candidate in (key, str(image) if is_path(image) else key):
-            if candidate in gallery.catalog.slots:
+            if candidate in gallery:
                 return [candidate]
-        keys = [
-            its_key
-            for its_key, its_name in zip(gallery.keys, gallery.names, strict=True)
-            if _is_within(its_name, name) or _is_within(its_key, key)
-        ]
+        keys = gallery.snapshot().keys_within(key, name)
         if not keys:
             raise ValueError(f"{name} is not in the index, so nothing was removed; check the path")
         return keys
-
-    def _fit_dictionary(self, source: ImageSource) -> None:
-        if len(source) < _FEWEST_DICTIONARY_IMAGES:
-            warnings.warn(
-                f"the dictionary is fitted on only {len(source)} images, and will tell others apart poorly; "
-                "build the index from more",
-                stacklevel=3,
-            )
-        seed = seed_from(self.random_state)
-        fit_dictionaries(
-            self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
-        )
 
     def _require_memory(self, n_images: int) -> None:
         n_bytes = 2 * n_images * self.encoder_.out_features
@@ -340,8 +389,3 @@ class ImageIndex(ImageTask):
         source = self._source(images)
         n_rows = min(len(source), shard_rows(self.encoder_.out_features))
         return regrouped(encode(self.encoder_, source, self.progress), n_rows)
-
-
-def _is_within(path: str, place: str) -> bool:
-    """Whether `path` is `place`, or lies below it."""
-    return path == place or path.startswith(os.path.join(place, ""))

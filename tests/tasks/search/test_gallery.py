@@ -123,6 +123,7 @@ def test_a_file_that_is_cut_short_or_missing_is_named(name, harm, tmp_path):
 
 def test_approximate_search(tmp_path, monkeypatch):
     pytest.importorskip("faiss")
+    monkeypatch.setattr("lasc_torch.tasks.search.gallery._MOST_BYTES_REWRITTEN", 0)
     codes = unit_codes(3000)
     gallery = add(Gallery(WIDTH), codes[:2000])
     gallery.save(tmp_path / "store")
@@ -146,3 +147,30 @@ def test_approximate_search(tmp_path, monkeypatch):
     add(gallery, codes[2100:], first=2100).save(tmp_path / "copy")
     assert_holds(gallery, codes, [*kept, *range(2100, 3000)], probes=1000)
     assert (tmp_path / "copy/0.faiss").stat().st_size > size_before
+    (tmp_path / "copy/0.faiss").write_bytes(b"damaged")
+    assert_holds(opened(tmp_path / "copy"), codes, [*kept, *range(2100, 3000)], probes=1000)
+
+
+def test_the_clusters_of_a_deleted_store_are_not_taken_for_those_of_its_successor(tmp_path):
+    pytest.importorskip("faiss")
+    codes = unit_codes(200)
+    stale = add(Gallery(WIDTH), codes[:100])
+    stale.save(tmp_path / "store")
+    shutil.rmtree(tmp_path / "store")
+    add(Gallery(WIDTH), codes[100:], first=100).save(tmp_path / "store")
+    assert_holds(stale, codes, range(100), probes=1000)
+    assert_holds(opened(tmp_path / "store"), codes, range(100, 200), probes=1000)
+
+
+def test_a_large_store_loses_a_removed_name_and_keeps_its_file_of_codes(tmp_path, monkeypatch):
+    monkeypatch.setattr("lasc_torch.tasks.search.gallery._MOST_BYTES_REWRITTEN", 0)
+    codes = unit_codes(10)
+    gallery = add(Gallery(WIDTH), codes)
+    gallery.save(tmp_path)
+    reader = opened(tmp_path)
+    gallery.change(Change(removed=["9"]))
+    gallery.save(tmp_path)
+    assert [b'"9"' in path.read_bytes() for path in tmp_path.glob("*.journal")] == [False]
+    assert (tmp_path / "0.codes").read_bytes() == codes.numpy().tobytes()
+    assert_holds(opened(tmp_path), codes, range(9))
+    assert_holds(reader, codes, range(10))

@@ -1,7 +1,9 @@
+import importlib.util
 import os
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,6 +60,57 @@ def test_remove_takes_files_that_are_gone_folders_and_names(photos):
     index.remove([photos[-1], photos[0].parent, index.names_[-1]])
     assert index.names_ == list(map(str, photos[6:-1]))
     assert index.search(photos[6:-1], k=1)[1].flatten().tolist() == list(range(11))
+
+
+@pytest.mark.parametrize("path", ["", Path(""), "/", "//", Path("/")])
+def test_a_variable_that_was_never_set_removes_nothing(path, photos, monkeypatch):
+    index = small_index().fit(photos)
+    monkeypatch.chdir(photos[0].parent)
+    with pytest.raises(ValueError, match="empty path"):
+        index.remove([photos[-1], path])
+    assert index.remove(["."]).names_ == list(map(str, photos[6:]))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("value_range", (0, 100)), ("max_size", 30), ("bands", [0]), ("power", 0.3)]
+)
+def test_codes_of_two_settings_are_never_mixed(name, value, photos, tmp_path):
+    lt.save(small_index().fit(photos[:6]), tmp_path / "index")
+    index = lt.load(tmp_path / "index")
+    owner = index.encoder_ if name == "power" else index
+    earlier = getattr(owner, name)
+    setattr(owner, name, value)
+    for change in (lambda: index.add(photos), lambda: lt.save(index, tmp_path / "other")):
+        with pytest.raises(ValueError, match=name):
+            change()
+    setattr(owner, name, earlier)
+    assert len(index.set_params(progress=False, encoder__n_subspaces=9).add(photos).names_) == 18
+
+
+def test_queries_may_have_another_range_but_not_another_encoder(photos):
+    index = small_index().fit(photos)
+    twelve_bits = [16 * lt.load_image(path).numpy().astype(np.uint16) for path in photos]
+    scores, rows = index.set_params(value_range=(0, 16 * 255)).search(twelve_bits, k=1)
+    assert (rows.flatten().tolist(), scores.min().round(2)) == (list(range(18)), 1)
+    index.encoder_.power = 0.3
+    with pytest.raises(ValueError, match="power"):
+        index.search(twelve_bits)
+
+
+def test_names_that_are_not_utf_8(photos, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    try:
+        folder.mkdir()
+    except OSError:
+        pytest.skip("this file system takes only UTF-8")
+    photos[0] = photos[0].rename(folder / os.fsdecode(b"\xff.png"))
+    lt.save(small_index().fit(photos), folder / "index")
+    # The second approximate search reads the clusters that the first has stored.
+    for approximate in (False, True, True) if importlib.util.find_spec("faiss") else (False,):
+        index = lt.load(folder / "index")
+        assert index.names_[index.search(photos[:1], 1, approximate=approximate)[1].item()] == str(photos[0])
+    lt.save(index.remove([folder]), folder / "index")
+    assert lt.load(folder / "index").names_ == list(map(str, photos[1:]))
 
 
 def test_an_unreadable_image_leaves_the_index_as_it_was(photos):
@@ -130,8 +183,7 @@ def test_evaluate_against_scikit_learn(photos):
 def test_errors_name_the_remedy(photos, monkeypatch):
     with pytest.raises(NotFittedError):
         small_index().search(photos)
-    with pytest.warns(UserWarning, match="only 2 images"):
-        index = small_index().fit(photos[:2])
+    index = small_index().fit(photos[:2])
     with pytest.raises(ValueError, match=r"k=5.* 2 "):
         index.search(photos)
     with pytest.raises(TypeError, match="list"):

@@ -2,7 +2,6 @@
 
 import itertools
 import multiprocessing
-import os
 import shutil
 import signal
 
@@ -10,25 +9,15 @@ import pytest
 import torch
 
 import lasc_torch as lt
+from tests.tasks.search.faults import failing_at, fill_the_disk, needs_fork, save_until_killed, started
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the writers are forked")
+pytestmark = needs_fork
 
 IMAGES = list(torch.rand(24, 1, 20, 20, generator=torch.Generator().manual_seed(0)))
 
 
 def built(images):
     return lt.ImageIndex(lt.DenseSIFT((4,)), lt.LASC(128, 3, 2), device="cpu").fit(images)
-
-
-def started(work, *arguments):
-    def on_one_thread():
-        # A forked child has none of its parent's threads.
-        torch.set_num_threads(1)
-        work(*arguments)
-
-    process = multiprocessing.get_context("fork").Process(target=on_one_thread, daemon=True)
-    process.start()
-    return process
 
 
 def finds_each_image_by_itself(index, images):
@@ -53,21 +42,76 @@ def test_writers_at_once_lose_nothing(tmp_path):
     assert finds_each_image_by_itself(lt.load(tmp_path), IMAGES)
 
 
-def save_until_killed(index, folder, n_steps):
-    """Die just before the `n_steps`-th call that makes a write last or deletes something."""
-    steps = itertools.count()
+def test_a_backup_costs_no_writer_its_changes(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    lt.save(built(IMAGES[:6]), first)
+    index = lt.load(first).add(IMAGES[6:7])
+    lt.save(index, second)
+    lt.save(lt.load(first).add(IMAGES[7:8]).remove(IMAGES[:1]), first)
+    lt.save(lt.load(second).add(IMAGES[8:9]), second)
+    lt.save(index, first)
+    assert finds_each_image_by_itself(lt.load(first), IMAGES[1:8])
+    lt.save(index, second)
+    assert finds_each_image_by_itself(lt.load(second), IMAGES[1:9])
 
-    def mortal(call):
-        def or_die(*arguments, **options):
-            if next(steps) == n_steps:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return call(*arguments, **options)
 
-        return or_die
+def test_a_backup_that_was_put_back_to_an_older_copy_takes_nothing_from_the_index(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    index = built(IMAGES[:6])
+    for folder in (first, second):
+        lt.save(index, folder)
+    shutil.copytree(second, tmp_path / "older")
+    for folder in (first, second):
+        lt.save(index.add(IMAGES[6:8]), folder)
+    shutil.rmtree(second)
+    (tmp_path / "older").rename(second)
+    for folder in (second, first):
+        lt.save(index, folder)
+        assert finds_each_image_by_itself(lt.load(folder), IMAGES[:8])
 
-    for name in ("fsync", "replace", "rmdir"):
-        setattr(os, name, mortal(getattr(os, name)))
-    lt.save(index, folder)
+
+def test_a_reader_whose_index_is_built_again_under_it_gets_the_new_one(tmp_path, monkeypatch):
+    lt.save(built(IMAGES[:6]), tmp_path)
+    newer = built(IMAGES[6:14])
+
+    def after_a_writer(gallery, folder):
+        monkeypatch.undo()
+        lt.save(newer, tmp_path)
+        gallery.open(folder)
+
+    monkeypatch.setattr("lasc_torch.tasks.search.gallery.Gallery.open", after_a_writer)
+    assert finds_each_image_by_itself(lt.load(tmp_path), IMAGES[6:14])
+
+
+@pytest.mark.parametrize("what", ["build", "build again", "add", "remove"])
+def test_a_full_disk_is_named_and_left_as_it_was(what, tmp_path):
+    def sizes():
+        return {path: path.is_file() and path.stat().st_size for path in tmp_path.rglob("*")}
+
+    n_failures = 0
+    for n_steps in range(14):
+        folder = tmp_path / str(n_steps)
+        index = built(IMAGES[:6])
+        if what != "build":
+            lt.save(index, folder)
+        if what == "remove":
+            index.add(IMAGES[6:8]).remove(IMAGES[:1])
+        else:
+            (index.add if what == "add" else index.fit)(IMAGES[1:8])
+        before = sizes()
+        message = None
+        try:
+            with failing_at(n_steps, fill_the_disk, ("fsync", "replace")):
+                lt.save(index, folder)
+        except OSError as error:
+            message = str(error)
+        if message:
+            n_failures += 1
+            assert f"{folder}: the disk is full" in message
+            assert sizes() == before
+            lt.save(index, folder)
+        assert finds_each_image_by_itself(lt.load(folder), IMAGES[what != "add" : 8])
+    assert n_failures >= 4
 
 
 @pytest.mark.slow

@@ -1,0 +1,104 @@
+"""An index's rows as they were at one moment, which any number of threads can search while it changes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lasc_torch._support.resources import free_memory
+from lasc_torch.tasks.search.approximate import ClusterCache
+from lasc_torch.tasks.search.catalog import Catalog
+from lasc_torch.tasks.search.exact import Matches, best_of, exact_search, spans
+
+_CODES_AT_A_TIME = 2**14
+
+
+class Snapshot:
+    """The rows that `catalog` has now. Its later changes leave their slots' entries as they are.
+
+    Attributes:
+        used: The slot of each row, rising.
+    """
+
+    def __init__(self, catalog: Catalog, blocks: Sequence[Tensor], clusters: ClusterCache) -> None:
+        self.used = catalog.used_slots()
+        self._catalog = catalog
+        self._blocks = list(blocks)
+        self._clusters = clusters
+        self._n_slots = catalog.n_slots
+        self._vacant = np.delete(np.arange(self._n_slots), self.used)
+        self._copies: dict[torch.device, list[Tensor]] = {}
+
+    def __len__(self) -> int:
+        return len(self.used)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each row."""
+        return [self._catalog.names[slot] for slot in self.used.tolist()]
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """The row of each key."""
+        return {self._catalog.keys[slot]: row for row, slot in enumerate(self.used.tolist())}
+
+    def keys_within(self, real_path: str, path: str) -> list[str]:
+        """The keys of the images that are `real_path` or lie below it, or whose names do so for `path`."""
+        keys, names = self._catalog.keys, self._catalog.names
+        return [
+            keys[slot]
+            for slot in self.used.tolist()
+            if _is_within(keys[slot], real_path) or _is_within(names[slot], path)
+        ]
+
+    def codes_in(self, slots: NDArray[np.int64]) -> Iterator[Tensor]:
+        """The codes in these rising slots, a block at a time."""
+        for start, codes in spans(self._blocks, _CODES_AT_A_TIME):
+            low, high = slots.searchsorted([start, start + len(codes)])
+            yield codes[torch.from_numpy(slots[low:high] - start)]
+
+    def search(self, queries: Tensor, k: int, probes: int | None = None) -> tuple[Tensor, Tensor]:
+        """Find the largest dot products, on the queries' device.
+
+        Args:
+            queries: Float32, `(Q, width)`.
+            k: How many to find, at most `len(self)`.
+            probes: Visit only this many clusters for each query. By default the search is exact.
+
+        Returns:
+            The scores and the rows, best first, both `(Q, k)`.
+        """
+        if probes is None:
+            matches = exact_search(queries, self._blocks_near(queries.device), k, self._vacant)
+        else:
+            matches = self._approximate_search(queries, k, probes)
+        vacant = torch.from_numpy(self._vacant).to(queries.device)
+        return matches.scores, matches.slots - torch.searchsorted(vacant, matches.slots)
+
+    def _blocks_near(self, device: torch.device) -> list[Tensor]:
+        """The codes on `device` if they fit there with ease, so that they are sent to a GPU only once."""
+        if device not in self._copies:
+            fits = sum(block.nbytes for block in self._blocks) < free_memory(device) / 2
+            self._copies[device] = [block.to(device) if fits else block for block in self._blocks]
+        return self._copies[device]
+
+    def _approximate_search(self, queries: Tensor, k: int, probes: int) -> Matches:
+        clusters = self._clusters.covering(self._blocks)
+        found = [clusters.search(queries, k, probes, self._vacant)]
+        is_short = (found[0].slots < 0).any(1)
+        if clusters.n_slots < self._n_slots:
+            found.append(exact_search(queries, self._blocks, k, self._vacant, first_slot=clusters.n_slots))
+        matches = best_of(found, k)
+        if is_short.any():
+            in_full = exact_search(queries[is_short], self._blocks, k, self._vacant)
+            matches.scores[is_short] = in_full.scores
+            matches.slots[is_short] = in_full.slots
+        return matches
+
+
+def _is_within(path: str, place: str) -> bool:
+    return path == place or path.startswith(os.path.join(place, ""))
