@@ -1,7 +1,7 @@
 """Vision models of the transformers library, built from its own code and from numbers alone."""
 
 import dataclasses
-import os
+import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -97,12 +97,12 @@ def layer_today(model: Any, layer: str) -> str:
     if layer in dict(model.named_modules()):
         return layer
     skeleton = _skeleton(architecture(model))
-    keys = [
-        key.split(".")[:-1]
+    modules = [
+        key.rpartition(".")[0].replace(".", "/")
         for key, tensor in skeleton.state_dict().items()
         if all(name.startswith(f"{layer}.") for name in _as_published(skeleton, {key: tensor}))
     ]
-    return ".".join(os.path.commonprefix(keys)) if keys else layer
+    return posixpath.commonpath(modules).replace("/", ".") if modules else layer
 
 
 def _skeleton(architecture: Mapping[str, Any]) -> Any:
