@@ -46,11 +46,14 @@ def write_report(path: Path, evaluation: Evaluation, model: Any, model_name: Pat
     counts = evaluation.confusion_matrix()
     has_matrix = counts is not None and len(counts) <= _MOST_CLASSES_IN_A_MATRIX
     has_calibration = "calibration_error" in summary
+    samples = evaluation.samples
+    names = html.short_names(samples.names) if samples.are_files else {name: name for name in samples.names}
     html.write_page(
         path,
         "classify.html",
         model_name=model_name,
-        data_name=data_name,
+        data_name=data_name.resolve().name,
+        names=names,
         noun=evaluation.samples.noun,
         name_column=evaluation.samples.name_column,
         is_multilabel=evaluation.predictions.is_multilabel,

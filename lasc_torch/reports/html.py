@@ -6,7 +6,8 @@ A page is a Jinja template in `templates/` that extends `base.html`. Its picture
 import base64
 import io
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +65,18 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     with replacing(path) as partial:
         # A file's name need not be valid text, but the page must be.
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def short_names(files: Sequence[Any]) -> dict[Any, Path]:
+    """Each file's path from the folder that holds them all. Pages are passed on, and show no home folder."""
+    paths = [Path(os.path.abspath(file)) for file in files]
+    shared = Path(os.path.commonpath({path.parent for path in paths}))
+    home = Path(os.path.expanduser("~"))
+    start = home if home.is_relative_to(shared) else shared
+    return {
+        file: path.relative_to(start if path.is_relative_to(start) else shared)
+        for file, path in zip(files, paths, strict=True)
+    }
 
 
 def picture_uri(pixels: Tensor, max_size: int = THUMBNAIL_SIZE) -> str:

@@ -9,7 +9,6 @@ from lasc_torch.data.images.image import ImageSettings, UnreadableImageError
 from lasc_torch.reports import html
 from lasc_torch.tasks.search.evaluation import Ranking, summarize
 from lasc_torch.tasks.search.index import ImageIndex
-from lasc_torch.tasks.search.truth import below_shared_folder
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,15 +114,11 @@ def _shared_values(index: ImageIndex, queries: Sequence[Path], strips: list[Stri
 
     return {
         "picture": picture,
-        "query_names": _short_names([strip.query for strip in strips]),
-        "match_names": _short_names([match.name for strip in strips for match in strip.matches]),
+        "query_names": html.short_names([strip.query for strip in strips]),
+        "match_names": html.short_names([match.name for strip in strips for match in strip.matches]),
         "n_queries": len(queries),
         "n_images": len(index.names_),
     }
-
-
-def _short_names(names: list[str]) -> dict[str, Path]:
-    return dict(zip(names, below_shared_folder(names), strict=True))
 
 
 def _draw_recall(axes: "Axes", first_ranks: list[int]) -> None:

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import numpy as np
@@ -14,6 +15,7 @@ def test_the_file_alone_labels_images_as_the_model_does(model, stripes, tmp_path
     result = facts("export", model, "-o", file, "--image-size", "56,64", "--check", stripes / "test/flat")
     assert result["outputs"] == ["scores"]
     assert list(tmp_path.iterdir()) == [file]
+    assert not re.search(rb"\w/\w+\.py", file.read_bytes())
 
     paths = lt.class_folders(stripes / "test")[0][::3]
     images = np.stack([lt.load_image(path).expand(3, -1, -1) for path in paths])

@@ -69,6 +69,7 @@ def write_onnx(
     metadata = {name: json.dumps(value) for name, value in settings.items() if value is not None}
     if hasattr(task, "classes_"):
         metadata["classes"] = json.dumps(as_numpy(task.classes_).tolist())
+    _drop_stack_traces(program.model)
     program.model.metadata_props.update(metadata, written_by=f"lasc_torch {__version__}")
 
     with replacing(path) as partial:
@@ -148,6 +149,13 @@ def _as_onnx(module: ImageModule, example: Tensor) -> Any:
         raise ValueError(
             f"this model cannot be exported ({cause}); the manual's page on export lists those that can"
         ) from error
+
+
+def _drop_stack_traces(model: Any) -> None:
+    """The exporter notes where in the source each node comes from, with this machine's paths."""
+    from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+
+    ClearMetadataAndDocStringPass()(model)
 
 
 def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
