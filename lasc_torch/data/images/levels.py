@@ -1,12 +1,10 @@
 """From a raster's numbers to levels between black and white: which bands, what range, and opacity.
 
-Where a file leaves one of these open, it is refused or warned about. A warning names no file, so that
-Python shows it once and not for every image.
+Where a file leaves one of these open, it is refused.
 """
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,9 @@ _RANGE_FLAG = "--value-range LOW,HIGH (value_range= in Python)"
 _WHITE_IN_16_BITS = 2**16 - 1
 # Resampling overshoots [0, 1] a little, while 0 to 255 and standardised pixels are far outside.
 _OVERSHOOT = 0.25
+# Opacity is judged on about so many rows.
+_JUDGED_SIDE = 128
+_NEARLY_WHITE = 0.85
 
 
 @dataclass(frozen=True)
@@ -33,35 +34,34 @@ class Picture:
         clips: Whether values beyond those two are cut off.
         opacity: `(H, W)` in [0, 1], or None.
         is_premultiplied: Whether `colour` has already been multiplied by the opacity.
+        ground: The level that shows through where it is clear.
     """
 
     colour: NDArray[Any]
     black: float
     white: float
     clips: bool
-    opacity: NDArray[np.float32] | None
-    is_premultiplied: bool
+    opacity: NDArray[np.float32] | None = None
+    is_premultiplied: bool = False
+    ground: float = 1.0
 
 
 def interpret(raster: Raster, value_range: Sequence[float] | None, bands: Sequence[int] | None) -> Picture:
-    """Settle what a raster shows. Every check and warning is here, and none in `render`."""
+    """Settle what a raster shows. Every check is here, and none in `render`."""
     if raster.values.dtype.kind not in "buif":
         raise ValueError(f"pixels must be real numbers, such as uint8; got {raster.values.dtype}")
-    if raster.has_more_pages:
-        _warn(f"a TIFF holds several pages, and the first is taken; choose grey pages with {_BANDS_FLAG}")
     has_alpha = bands is None and raster.layout in ("alpha", "premultiplied alpha")
     colour = raster.values[:, :, :-1] if has_alpha else _chosen_bands(raster, bands)
-    opacity = _opacity(raster) if has_alpha else None
-    if value_range is None:
-        black, white = 0.0, _usual_white(colour, raster.bits)
-    else:
-        black, white = value_range
-        _warn_of_misfits(colour, white)
+    black, white = value_range or (0.0, _usual_white(colour, raster.bits))
+    if colour.dtype == np.uint8 and white > 2 * 255:
+        raise ValueError(
+            f"it has 8 bits, and would be nearly black in a range that reaches {white:g}; "
+            f"give 0,255 with {_RANGE_FLAG}"
+        )
     if raster.is_negative:
         black, white = white, black
-    return Picture(
-        colour, black, white, value_range is not None, opacity, raster.layout == "premultiplied alpha"
-    )
+    picture = Picture(colour, black, white, clips=value_range is not None)
+    return _with_opacity(picture, raster) if has_alpha else picture
 
 
 def render(picture: Picture, max_size: int | None) -> NDArray[Any]:
@@ -88,7 +88,7 @@ def render(picture: Picture, max_size: int | None) -> NDArray[Any]:
 
 
 def _levels(picture: Picture, band: int) -> NDArray[np.float32]:
-    """One band in [0, 1], laid over white."""
+    """One band in [0, 1], laid over the ground."""
     values = picture.colour[:, :, band]
     # 32-bit counts and float64 on a large offset would lose their last digits in float32.
     values = values.astype(np.result_type(values.dtype, np.float32))
@@ -98,7 +98,8 @@ def _levels(picture: Picture, band: int) -> NDArray[np.float32]:
     levels = ((values - picture.black) / (picture.white - picture.black)).astype(np.float32, copy=False)
     if picture.opacity is None:
         return levels
-    return (levels if picture.is_premultiplied else levels * picture.opacity) + (1 - picture.opacity)
+    shown = levels if picture.is_premultiplied else levels * picture.opacity
+    return shown + picture.ground * (1 - picture.opacity)
 
 
 def _chosen_bands(raster: Raster, bands: Sequence[int] | None) -> NDArray[Any]:
@@ -107,11 +108,15 @@ def _chosen_bands(raster: Raster, bands: Sequence[int] | None) -> NDArray[Any]:
         if max(bands) >= n_bands:
             raise ValueError(f"it has no band {max(bands)}, but only {n_bands}; check {_BANDS_FLAG}")
         return raster.values[:, :, list(bands)]
-    if raster.layout == "colour and more":
-        _warn(f"an image has {n_bands} bands, and the first three are taken; choose them with {_BANDS_FLAG}")
-    elif n_bands not in (1, 3):
-        raise ValueError(f"it has {n_bands} bands; choose one or three with {_BANDS_FLAG}, as in --bands 0")
-    return raster.values[:, :, :3]
+    if n_bands not in (1, 3):
+        raise ValueError(
+            f"it has {n_bands} bands; choose one or three with {_BANDS_FLAG}, {_example(raster)}"
+        )
+    return raster.values
+
+
+def _example(raster: Raster) -> str:
+    return "as in --bands 0,1,2" if raster.values.shape[2] > 3 else "as in --bands 0"
 
 
 def _full_scale(values: NDArray[Any], bits: int | None) -> float:
@@ -120,26 +125,55 @@ def _full_scale(values: NDArray[Any], bits: int | None) -> float:
     return float(2 ** (bits or min(16, 8 * values.itemsize)) - 1)
 
 
-def _opacity(raster: Raster) -> NDArray[np.float32]:
+def _with_opacity(picture: Picture, raster: Raster) -> Picture:
     """The last band as opacity. Writers call any fourth band alpha, so its values must bear that out."""
     with np.errstate(over="ignore", invalid="ignore"):
         opacity = raster.values[:, :, -1].astype(np.float32) / np.float32(
             _full_scale(raster.values, raster.bits)
         )
     least, most = opacity.min(), opacity.max()
-    colour_bands = "0,1,2" if raster.values.shape[2] == 4 else "0"
-    remedy = f"if it is data, such as near-infrared, choose with {_BANDS_FLAG}, as in --bands {colour_bands}"
-    is_dim = raster.values.dtype.kind in "iu" and raster.values.itemsize > 1 and 0 < most < 0.25
-    if is_dim or not -_OVERSHOOT <= least <= most <= 1 + _OVERSHOOT:
+    if least == most == 0:
+        # Padding, as in a screen grab.
+        return replace(picture, opacity=np.ones_like(opacity))
+    is_dim = raster.values.dtype.kind in "iu" and raster.values.itemsize > 1 and most < 0.25
+    is_data = is_dim or not -_OVERSHOOT <= least <= most <= 1 + _OVERSHOOT
+    picture = replace(picture, opacity=opacity, is_premultiplied=raster.layout == "premultiplied alpha")
+    if least == 1 and not is_data:
+        return picture
+    step = max(1, min(opacity.shape) // _JUDGED_SIDE)
+    shown = _shown_colours(picture, step)
+    # A drawing of one colour has all its shape in the opacity, however that looks.
+    is_drawing = shown.size and np.ptp(shown, axis=0).max() < 1 - _NEARLY_WHITE and least == 0
+    is_measured = not (picture.is_premultiplied or is_drawing) and _looks_measured(opacity[::step])
+    if is_data or (is_measured and raster.may_be_scientific):
         raise ValueError(
-            f"its last band is marked as opacity, but does not run from clear to opaque; {remedy}"
+            "its last band is marked as opacity, but looks like data, such as near-infrared; "
+            f"choose with {_BANDS_FLAG}, {_example(raster)}"
         )
-    # A mask is mostly clear or opaque, with soft edges; a measurement is mostly in between.
-    share_between = ((opacity > 0) & (opacity < 1)).mean()
-    is_measurement = least < most and share_between > max(0.25, 2 * (opacity >= 1).mean())
-    if raster.layout == "alpha" and (is_measurement or most == 0):
-        _warn(f"an image's last band is taken for opacity, but does not look like it; {remedy}")
-    return opacity
+    if is_measured:
+        return replace(picture, opacity=np.ones_like(opacity))
+    is_white = shown.size and np.quantile(shown.min(1), 0.05) > _NEARLY_WHITE
+    return replace(picture, ground=0.0) if is_white and (opacity < most / 2).mean() > 0.1 else picture
+
+
+def _shown_colours(picture: Picture, step: int) -> NDArray[np.float32]:
+    """The levels of the more opaque pixels in every so many rows, `(pixels, 1|3)`."""
+    assert picture.opacity is not None
+    opacity = picture.opacity[::step]
+    is_shown = opacity > opacity.max() / 2
+    levels = (picture.colour[::step][is_shown].astype(np.float32) - picture.black) / (
+        picture.white - picture.black
+    )
+    return levels / opacity[is_shown][:, None] if picture.is_premultiplied else levels
+
+
+def _looks_measured(opacity: NDArray[np.float32]) -> bool:
+    """A mask is mostly clear or opaque, a veil is even, and a fade is smooth and ends opaque."""
+    is_between = (opacity > 0) & (opacity < 1)
+    if is_between.mean() <= max(0.25, 2 * (opacity >= 1).mean()) or np.ptp(opacity[is_between]) == 0:
+        return False
+    bends = np.abs(np.diff(opacity, 2))[is_between[:, 1:-1]]
+    return bool(opacity.max() < 0.98 or bends.sum() > 1.5 / 255 * bends.size)
 
 
 def _usual_white(colour: NDArray[Any], bits: int | None) -> float:
@@ -148,7 +182,6 @@ def _usual_white(colour: NDArray[Any], bits: int | None) -> float:
     if kind == "b" or colour.dtype == np.uint8 or bits is not None:
         return _full_scale(colour, bits)
     if kind == "u" and colour.itemsize == 2:
-        _warn_if_faint(colour)
         return _WHITE_IN_16_BITS
     least, most = colour.min(), colour.max()
     if kind == "f" and -_OVERSHOOT <= least <= most <= 1 + _OVERSHOOT:
@@ -164,36 +197,3 @@ def _usual_white(colour: NDArray[Any], bits: int | None) -> float:
     raise ValueError(
         f"{rule}, and these run from {least:g} to {most:g}; give black and white with {_RANGE_FLAG}"
     )
-
-
-def _warn_if_faint(colour: NDArray[np.uint16]) -> None:
-    """Cameras of 10 to 14 bits, and thermal ones, use a small part of 16 bits."""
-    step = max(1, min(colour.shape[:2]) // 64)
-    sample = colour[::step, ::step]
-    # The two ends of the range often stand for "no data", and a few hot pixels say nothing.
-    sample = sample[(sample > 0) & (sample < _WHITE_IN_16_BITS)]
-    if not sample.size:
-        return
-    low, high = np.percentile(sample, [0.5, 99.5])
-    if high < 2**14:
-        top = next(2**bits - 1 for bits in (8, 12, 14) if high < 2**bits)
-        _warn(
-            f"a 16-bit image stays within 0 to {top}, and so is read as nearly black; give black and white "
-            f"with {_RANGE_FLAG}, as in --value-range 0,{top}, or 0,65535 if it is meant to be dark"
-        )
-    elif 0 < high - low < 2**12:
-        _warn(
-            f"a 16-bit image spans under a sixteenth of its range, and so is read as nearly blank; "
-            f"give black and white with {_RANGE_FLAG}"
-        )
-
-
-def _warn_of_misfits(colour: NDArray[Any], white: float) -> None:
-    if colour.dtype == np.uint8 and white > 2 * 255:
-        _warn(f"an 8-bit image is read with a --value-range that reaches {white:g}, and so comes out dark")
-    if colour.dtype.kind == "f" and np.isnan(colour).any():
-        _warn("an image has NaN pixels, which are read as black")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)

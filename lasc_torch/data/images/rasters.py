@@ -6,11 +6,12 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 MAX_PIXELS = 80_000_000
+_MOST_BANDS = 16
 ON_ITS_SIDE = (5, 6, 7, 8)
 """The EXIF orientations that exchange the width and the height."""
 
-Layout = Literal["colour", "alpha", "premultiplied alpha", "colour and more", "bands"]
-"""What the bands are: grey or RGB; those and an opacity; RGB and others; or unnamed."""
+Layout = Literal["colour", "alpha", "premultiplied alpha", "bands"]
+"""What the bands are: grey or RGB; those and an opacity; or any others."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Raster:
         layout: What the bands are.
         bits: How many of an integer's bits the file says it uses, if fewer than all.
         is_negative: Whether 0 stands for white.
-        has_more_pages: Whether it is the first of a stack, among whose pages the user has not chosen.
+        may_be_scientific: Whether its format is one in which a fourth band is often a measurement.
         full_size: Its height and width before the decoder shrank it, if it may have.
     """
 
@@ -30,7 +31,7 @@ class Raster:
     layout: Layout = "colour"
     bits: int | None = None
     is_negative: bool = False
-    has_more_pages: bool = False
+    may_be_scientific: bool = False
     full_size: tuple[int, int] | None = None
 
 
@@ -65,6 +66,21 @@ def has_bands_last(shape: tuple[int, ...]) -> bool:
     if middle == last:
         return False
     return first == middle or last < first
+
+
+def is_one_image(shape: tuple[int, ...]) -> bool:
+    """Whether an array that stands in place of a list is one image, and no batch along its first axis."""
+    if len(shape) != 3:
+        return len(shape) == 2
+    first, width, last = shape
+    if last in (1, 3, 4) or (has_bands_last(shape) and last < _MOST_BANDS and 2 * last < width):
+        return True
+    if first == 3:
+        raise ValueError(
+            f"an array of shape {tuple(shape)} could be one colour image or three grey ones; "
+            "give [array] for one, or list(array) for three"
+        )
+    return False
 
 
 def from_array(array: NDArray[Any], any_bands: bool) -> Raster:

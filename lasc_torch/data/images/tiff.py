@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ _MOST_VALUES = 2**30
 _WHITE_IS_ZERO = 0
 _BLACK_IS_ZERO = 1
 _RGB = 2
+_PALETTE = 3
 _ALPHA_LAYOUTS: dict[tuple[int, ...], Layout] = {(1,): "premultiplied alpha", (2,): "alpha"}
 
 
@@ -29,13 +31,15 @@ def decode_tiff(file: IO[bytes], bands: Sequence[int] | None) -> Raster | None:
 
     with tifffile.TiffFile(file) as tiff:
         first = tiff.pages.first
-        if first.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) or np.min(first.bitspersample) < 8:
+        is_plain = (
+            first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) and np.min(first.bitspersample) >= 8
+        )
+        if not is_plain and first.photometric != _PALETTE:
             return None
         check_size(first.imagewidth, first.imagelength)
-        # Thumbnails and the levels of a pyramid are smaller than the first page.
-        is_stack = len(tiff.pages) > 1 and tiff.pages[1].shape == first.shape
-        values = _pages_as_bands(tiff, bands) if is_stack and first.samplesperpixel == 1 else None
-        has_more_pages = is_stack and values is None
+        values = _stack_as_bands(tiff, bands)
+        if not is_plain:
+            return None
         layout = _layout(first) if values is None else "bands"
         if values is None:
             values = _page_values(first)
@@ -46,22 +50,35 @@ def decode_tiff(file: IO[bytes], bands: Sequence[int] | None) -> Raster | None:
         layout,
         bits=first.bitspersample if is_packed else None,
         is_negative=first.photometric == _WHITE_IS_ZERO,
-        has_more_pages=has_more_pages,
+        may_be_scientific=True,
     )
 
 
-def _pages_as_bands(tiff: Any, bands: Sequence[int] | None) -> Any:
-    """A stack of grey pages as `(H, W, bands)`, or None if nothing says that the pages are bands."""
+def _stack_as_bands(tiff: Any, bands: Sequence[int] | None) -> Any:
+    """The bands of a stack's pages, one page after another, as `(H, W, bands)`. None if it is no stack."""
+    first = tiff.pages.first
+    # Thumbnails and the levels of a pyramid are smaller than the first page.
+    pages = (page.aspage() for page in tiff.pages)
+    alike = (page for page in pages if page.shape == first.shape and not page.is_mask)
+    n_wanted = 1 if bands is None else max(bands) // first.samplesperpixel + 1
+    stack = list(islice(alike, max(2, n_wanted)))
+    # ImageJ lists only the first page of a large stack.
+    is_unlisted = (tiff.imagej_metadata or {}).get("images", 1) > 1
+    if len(stack) < 2 and first.imagedepth == 1 and not is_unlisted:
+        return None
     # `tifffile.imwrite` stores an `(H, W, 13)` array as H pages of `(W, 13)`, and notes its shape.
     shape = tiff.series[0].shape if tiff.is_shaped else ()
-    if len(shape) == 3 and has_bands_last(shape):
+    if len(shape) == 3 and first.samplesperpixel == 1 and has_bands_last(shape):
         _check_count(shape)
         return tiff.series[0].asarray(maxworkers=1)
     if bands is None:
-        return None
-    n_pages = min(len(tiff.pages), max(bands) + 1)
-    _check_count((n_pages, *tiff.pages.first.shape))
-    return np.concatenate([_page_values(tiff.pages[i].aspage()) for i in range(n_pages)], axis=2)
+        first_page = "0,1,2" if first.samplesperpixel >= 3 or first.photometric == _PALETTE else "0"
+        raise ValueError(
+            "it is a stack of pages; choose among them with --bands (bands= in Python), which counts on "
+            f"from page to page, as in --bands {first_page} for the first"
+        )
+    _check_count((len(stack), *first.shape))
+    return np.concatenate([_page_values(page) for page in stack[:n_wanted]], axis=2)
 
 
 def _page_values(page: Any) -> Any:
@@ -70,8 +87,8 @@ def _page_values(page: Any) -> Any:
     if len(page.dataoffsets) < math.prod(page.chunked):
         raise ValueError("it is damaged: some of its strips or tiles are not listed")
     # The axes are planes, depth, height, width and samples, and either planes or samples is 1.
-    values = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    return values[0] if len(values) == 1 else values[..., 0].transpose(1, 2, 0)
+    values = page.asarray(squeeze=False, maxworkers=1).transpose(2, 3, 1, 0, 4)
+    return values.reshape(*values.shape[:2], -1)
 
 
 def _layout(page: Any) -> Layout:
@@ -81,10 +98,8 @@ def _layout(page: Any) -> Layout:
         return "colour"
     if page.samplesperpixel == n_colours + 1 and extras in _ALPHA_LAYOUTS:
         return _ALPHA_LAYOUTS[extras]
-    if page.photometric != _RGB:
-        return "bands"
     # Old writers left the tag out of RGBA files.
-    return "alpha" if page.samplesperpixel == 4 and not extras else "colour and more"
+    return "alpha" if page.photometric == _RGB and page.samplesperpixel == 4 and not extras else "bands"
 
 
 def _check_count(shape: tuple[int, ...]) -> None:
