@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import lasc_torch as lt
 from lasc_torch.cli import options
-from lasc_torch.cli.output import print_facts, say
+from lasc_torch.cli.output import print_facts
 from lasc_torch.cli.overwriting import check_outputs
 
 _LARGEST_SIDE = 8192
@@ -27,6 +27,7 @@ def export(
 ) -> None:
     """Write a model as ONNX, and check that onnxruntime gives the model's own results with it."""
     from lasc_torch.data.folders import find_images
+    from lasc_torch.data.images.ranges import depth_of
     from lasc_torch.tasks.base import ImageTask
     from lasc_torch.tasks.export.onnx_files import write_onnx
 
@@ -39,15 +40,14 @@ def export(
             f"{model_path} holds a saved {type(model).__name__}, which takes no images; give what "
             "`lasc fit`, `lasc anomaly fit` or `lasc index build` wrote for images"
         )
-    if model.value_range is not None or model.bands is not None:
-        say(
-            "The file takes pixels from 0 to 255, so its caller must first apply the model's "
-            f"value_range={model.value_range} and bands={model.bands}."
-        )
     differences = write_onnx(model, output, (height, width), check_images)
+    given = options.given(value_range=model.value_range, bands=model.bands)
+    applied = (
+        f", with {' and '.join(f'{name}={value}' for name, value in given.items())} applied" if given else ""
+    )
     facts = {
         "file": output,
-        "input": f"images, uint8 (batch, 3, {height}, {width})",
+        "input": f"images, {depth_of(model.to_module().input_dtype)} (batch, 3, {height}, {width}){applied}",
         "outputs": list(differences),
         "largest_difference": max(differences.values()),
     }

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from lasc_torch._support import distributed
 from lasc_torch._support.files import require_outside
+from lasc_torch.data.faults import InputsError
 from lasc_torch.data.images.loading import find_unreadable
 from lasc_torch.experiments import layouts, protocols
 from lasc_torch.experiments.cache import file_digest
 from lasc_torch.experiments.config import Config
 from lasc_torch.experiments.job import Job
 from lasc_torch.experiments.protocols import Split
-from lasc_torch.pipeline.exposure import check_new_images, check_training_images, exposure_of
+from lasc_torch.pipeline.pictures import Pictures
+
+_MOST_MORE_BLANK = 0.25
 
 
 def require_out_beside_images(dataset: layouts.Dataset, out: Path) -> None:
@@ -62,11 +65,23 @@ def digests_of(paths: list[Path]) -> list[str]:
     return distributed.gathered([file_digest(path) for path in distributed.my_share(paths)])
 
 
+def surveyed(splits: list[Split], config: Config) -> Pictures:
+    """All images, with one range for all splits, which is learnt from their training images."""
+    paths = images_of(splits)
+    training_paths = {path for split in splits for path in split.train.paths}
+    pictures = Pictures(paths, config.features.image_settings())
+    pictures.survey([place for place, path in enumerate(paths) if path in training_paths])
+    return pictures
+
+
 def check_exposure(job: Job, splits: list[Split]) -> None:
-    """Give the warnings that `lasc fit` and `lasc predict` give, once for all splits."""
+    """Refuse a run whose figures would mean nothing. A few blank images are part of a benchmark."""
     features = job.variants_on(splits[0])[0].features
     training_paths = {path for split in splits for path in split.train.paths}
-    train = job.source(sorted(training_paths), features)
     test = job.source([path for path in images_of(splits) if path not in training_paths], features)
-    check_training_images(train)
-    check_new_images(test, exposure_of(train.glances))
+    train = job.source(sorted(training_paths), features)
+    test.exposure = train.take_as_training()
+    blanks = test.blanks()
+    if len(blanks) > len(test) * (len(train.blanks()) / len(train) + _MOST_MORE_BLANK):
+        remedy = f"{len(blanks):,} of {len(test):,} test images are so, unlike the training images."
+        raise InputsError.among(test.images, blanks, remedy)

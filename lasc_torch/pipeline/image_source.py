@@ -1,7 +1,8 @@
 """The source for images."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Literal, Self
 
@@ -11,12 +12,14 @@ from torch import Tensor
 from lasc_torch._support.distributed import my_memory
 from lasc_torch._support.resources import free_memory
 from lasc_torch.bags import Bags
+from lasc_torch.data.faults import InputsError
 from lasc_torch.data.images.image import ImageLike
 from lasc_torch.encoders.streams import ONLY, Stream
 from lasc_torch.features.base import Features
 from lasc_torch.features.dense import DenseFeatures
 from lasc_torch.features.position import without_position
 from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.pipeline.exposure import Exposure, exposure_of, why_blank
 from lasc_torch.pipeline.glances import Glance
 from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.pipeline.pixels_to_sums import pool_by_short_cut
@@ -41,6 +44,7 @@ class ImageSource(Source):
         device: Where the descriptors are computed.
         keeping: Which descriptors are kept for the next reading, in up to a quarter of the free memory.
             Dense SIFT and colour compute only those that a sample takes, and so keep none.
+        exposure: What the training images were like. Without it, no image counts as blank.
     """
 
     def __init__(
@@ -49,12 +53,15 @@ class ImageSource(Source):
         features: Features | FeatureStreams,
         device: torch.device,
         keeping: Keeping = "sampled",
+        exposure: Exposure | None = None,
     ) -> None:
         super().__init__(len(pictures.images), device)
         self.pictures = pictures
         self.extractors = extractors_of(features.to(device))
         self.keeping = keeping
         self.kept = _KeptBags(device)
+        self.exposure = exposure
+        self._why_blank: dict[int, str | None] = {}
 
     @property
     def images(self) -> list[ImageLike]:
@@ -71,10 +78,30 @@ class ImageSource(Source):
         """A hash of each image's pixels. All must have been surveyed."""
         return [self.pictures.digests[place] for place in self.places]
 
+    def blanks(self) -> dict[int, str]:
+        """For the row of each image that has nothing to describe, a message with its name and the cause.
+
+        Images that have not been decoded yet are passed over.
+        """
+        for place in self.places:
+            if place in self.pictures.glances:
+                self._note_if_blank(place, partial(self.pictures.load, place))
+        causes = ((row, place, self._why_blank.get(place)) for row, place in enumerate(self.places))
+        return {row: f"{self.pictures.name(place)} {cause}" for row, place, cause in causes if cause}
+
+    def take_as_training(self) -> Exposure:
+        """Measure the surveyed images, and refuse them if none has anything to describe."""
+        self.exposure = exposure_of(self.glances)
+        blanks = self.blanks()
+        if len(blanks) == len(self):
+            raise InputsError.among(self.images, blanks, "No image is left to fit on.")
+        return self.exposure
+
     def described_by(self, features: Features | FeatureStreams) -> Self:
         """The same images under other extractors. It shares whatever this source has kept."""
         other = copy.copy(self)
         other.extractors = extractors_of(features.to(self.device))
+        other._why_blank = {}
         return other
 
     def lengths(self, extractor: str = ONLY) -> list[int]:
@@ -98,8 +125,19 @@ class ImageSource(Source):
                 continue
             start = 0
             for pixels in self.pictures.batches(run, self.device):
-                yield ImageBatch(self, run[start : start + len(pixels)], pixels)
+                places = run[start : start + len(pixels)]
+                for row, place in enumerate(places):
+                    self._note_if_blank(place, partial(pixels.__getitem__, row))
+                yield ImageBatch(self, places, pixels)
                 start += len(pixels)
+
+    def _note_if_blank(self, place: int, pixels: Callable[[], Tensor]) -> None:
+        if self.exposure is not None and place not in self._why_blank:
+            features = next(iter(self.extractors.values()))
+            seen = self.pictures.glances[place]
+            self._why_blank[place] = why_blank(
+                seen, self.exposure, features, lambda: pixels().to(self.device)
+            )
 
     def _runs(self) -> list[tuple[list[bool], list[int]]]:
         """Consecutive places, with whether each extractor's bags of them are kept."""

@@ -5,6 +5,7 @@ A setting that a file lacks takes the constructor's default, so to change a defa
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 
 from lasc_torch.storage.forms import Stored
@@ -30,6 +31,31 @@ def _accept_any_exposure(classifier: Stored) -> None:
     classifier.state.setdefault("exposure_", {"brightness": (0.0, 1.0), "blankness": (0.0, 1.0)})
 
 
+def _read_images_as_they_are(task: Stored) -> None:
+    """No range was learnt, and neither the depth, the contrast nor the size of its images was noted."""
+    task.state["ranges_"] = {"uint8": (0.0, 255.0), "uint16": (0.0, 65535.0), "float32": (0.0, 1.0)}
+    task.state["exposure_"] |= {"contrast": (0.0, 1.0), "side": (0.0, 0.0)}
+
+
+def _label_blanks(classifier: Stored) -> None:
+    """They may have been a class."""
+    classifier.state["labels_blanks_"] = True
+
+
+def _remember_no_images(detector: Stored) -> None:
+    """Its training images were not noted, so `calibrate` takes every image for a new one."""
+    detector.state["fingerprints_"] = np.zeros((0, 576), np.uint8)
+    detector.state["held_out_distances_"] = np.zeros(0, np.float32)
+    detector.state["set_aside_"] = np.zeros(0, np.int64)
+
+
+def _keep_the_reading_of_tokens(backbone: Stored) -> None:
+    """Hiera's tokens were taken for rows, and a register for a class token. The later stages learnt that."""
+    name = backbone.settings["model"]
+    if name is None or "hiera" in name or any("reg_token" in key for key in backbone.state):
+        backbone.settings["tokens_as_they_come"] = True
+
+
 def _state_the_deviations(pca: Stored) -> None:
     """It must go on whitening as it did, since the stages after it were fitted on that."""
     if "components_" not in pca.state or "deviations_" in pca.state:
@@ -47,6 +73,13 @@ _STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
     (1, "Backbone", _state_the_architecture),
     (2, "ImageClassifier", _accept_any_exposure),
     (2, "PCA", _state_the_deviations),
+    (2, "Backbone", _keep_the_reading_of_tokens),
+    (2, "ImageClassifier", _read_images_as_they_are),
+    (2, "AnomalyDetector", _read_images_as_they_are),
+    (2, "ImageIndex", _read_images_as_they_are),
+    (2, "ImageClassifier", _label_blanks),
+    (2, "BagClassifier", _label_blanks),
+    (2, "AnomalyDetector", _remember_no_images),
 ]
 
 

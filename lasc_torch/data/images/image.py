@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import torch
@@ -16,16 +16,19 @@ from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch.backends.devices import is_free_to_read
-from lasc_torch.data.faults import cause_of
+from lasc_torch.data.faults import InputsError, cause_of
 from lasc_torch.data.images.decoders import decode_file, from_pil
 from lasc_torch.data.images.levels import interpret, render
+from lasc_torch.data.images.ranges import depth_of, require_full_depth
 from lasc_torch.data.images.rasters import Raster, check_size, from_array
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | Tensor
 
 
-class UnreadableImageError(ValueError):
-    """An image file cannot be decoded, or cannot be understood without a value range or a choice of bands.
+class UnreadableImageError(InputsError):
+    """An image cannot be decoded, or cannot be understood without a value range or a choice of bands.
+
+    It is a `ValueError`. If a list was given, `faults` has a message for the place of each such image.
 
     Example:
         >>> try:
@@ -46,7 +49,8 @@ def load_image(
 ) -> Tensor:
     """Load an image as feature extractors take it.
 
-    EXIF rotation is applied, transparency is laid over white, and an animation gives its first frame.
+    EXIF rotation is applied, and an animation gives its first frame. Transparency is laid over white, or over
+    black if all that shows is white.
 
     Args:
         image: A path, a PIL image, or an array or tensor `(H, W)` or with its channels first or last.
@@ -54,7 +58,8 @@ def load_image(
         dtype: `torch.uint8` for 0 to 255, or a float type for [0, 1]. With None, an 8-bit image read without
             a `value_range` gives uint8, and any other float32.
         value_range: The stored values that become black and white, such as `(0, 4095)` for 12-bit data.
-            Values beyond them are clipped. With None, the stored type's own range.
+            Values beyond them are clipped. With None, the stored type's own range; a 16-bit image that would
+            then be nearly blank is refused.
         bands: One band to take as grey, or three to take as red, green and blue, counted from 0.
             No band is then taken for transparency.
 
@@ -76,12 +81,30 @@ def load_image(
         isinstance(dtype, torch.dtype) and (dtype == torch.uint8 or dtype.is_floating_point)
     ):
         raise ValueError(f"dtype must be torch.uint8, one of torch's float types or None; got {dtype!r}")
-    pixels = ImageSettings(max_size, value_range, bands).load(image)
-    if dtype is None or dtype == pixels.dtype:
+    pixels, _, depth = ImageSettings(max_size, value_range, bands).read(image)
+    if value_range is None:
+        with naming(f"the image {image}" if is_path(image) else "the image", is_a_file=False):
+            require_full_depth(pixels, depth)
+    return pixels if dtype is None else in_dtype(pixels, dtype)
+
+
+def in_dtype(pixels: Tensor, dtype: torch.dtype) -> Tensor:
+    """From uint8 or floats in [0, 1] to either."""
+    if dtype == pixels.dtype:
         return pixels
     if dtype == torch.uint8:
         return (255 * pixels).round().clamp(0, 255).to(dtype)
     return pixels.to(dtype) / 255 if pixels.dtype == torch.uint8 else pixels.to(dtype)
+
+
+class Loaded(NamedTuple):
+    """An image's pixels, and what they no longer show."""
+
+    pixels: Tensor
+    full_size: tuple[int, int]
+    """Its height and width before it was scaled down."""
+    depth: str
+    """One of `ranges.WHITES`."""
 
 
 @dataclass(frozen=True)
@@ -102,34 +125,38 @@ class ImageSettings:
             object.__setattr__(self, "bands", _checked_bands(self.bands))
 
     def load(self, image: ImageLike) -> Tensor:
-        """The image as `load_image` gives it with these settings."""
-        return self.load_with_size(image)[0]
+        """The image's pixels, `(1|3, H, W)`."""
+        return self.read(image).pixels
 
-    def load_with_size(self, image: ImageLike) -> tuple[Tensor, tuple[int, int]]:
-        """What `load` gives, and the height and width that the image has before it is scaled down."""
+    def read(self, image: ImageLike) -> Loaded:
+        """What `load` gives, with the image's own size and depth."""
         if isinstance(image, str | os.PathLike):
-            with _naming(image):
+            with naming(f"the image {os.fspath(image)}"):
                 return self._rendered(decode_file(image, self.max_size, self.bands))
         if isinstance(image, Image.Image):
             return self._rendered(from_pil(image, self.max_size))
         if isinstance(image, Tensor):
             if not is_free_to_read(image) and self._would_leave_as_it_is(image):
-                return image, (image.shape[1], image.shape[2])
+                return Loaded(image, (image.shape[1], image.shape[2]), depth_of(image.dtype))
             image = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
         if not isinstance(image, np.ndarray):
             raise TypeError(f"an image is a path, PIL image, array or tensor; got {type(image).__name__}")
         return self._rendered(from_array(image, any_bands=self.bands is not None))
 
     def check(self, path: str | os.PathLike[str]) -> None:
-        """Raise and warn as `load` would for this file, in less time."""
-        with _naming(path):
+        """Raise as `load` would for this file, in less time."""
+        with naming(f"the image {os.fspath(path)}"):
             interpret(decode_file(path, None, self.bands, roughly=True), self.value_range, self.bands)
 
-    def _rendered(self, raster: Raster) -> tuple[Tensor, tuple[int, int]]:
+    def _rendered(self, raster: Raster) -> Loaded:
         height, width, _ = raster.values.shape
         check_size(width, height)
-        pixels = render(interpret(raster, self.value_range, self.bands), self.max_size)
-        return torch.from_numpy(pixels), raster.full_size or (height, width)
+        picture = interpret(raster, self.value_range, self.bands)
+        pixels = torch.from_numpy(render(picture, self.max_size))
+        deep = "uint16" if max(picture.black, picture.white) == 2**16 - 1 else "float32"
+        return Loaded(
+            pixels, raster.full_size or (height, width), "uint8" if pixels.dtype == torch.uint8 else deep
+        )
 
     def _would_leave_as_it_is(self, image: Tensor) -> bool:
         is_loaded = image.ndim == 3 and len(image) in (1, 3) and image.dtype in (torch.uint8, torch.float32)
@@ -143,14 +170,16 @@ def is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 @contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """A decoder that meets a damaged file may raise an error of any type."""
+def naming(name: str, is_a_file: bool = True) -> Iterator[None]:
+    """Name the image in the block's `ValueError`. A decoder that meets a damaged file may raise any type."""
     try:
         yield
-    except (Warning, ImportError):
+    except (Warning, ImportError, UnreadableImageError):
         raise
     except Exception as error:
-        raise UnreadableImageError(f"cannot read the image {os.fspath(path)}: {cause_of(error)}") from error
+        if not is_a_file and not isinstance(error, ValueError | OSError):
+            raise
+        raise UnreadableImageError(f"cannot read {name}: {cause_of(error)}") from error
 
 
 def _checked_range(value_range: Any) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -18,7 +18,6 @@ from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableIma
 Item = TypeVar("Item")
 T = TypeVar("T")
 
-_MOST_NAMED = 10
 # A network brings every image to its own size, so the count is bounded as well as the pixels.
 _MOST_IN_A_BATCH = 64
 # Beyond this, threads only queue for the interpreter's lock.
@@ -84,7 +83,7 @@ def find_unreadable(
     value_range: Sequence[float] | None = None,
     bands: Sequence[int] | None = None,
 ) -> dict[int, str]:
-    """Find the files that `load_image` would refuse.
+    """Find the files that a model with these settings cannot read.
 
     To skip them, drop their places from images and labels alike.
 
@@ -104,18 +103,11 @@ def find_unreadable(
     return {place: fault for place, fault in enumerate(faults) if fault}
 
 
-def require_readable(images: Iterable[ImageLike], settings: ImageSettings) -> None:
-    """Raise one `UnreadableImageError` that names the files which cannot be read with these settings."""
-    faults = list(find_unreadable(images, value_range=settings.value_range, bands=settings.bands).values())
-    if not faults:
-        return
-    lines = faults[:_MOST_NAMED]
-    if len(faults) > _MOST_NAMED:
-        lines.append(f"... and {len(faults) - _MOST_NAMED} more")
-    lines.append(
-        "Where no flag is named, mend or remove the file, or skip it (--skip-unreadable, lt.find_unreadable)."
-    )
-    raise UnreadableImageError("\n".join(lines))
+def refuse_unreadable(images: Sequence[ImageLike], faults: Mapping[int, str]) -> None:
+    """Raise one `UnreadableImageError` for the messages about these places, if there are any."""
+    if faults:
+        remedy = "Where no flag is named, mend the file, or skip it (--skip-unreadable, lt.find_unreadable)."
+        raise UnreadableImageError.among(images, faults, remedy)
 
 
 def _fault(settings: ImageSettings, image: ImageLike) -> str | None:

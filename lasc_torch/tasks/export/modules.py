@@ -1,4 +1,4 @@
-"""A fitted image task as one module, from uint8 pixels to its results, which `torch.export` takes."""
+"""A fitted image task as one module, from pixels to its results, which `torch.export` takes."""
 
 import copy
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lasc_torch.data.images.ranges import WHITES, Ranges, Stretch, depth_of, stretch_for
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.features.base import Features
@@ -16,8 +17,9 @@ from lasc_torch.features.streams import FeatureStreams
 class ImageModule(nn.Module):
     """The base of these modules. A subclass writes `forward`, which starts with `describe`.
 
-    Each holds copies of the task's stages, on the device where those were. Its input is a uint8 batch
-    `(B, 1|3, H, W)` of pixels as `load_image` gives them, so with any `value_range` and `bands` applied.
+    Each holds copies of the task's stages, on the device where those were. Its input is a batch
+    `(B, 1|3, H, W)` in uint8, with any `value_range` and `bands` that the user gave applied. A range that
+    `fit` learnt is applied here, and the values may then come in the type that they are stored in.
 
     Args:
         features: The task's feature extractor.
@@ -25,6 +27,7 @@ class ImageModule(nn.Module):
 
     Attributes:
         output_names: What `forward` returns, in order.
+        input_dtype: The type to export it with: uint8, unless a range was learnt from deeper images.
     """
 
     output_names: tuple[str, ...]
@@ -33,19 +36,39 @@ class ImageModule(nn.Module):
         super().__init__()
         self.features = frozen_copy(features)
         self.max_size = max_size
+        self.input_dtype = torch.uint8
+        self._stretches: dict[torch.dtype, Stretch | None] = {torch.uint8: None}
         self.eval()
 
+    def take_ranges(self, ranges: Ranges, widens: bool) -> None:
+        """Apply these learnt ranges to the input, as `Pictures` does."""
+        self._stretches[torch.uint8] = stretch_for(ranges, "uint8", widens)
+        for place, depth in enumerate(ranges):
+            if stretch := stretch_for(ranges, depth, widens):
+                self._stretches[getattr(torch, depth)] = stretch
+                self.input_dtype = self.input_dtype if place else getattr(torch, depth)
+
+    def as_input(self, levels: Tensor) -> Tensor:
+        """The input that `pixels` would turn into these levels in [0, 1], to try the module on."""
+        if stretch := self._stretches[self.input_dtype]:
+            levels = stretch.black + (stretch.white - stretch.black) * levels
+        return as_stored(levels, self.input_dtype)
+
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """From uint8 `(B, 1|3, H, W)` to the descriptors `(B, N, D)` and their positions `(N, 2)`."""
+        """From the input to the descriptors `(B, N, D)` and their positions `(N, 2)`."""
         return _described(self.features, self.pixels(images))
 
     def pixels(self, images: Tensor) -> Tensor:
-        """From uint8 `(B, 1|3, H, W)` to floats in [0, 1], scaled down as the task would."""
-        if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):
+        """From the input to floats in [0, 1], scaled down and stretched as the task would."""
+        if images.dtype not in self._stretches or images.ndim != 4 or images.shape[1] not in (1, 3):
             raise ValueError(
-                f"images must be uint8, of shape (B, 1 or 3, H, W); got {images.dtype} {tuple(images.shape)}"
+                f"images must be {depth_of(self.input_dtype)}, of shape (B, 1 or 3, H, W); "
+                f"got {images.dtype} {tuple(images.shape)}"
             )
-        return _scaled_down(images.float(), self.max_size) / 255
+        stored = _scaled_down(images.float(), self.max_size, rounds=images.dtype == torch.uint8)
+        levels = stored / WHITES[depth_of(images.dtype)]
+        stretch = self._stretches[images.dtype]
+        return stretch(levels) if stretch else levels
 
 
 class CodesModule(ImageModule):
@@ -125,6 +148,12 @@ class ScoresModule(CodesModule):
         return torch.cat([-scores, scores], 1) if self._has_one_score else scores
 
 
+def as_stored(levels: Tensor, dtype: torch.dtype) -> Tensor:
+    """From levels in [0, 1] to the values of uint8, uint16 or float32."""
+    stored = levels * WHITES[depth_of(dtype)]
+    return (stored if dtype.is_floating_point else stored.round()).to(dtype)
+
+
 def frozen_copy(module: nn.Module) -> Any:
     """A copy in evaluation mode that no gradient changes."""
     return copy.deepcopy(module).eval().requires_grad_(False)
@@ -134,15 +163,16 @@ def _described(features: Features, pixels: Tensor) -> tuple[Tensor, Tensor]:
     return features.describe(features.prepare(pixels))
 
 
-def _scaled_down(levels: Tensor, max_size: int | None) -> Tensor:
-    """Resize as Pillow does for `load_image`: across and then down, to whole levels each time."""
+def _scaled_down(levels: Tensor, max_size: int | None, rounds: bool) -> Tensor:
+    """Resize as Pillow does for `load_image`: across and then down, in 8 bits to whole levels each time."""
     height, width = levels.shape[2:]
     if max_size is None or max(height, width) <= max_size:
         return levels
     shrink = max_size / max(height, width)
     new_height, new_width = (max(1, round(side * shrink)) for side in (height, width))
     for size in [(height, new_width), (new_height, new_width)]:
-        levels = (F.interpolate(levels, size, mode="bilinear", antialias=True) + 0.5).floor()
+        levels = F.interpolate(levels, size, mode="bilinear", antialias=True)
+        levels = (levels + 0.5).floor() if rounds else levels
     return levels
 
 
