@@ -101,7 +101,36 @@ def _column(text: str) -> Any:
 
 PathColumn = Annotated[str | None, _column("The column of paths, by its name or its number from 1.")]
 LabelColumn = Annotated[str | None, _column("The column of labels, by its name or its number from 1.")]
-GroupColumn = Annotated[str | None, _column("The column that says whose a row is: a patient's, a site's.")]
+GroupColumn = Annotated[
+    str | None, _column("The column that says whose a row is, such as a site's; or none.")
+]
+SplitColumn = Annotated[str | None, _column("The column that puts each row in a part, such as train.")]
+Split = Annotated[
+    str | None,
+    Option(
+        metavar="PART,...",
+        help="The parts of the table to take, or all.",
+        show_default="train to fit, test to measure",
+        rich_help_panel=_TABLES,
+    ),
+]
+Root = Annotated[
+    Path | None,
+    Option(
+        metavar="FOLDER",
+        help="Where the files lie that the table lists.",
+        show_default="its own folder",
+        rich_help_panel=_TABLES,
+    ),
+]
+ExactLabels = Annotated[
+    bool,
+    Option(
+        "--exact-labels",
+        help="Take every spelling for a class: cat and CAT, 0.75, null.",
+        rich_help_panel=_TABLES,
+    ),
+]
 BagColumn = Annotated[str | None, _column("In a table of instances, the column that names each one's bag.")]
 IdColumns = Annotated[
     str | None, Option(metavar="A,B", help="Columns that are not features, or none.", rich_help_panel=_TABLES)

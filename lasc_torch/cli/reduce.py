@@ -28,7 +28,11 @@ def reduce(
     out: options.Out = None,
     overrides: options.Overrides = None,
     label_column: options.LabelColumn = None,
+    group_column: options.GroupColumn = None,
     id_columns: options.IdColumns = None,
+    split_column: options.SplitColumn = None,
+    split: options.Split = None,
+    exact_labels: options.ExactLabels = False,
     as_json: options.Json = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
@@ -38,6 +42,7 @@ def reduce(
     from lasc_torch._support.resources import resolve_device
     from lasc_torch.backends.registry import Job, backend_for
     from lasc_torch.data.tables.labelled import read_labelled_table
+    from lasc_torch.data.tables.roles import Columns
     from lasc_torch.experiments import reduction_report
     from lasc_torch.experiments.reduction_study import Study, run_study
     from lasc_torch.experiments.toml_files import read_config
@@ -59,14 +64,20 @@ def reduce(
         if min(dimensions) < 1:
             raise ValueError(f"each of --sizes must be at least 1; got {sizes!r}")
         study = study.with_sizes(list(dimensions))
-    table = read_labelled_table(
-        features, labels, label_column=label_column, id_columns=options.names_in(id_columns)
+    columns = Columns(
+        label=label_column,
+        ids=options.names_in(id_columns),
+        group=group_column,
+        split=split_column,
+        parts=options.names_in(split),
+        exact_labels=exact_labels,
     )
+    table = read_labelled_table(features, labels, columns)
     out = out or Path("runs", features.stem)
     check_report_folder(out)
     out.mkdir(parents=True, exist_ok=True)
     require_writable(out / "report.md")
 
-    findings = run_study(study, *table, chosen_device, shows_progress())
+    findings = run_study(study, table, chosen_device, shows_progress())
     reduction_report.write(out, findings)
     print_study(findings.summary, reduction_report.results_table(findings.summary), out, as_json)

@@ -4,9 +4,11 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from lasc_torch.data.classes import require_one_spelling
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ IMAGES = FileKind("images", frozenset(_READ.split() + _REPORTED.split()))
 FEATURE_FILES = FileKind(
     "feature files", frozenset({".npy", ".npz", ".safetensors", ".pt", ".pth", ".h5", ".hdf5"})
 )
+BAG_TABLES = FileKind("tables", frozenset({".csv", ".tsv"}))
+"""Feature files too, but only where a table lists them or no others are found."""
+ANNOTATION_FOLDERS = {"masks", "mask", "annotations", "ground_truth", "groundtruth", "labels", "thumbnails"}
 
 _LEFT_BY_SYSTEMS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 _SPLIT_WORDS = {
@@ -35,7 +40,7 @@ _SPLIT_WORDS = {
     "test": {"test", "testing"},
     "validation": {"val", "valid", "validation", "dev", "eval"},
 }
-_ANNOTATION_FOLDERS = {"masks", "annotations", "ground_truth", "groundtruth", "labels", "thumbnails"}
+_IMAGE_FOLDERS = {"images", "image", "imgs", "img"}
 
 
 def find_files(paths: Iterable[Path], kind: FileKind) -> list[Path]:
@@ -58,14 +63,18 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     return find_files(paths, IMAGES)
 
 
-def class_folders(root: str | os.PathLike[str]) -> tuple[list[Path], list[str]]:
+def class_folders(
+    root: str | os.PathLike[str], *, exact_labels: bool = False
+) -> tuple[list[Path], list[str]]:
     """List the images below `root`, each labelled with the name of its folder directly under `root`.
 
-    Hidden files, files that are not images, folders without images and this library's reports are
-    passed over. A root whose folders are parts of a data set, such as `train` and `test`, is refused.
+    Hidden files, files that are not images, folders without images, `masks` beside `images` and this
+    library's reports are passed over. A root whose folders are parts of a data set, such as `train` and
+    `test`, is refused.
 
     Args:
         root: A folder with a folder for each class. Images may lie at any depth in those.
+        exact_labels: Take folders such as `cat` and `CAT` for two classes, and do not refuse them.
 
     Returns:
         The images' paths, sorted, and a label for each.
@@ -80,28 +89,29 @@ def class_folders(root: str | os.PathLike[str]) -> tuple[list[Path], list[str]]:
         >>> labels
         ['cat', 'dog']
     """
-    return labelled_files(Path(root), IMAGES)
+    paths, labels = labelled_files(Path(root), IMAGES)
+    if not exact_labels:
+        require_one_spelling(labels, "or keep them apart with class_folders(root, exact_labels=True)")
+    return paths, labels
 
 
 def labelled_files(root: Path, kind: FileKind) -> tuple[list[Path], list[str]]:
     """As `class_folders`, for files of any kind."""
     _refuse_splits(root, kind)
-    entries = _entries(root)
-    for report in filter(_is_a_report, entries):
-        warnings.warn(f"{report} holds a report of `lasc`, not a class, and is left out", stacklevel=3)
     classes = {folder: list(_walk(folder, kind, {root.resolve()})) for folder in _folders_with(root, kind)}
     if not classes:
         raise ValueError(
             f"{root} has no class folders with {kind.plural}; put each class in a folder of its own"
         )
-    _warn_of_doubtful_classes(root, classes)
-    loose = [entry for entry in entries if kind.includes(entry)]
-    if loose:
-        warnings.warn(
-            f"{len(loose)} {kind.plural}, such as {loose[0]}, lie in no class folder and are left out",
-            stacklevel=3,
-        )
+    _refuse_annotations(root, list(classes))
     paths = [file for files in classes.values() for file in files]
+    # A table in the root is about the data.
+    loose = [] if kind is BAG_TABLES else list(filter(kind.includes, _entries(root)))
+    if loose:
+        fault = f"{len(loose)} {kind.plural}, such as {loose[0]}, lie in no class folder"
+        if len(loose) >= len(paths):
+            raise ValueError(f"{fault}, and only {len(paths)} in one; move them, or give a table of paths")
+        warnings.warn(f"{fault} and are left out", stacklevel=3)
     labels = [as_text(folder.name) for folder, files in classes.items() for _ in files]
     return paths, labels
 
@@ -161,9 +171,12 @@ def _walk(folder: Path, kind: FileKind, seen: set[Path]) -> Iterator[Path]:
     if real in seen or (is_below_the_root and _is_a_report(folder)):
         return
     seen.add(real)
-    for entry in _entries(folder):
+    entries = _entries(folder)
+    annotations = _annotations(entries)
+    for entry in entries:
         if entry.is_dir():
-            yield from _walk(entry, kind, seen)
+            if entry not in annotations:
+                yield from _walk(entry, kind, seen)
         elif kind.includes(entry):
             yield entry
 
@@ -173,10 +186,10 @@ def _folders_with(root: Path, kind: FileKind) -> list[Path]:
     return [entry for entry in _entries(root) if entry.is_dir() and any(_walk(entry, kind, {root.resolve()}))]
 
 
-def _inner_names(folder: Path, files: list[Path]) -> set[str]:
-    """The names of the folders directly in `folder` below which `files` lie."""
-    depth = len(folder.parts)
-    return {file.parts[depth] for file in files if len(file.parts) > depth + 1}
+def _annotations(entries: Sequence[Path]) -> list[Path]:
+    """The folders such as `masks`, if one such as `images` lies beside them."""
+    found = [entry for entry in entries if entry.name.lower() in ANNOTATION_FOLDERS]
+    return found if found and any(entry.name.lower() in _IMAGE_FOLDERS for entry in entries) else []
 
 
 def _refuse_splits(root: Path, kind: FileKind) -> None:
@@ -190,23 +203,9 @@ def _refuse_splits(root: Path, kind: FileKind) -> None:
         )
 
 
-def _warn_of_doubtful_classes(root: Path, classes: Mapping[Path, list[Path]]) -> None:
-    names = [folder.name for folder in classes]
-    shared = set.intersection(*(_inner_names(folder, files) for folder, files in classes.items()))
-    if len(shared) > 1:
-        warnings.warn(
-            f"the classes are taken to be the folders directly in {root} ({_some(names)}), not the folders "
-            f"inside them ({_some(sorted(shared))}); for other labels, give a table of paths and labels",
-            stacklevel=4,
+def _refuse_annotations(root: Path, folders: Sequence[Path]) -> None:
+    for folder in _annotations(folders):
+        raise ValueError(
+            f"{folder} is about the images beside it, and is no class; give the folder in {root} that holds "
+            "the classes, or a table of paths and labels"
         )
-    annotations = [name for name in names if name.lower() in _ANNOTATION_FOLDERS]
-    if annotations and "images" in map(str.lower, names):
-        warnings.warn(
-            f"{root / annotations[0]} is taken for a class; if it is none, give the folder that holds the "
-            "classes, or a table of paths and labels",
-            stacklevel=4,
-        )
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")

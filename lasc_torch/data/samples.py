@@ -1,23 +1,22 @@
 """What a classifier is given on the command line: images or bags, with their labels and groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from lasc_torch.data.features.feature_files import bag_shape, read_bag
+from lasc_torch.data.features.feature_files import bag_columns, bag_shape, read_bag
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The columns of a table that were named, each by its header or its number from 1."""
-
-    path: str | None = None
-    label: str | None = None
-    bag: str | None = None
-    ids: tuple[str, ...] = ()
-    group: str | None = None
+def sample_labels(sets: Mapping[int, list[str]]) -> list[str] | list[list[str]]:
+    """From each sample's labels, by its first row in a table, to one each or else a list for each."""
+    if any(len(labels) > 1 for labels in sets.values()):
+        return list(sets.values())
+    for row, labels in sets.items():
+        if not labels:
+            raise ValueError(f"row {row + 1} has no label; fill it in or drop the row")
+    return [labels[0] for labels in sets.values()]
 
 
 @dataclass(frozen=True)
@@ -25,13 +24,13 @@ class Samples:
     """Images or bags, in the order in which they were listed.
 
     Attributes:
-        inputs: What a classifier takes: paths, or the `(N, D)` arrays of a table of instances.
+        inputs: What a classifier takes: paths, or the `(N, D)` arrays or data frames of a table of instances.
         names: The paths, or the names of those arrays.
         are_bags: Whether they are for a `BagClassifier`.
         labels: One for each sample, or a list for each, or None.
         groups: Whose each sample is, or None.
         tables: The tables that they were read from, if any.
-        unused_columns: The titles of a table's other columns.
+        facts: Which part of a table they are, and which column gave their groups, for results to print.
     """
 
     inputs: list[Any]
@@ -40,7 +39,7 @@ class Samples:
     labels: list[Any] | None = None
     groups: list[str] | None = None
     tables: tuple[Path, ...] = ()
-    unused_columns: Sequence[str] = ()
+    facts: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -83,6 +82,11 @@ class Samples:
             with suppress(ValueError, OSError):
                 return bag_shape(path)[1]
         return bag_shape(self.inputs[-1])[1]
+
+    def feature_names(self) -> list[str] | None:
+        """The first bag's columns, if it comes from a table with a header."""
+        first = self.inputs[0]
+        return bag_columns(first) if self.are_files else list(getattr(first, "columns", ())) or None
 
     def unreadable_bags(self) -> dict[int, str]:
         """Why each feature file that cannot be read cannot, by its row."""

@@ -47,6 +47,8 @@ def write(out: Path, findings: Findings) -> None:
     grid = summary["baseline_grid"]
     n_repeats = summary["config"]["repeats"]
     spread = f"Figures are means over {n_repeats} splits, with their 95% intervals. " if n_repeats > 1 else ""
+    if "group_column" in summary:
+        spread += f"Rows with the same {markdown.text(summary['group_column'])} stay together. "
     parts = [
         "# Dimensionality reduction before a linear SVM",
         f"{summary['n_train']:,} training and {summary['n_test']:,} test rows "

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
+import numpy as np
 import torch
 from pydantic import Field
 from sklearn.base import clone
@@ -15,10 +16,13 @@ from lasc_torch._support.environment import environment
 from lasc_torch._support.progress import each_counted
 from lasc_torch._support.seeds import seeded
 from lasc_torch._support.stopwatch import Stopwatch
+from lasc_torch.data.tables.labelled import LabelledRows
 from lasc_torch.experiments.config import Costs, Count
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.learning import metrics, splits
+from lasc_torch.learning.copies import originals_of_rows
 from lasc_torch.learning.estimator import as_numpy, as_tensor, class_numbers
+from lasc_torch.learning.shards import Shards
 from lasc_torch.reduction import LDA, MDS, PCA, TSNE, GeneticSelector, VarianceThreshold
 from lasc_torch.svm.linear import LinearSVM
 
@@ -95,11 +99,18 @@ class _Trial(NamedTuple):
 class _Split:
     """The rows, split by class into training and test rows, and the SVM that judges a reduction of them."""
 
-    def __init__(self, rows: Tensor, labels: Tensor, n_classes: int, seed: int) -> None:
+    def __init__(
+        self, rows: Tensor, labels: Tensor, n_classes: int, seed: int, groups: Tensor | None, given: Any
+    ) -> None:
         self.rows = rows
         self.n_classes = n_classes
         self.seed = seed
-        self.is_training = splits.share_of_each_class(labels, _TRAINING_SHARE, seeded(seed))
+        if given is None:
+            self.is_training = splits.share_of_each_class(labels, _TRAINING_SHARE, seeded(seed), groups)
+        else:
+            self.is_training = torch.from_numpy(given).to(rows.device)
+        of_training = None if groups is None else groups[self.is_training.cpu()]
+        self.train_groups = None if of_training is None or len(of_training.unique()) < 2 else of_training
         self.train, self.test = self.parts(rows)
         self.train_labels, self.test_labels = self.parts(labels)
 
@@ -114,33 +125,32 @@ class _Split:
     def classify(self, costs: float | list[float], train: Tensor, test: Tensor) -> Result:
         watch = Stopwatch(train.device)
         with watch("svm_seconds"):
-            svm = LinearSVM(costs, n_folds=_FOLDS, random_state=self.seed).fit(train, self.train_labels)
+            svm = LinearSVM(costs, n_folds=_FOLDS, random_state=self.seed)
+            svm.fit(train, self.train_labels, groups=self.train_groups)
         figures = metrics.accuracies(self.test_labels, svm.predict(test), self.n_classes)
         return {"dimensions": train.shape[1], "C": svm.C_, **figures, **watch.seconds}
 
 
-def run_study(
-    study: Study, features: Any, names: Any, device: torch.device, progress: bool = False
-) -> Findings:
+def run_study(study: Study, table: LabelledRows, device: torch.device, progress: bool = False) -> Findings:
     """Classify the rows as they are, and after every reduction that the study lists, on each of its splits.
 
     Args:
         study: The sweeps.
-        features: `(samples, features)`.
-        names: A label for each sample.
+        table: The rows. A group, or a row and its copies, stay on one side of every random split.
         device: Where to compute.
         progress: Show a bar on standard error.
 
     Returns:
         The results, and what the report plots besides.
     """
-    classes, labels = class_numbers(names, device)
-    rows = as_tensor(features, device)
+    classes, labels = class_numbers(table.labels, device)
+    rows = as_tensor(table.features, device)
+    groups = _groups(table, rows)
     findings = Findings({})
     results: dict[tuple[Any, ...], list[Result]] = defaultdict(list)
     grids = []
     for seed in range(study.seed, study.seed + study.repeats):
-        split = _Split(rows, labels, len(classes), seed)
+        split = _Split(rows, labels, len(classes), seed, groups, table.is_training)
         unreduced = split.classify(study.C, split.train, split.test)
         results[()].append({"method": "baseline", "setting": "", "seconds": 0.0, **unreduced})
         grids.append([split.classify(cost, split.train, split.test) for cost in study.C])
@@ -156,12 +166,28 @@ def run_study(
         "n_train": len(split.train),
         "n_test": len(split.test),
         "n_classes": len(classes),
+        **table.facts,
         "baseline_grid": [_averaged(list(repeats)) for repeats in zip(*grids, strict=True)],
         "results": list(map(_averaged, results.values())),
         "config": study.model_dump(),
         **environment(device),
     }
     return findings
+
+
+def _groups(table: LabelledRows, rows: Tensor) -> Tensor | None:
+    """A number for each row that it shares with its group and its copies, or None if all stand alone."""
+    originals = originals_of_rows(Shards([rows], rows.device))
+    if table.groups is None and originals is None:
+        return None
+    groups = splits.joined_groups(table.groups or range(len(rows)), originals)
+    for label in np.unique(table.labels).tolist() if table.is_training is None else ():
+        if len(np.unique(groups[table.labels == label])) == 1:
+            raise ValueError(
+                f"the rows of the class {label!r} are all one group's or copies of one, so none can be "
+                "held out; add others, or give --group-column none"
+            )
+    return torch.from_numpy(groups)
 
 
 def _tried(study: Study, split: _Split, trial: _Trial) -> tuple[Result, Tensor]:

@@ -10,10 +10,10 @@ from PIL import Image
 
 import lasc_torch as lt
 from lasc_torch.data.features.feature_files import bag_shape, read_bag
-from lasc_torch.data.samples import Columns
 from lasc_torch.data.tables.instances import is_instance_table, read_instance_table
 from lasc_torch.data.tables.labelled import read_labelled_table
 from lasc_torch.data.tables.paths import read_path_table
+from lasc_torch.data.tables.roles import Columns
 from tests.data.features.test_feature_files import COORDS, FEATURES, write_arrays
 from tests.data.images.test_images import RGB
 from tests.data.images.test_scientific_images import _png
@@ -95,7 +95,7 @@ def test_feature_files(suffix, read, tmp_path):
     [
         is_instance_table,
         partial(read_instance_table, columns=Columns()),
-        lambda path: read_labelled_table(path, None),
+        lambda path: read_labelled_table(path, None, Columns()),
     ],
 )
 def test_tables(read, tmp_path):
@@ -119,4 +119,4 @@ def test_labels(name, tmp_path):
         scipy.io.savemat(path, {"labels": FRAME["label"].to_numpy()}, do_compression=True)
     else:
         path.write_text("".join(f"{label}/a.png\n" for label in FRAME["label"]))
-    assert _count_refusals(path, lambda path: read_labelled_table(features, path)) >= 6
+    assert _count_refusals(path, lambda path: read_labelled_table(features, path, Columns())) >= 6

@@ -81,24 +81,40 @@ def test_classes_may_have_such_names(folders, tmp_path):
     assert set(labels) == {folder.split("/")[0] for folder in folders.split()}
 
 
-@pytest.mark.parametrize(
-    ("folders", "message"),
-    [
-        ("cat/day cat/night dog/day dog/night", r"directly in .* \(cat, dog\), not .* \(day, night\)"),
-        ("images masks", "masks is taken for a class"),
-    ],
-)
-def test_doubtful_classes_are_pointed_out(folders, message, tmp_path):
-    with pytest.warns(UserWarning, match=message):
-        lt.class_folders(make_folders(tmp_path, folders))
+def test_the_outer_folders_are_the_classes(tmp_path):
+    make_folders(tmp_path, "cat/day cat/night dog/day dog/night")
+    assert lt.class_folders(tmp_path)[1] == ["cat", "cat", "dog", "dog"]
+
+
+def test_masks_beside_images_are_neither_a_class_nor_its_images(tmp_path):
+    with pytest.raises(ValueError, match="masks"):
+        lt.class_folders(make_folders(tmp_path / "flat", "images masks"))
+    root = make_folders(tmp_path / "nested", "cat/images cat/masks dog/images dog/masks masks")
+    assert lt.class_folders(root)[0] == [
+        root / name / "1.png" for name in ("cat/images", "dog/images", "masks")
+    ]
+
+
+def test_two_spellings_of_a_folder_are_refused_until_kept_apart(tmp_path):
+    if len(list(make_folders(tmp_path, "cat CAT").iterdir())) == 1:
+        pytest.skip("this file system ignores case")
+    with pytest.raises(ValueError, match=r"'CAT' and 'cat'.*exact_labels"):
+        lt.class_folders(tmp_path)
+    assert lt.class_folders(tmp_path, exact_labels=True)[1] == ["CAT", "cat"]
+
+
+def test_images_in_no_class_are_left_out_only_if_they_are_few(tmp_path):
+    with pytest.warns(UserWarning, match="1.png"):
+        assert lt.class_folders(make_folders(tmp_path, "cat dog ."))[1] == ["cat", "dog"]
+    with pytest.raises(ValueError, match="no class folder"):
+        lt.class_folders(make_folders(tmp_path, ".", "2.png"))
 
 
 def test_a_report_among_the_data_is_no_class(tmp_path):
     make_folders(tmp_path, "cat dog out runs/quick")
     for name in ("report.md", "results.json"):
         make_folders(tmp_path, "out runs/quick", name)
-    with pytest.warns(UserWarning, match="out holds a report"):
-        assert lt.class_folders(tmp_path)[1] == ["cat", "dog"]
+    assert lt.class_folders(tmp_path)[1] == ["cat", "dog"]
     assert len(find_images([tmp_path])) == 2
     assert find_images([tmp_path / "out"]) == [tmp_path / "out/1.png"]
 

@@ -24,6 +24,7 @@ def encode(
     bag_column: options.BagColumn = None,
     label_column: options.LabelColumn = None,
     id_columns: options.IdColumns = None,
+    root: options.Root = None,
     as_json: options.Json = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
@@ -31,12 +32,12 @@ def encode(
     """Write the codes to CODES.npy, and each row's path or bag to CODES.paths.txt."""
     from lasc_torch.data.features.code_files import paths_file, write_codes
     from lasc_torch.data.inputs import read_inputs
-    from lasc_torch.data.samples import Columns
+    from lasc_torch.data.tables.roles import Columns
 
     if output.suffix != ".npy":
         raise ValueError(f"the output must end in .npy; got {output}")
     encoder = load_classifier(model, device, options.image_keywords(None, value_range, bands))
-    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
+    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), root=root)
     samples = read_inputs(images, columns, encoder)
     check_outputs(codes=output, paths=paths_file(output), inputs=[model, *images, *samples.files])
 

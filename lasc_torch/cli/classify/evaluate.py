@@ -27,6 +27,9 @@ def evaluate(
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
     id_columns: options.IdColumns = None,
+    split_column: options.SplitColumn = None,
+    split: options.Split = None,
+    root: options.Root = None,
     report: options.Report = None,
     csv: options.Csv = None,
     as_json: options.Json = False,
@@ -35,11 +38,12 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled data: its accuracy, each class's recall and precision, and its mistakes."""
     from lasc_torch.data.inputs import read_labelled
-    from lasc_torch.data.samples import Columns
+    from lasc_torch.data.tables.roles import Columns
     from lasc_torch.tasks.classify import evaluation
 
     classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
-    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), group_column)
+    ids, parts = options.names_in(id_columns), options.names_in(split)
+    columns = Columns(path_column, label_column, bag_column, ids, group_column, split_column, parts, root)
     samples = read_labelled(folder, columns, classifier)
     check_outputs(csv=csv, report=report, inputs=[model, folder, *samples.files])
 
@@ -60,15 +64,19 @@ def evaluate(
 
 def _everything(found: "Evaluation") -> dict[str, Any]:
     counts = found.confusion_matrix()
-    return found.summary() | {
-        "classes": found.by_class(),
-        "confusion_matrix": None if counts is None else counts.tolist(),
-        "mistakes": [found.outcome(row) for row in found.mistakes()],
-    }
+    return (
+        found.summary()
+        | found.samples.facts
+        | {
+            "classes": found.by_class(),
+            "confusion_matrix": None if counts is None else counts.tolist(),
+            "mistakes": [found.outcome(row) for row in found.mistakes()],
+        }
+    )
 
 
 def _print_for_people(found: "Evaluation") -> None:
-    print_facts(found.summary(), as_json=False)
+    print_facts(found.summary() | found.samples.facts, as_json=False)
     _print_records(found.by_class())
 
     counts = found.confusion_matrix()

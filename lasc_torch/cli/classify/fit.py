@@ -87,6 +87,10 @@ def fit(
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
     id_columns: options.IdColumns = None,
+    split_column: options.SplitColumn = None,
+    split: options.Split = None,
+    root: options.Root = None,
+    exact_labels: options.ExactLabels = False,
     as_json: options.Json = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
@@ -97,7 +101,7 @@ def fit(
     if unlabelled and (cv or group_column):
         raise ValueError("--cv and --group-column need labels; drop them, or --unlabelled")
     from lasc_torch.data.inputs import read_inputs, read_labelled
-    from lasc_torch.data.samples import Columns
+    from lasc_torch.data.tables.roles import Columns
     from lasc_torch.tasks.classify.cross_validation import cross_validate
 
     start = time.perf_counter()
@@ -129,13 +133,16 @@ def fit(
         seed=seed,
         device=device,
     )
-    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), group_column)
+    ids, parts = options.names_in(id_columns), options.names_in(split)
+    columns = Columns(
+        path_column, label_column, bag_column, ids, group_column, split_column, parts, root, exact_labels
+    )
     samples = read_inputs([folder], columns) if unlabelled else read_labelled(folder, columns)
     check_outputs(model=output, inputs=[dictionary, folder, *samples.files])
     model = recipe.blank_model(samples)
     samples = readable_samples(samples, skip_unreadable, model)
 
-    facts: dict[str, Any] = {"model": output, samples.noun: len(samples)}
+    facts: dict[str, Any] = {"model": output, samples.noun: len(samples), **samples.facts}
     validation = cross_validate(model, samples, cv, seed).summary() if cv else {}
     if output:
         lt.save(samples.fit(model), output)

@@ -31,6 +31,7 @@ def predict(
     bag_column: options.BagColumn = None,
     label_column: options.LabelColumn = None,
     id_columns: options.IdColumns = None,
+    root: options.Root = None,
     csv: options.Csv = None,
     as_json: options.Json = False,
     device: options.DeviceName = None,
@@ -38,7 +39,7 @@ def predict(
 ) -> None:
     """Print each image's path and label, or each bag's."""
     from lasc_torch.data.inputs import read_inputs
-    from lasc_torch.data.samples import Columns
+    from lasc_torch.data.tables.roles import Columns
     from lasc_torch.tasks.classify import predictions
     from lasc_torch.tasks.classify.base import fitted_svm
 
@@ -48,7 +49,7 @@ def predict(
         svm.check_calibrated()
     elif csv and svm.is_calibrated:
         probabilities = True
-    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns))
+    columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), root=root)
     samples = read_inputs(images, columns, classifier)
     check_outputs(csv=csv, inputs=[model, *images, *samples.files])
 

@@ -93,6 +93,9 @@ class Recipe:
         earlier = load_classifier(path, self.device, {})
         require_the_kind_of(earlier, samples)
         if samples.are_bags:
+            names = list(getattr(earlier, "feature_names_in_", ()))
+            if names and samples.feature_names() not in (None, names):
+                raise ValueError(f"--dictionary needs its own columns in their order: {', '.join(names)}")
             return {"encoder": earlier.encoder_, "standardize": earlier.standardizer_ or False}
         if earlier.reducer_ is not None:
             reducer = type(earlier.reducer_).__name__
@@ -115,7 +118,9 @@ class Recipe:
         features = self._features()
         settings = dict(self.encoder)
         name = settings.pop("encoder", "lasc")
-        return {"features": features, "encoder": default_encoder(features, name, **settings)}
+        # `fit` adapts the default encoder to the images, and leaves a given one as it is.
+        encoder = default_encoder(features, name, **settings) if self.encoder else None
+        return {"features": features, "encoder": encoder}
 
     def _features(self) -> "lt.Features":
         from lasc_torch.tasks.classify.stages import default_features

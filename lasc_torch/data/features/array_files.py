@@ -93,12 +93,17 @@ def _open_pt(file: Path) -> Iterator[Arrays]:
             "it is damaged, or holds more than tensors, so that loading it could run code; "
             "save one tensor, or a dictionary of tensors"
         ) from error
-    named = content if isinstance(content, Mapping) else {file.stem: content}
-    yield {
-        str(name): StoredArray(tuple(tensor.shape), partial(_from_tensor, tensor))
-        for name, tensor in named.items()
-        if isinstance(tensor, torch.Tensor)
-    }
+
+    def stored(name: str, value: Any) -> Iterator[tuple[str, StoredArray]]:
+        if isinstance(value, torch.Tensor):
+            yield name, StoredArray(tuple(value.shape), partial(_from_tensor, value))
+        elif isinstance(value, Mapping):
+            for key, inner in value.items():
+                yield from stored(f"{name}/{key}".lstrip("/"), inner)
+        elif name.split("/")[-1] == "features":
+            raise ValueError(f"its {name} are a {type(value).__name__}; save them as one (N, D) tensor")
+
+    yield dict(stored("" if isinstance(content, Mapping) else file.stem, content))
 
 
 @contextmanager
@@ -109,10 +114,13 @@ def _open_h5(file: Path) -> Iterator[Arrays]:
         return np.asarray(dataset.asstr()[()] if h5py.check_string_dtype(dataset.dtype) else dataset[()])
 
     with h5py.File(file, "r") as root:
+        # The walk alone would miss links.
+        names = list(root)
+        root.visit(names.append)
         yield {
             name: StoredArray(entry.shape, partial(read, entry))
-            for name, entry in root.items()
-            if isinstance(entry, h5py.Dataset)
+            for name in names
+            if isinstance(entry := root.get(name), h5py.Dataset)
         }
 
 
@@ -139,10 +147,10 @@ def open_arrays(file: Path) -> Iterator[Arrays]:
 
 
 def choose_array(arrays: Arrays, name: str, ndim: int) -> StoredArray:
-    """The array called `name`, or else the only array, or the only one with `ndim` axes longer than 1."""
+    """The array called `name`, however nested; or the only one; or the only one with `ndim` axes beyond 1."""
     if name in arrays:
         return arrays[name]
-    fitting = list(arrays.values())
+    fitting = [array for key, array in arrays.items() if name in key.split("/")] or list(arrays.values())
     if len(fitting) > 1:
         fitting = [array for array in fitting if sum(length != 1 for length in array.shape) == ndim]
     if len(fitting) != 1:

@@ -4,11 +4,8 @@ Data sets are often sorted by class, so that a row's number predicts its class. 
 features, a classifier scores well on noise.
 """
 
-import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,15 +14,11 @@ from numpy.typing import NDArray
 from lasc_torch.data.features.array_files import finite_matrix
 from lasc_torch.data.tables.numbers import as_matrix
 from lasc_torch.data.tables.reader import LABEL_NAMES, Column, TextTable
+from lasc_torch.data.tables.roles import NONE, Columns, is_id, names_owners, parts_in
 
-KEEP_THE_REST = "none"
-"""Among the id columns, this word says that every column not named is a feature."""
-
-_INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|level_\d+|\.\.\.1|(?i:index|idx|row|row[ _.]?names?)")
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z](Id|ID)")
 # With fewer rows than this, a real feature may look like an id or a label by chance.
 _FEWEST_ROWS_TO_JUDGE = 20
-_MOST_NAMED = 3
+_TIME_NAMES = ("time", "timestamp", "date", "datetime")
 
 
 @dataclass(frozen=True)
@@ -41,103 +34,85 @@ class FeatureColumns:
     titles: list[str]
 
 
-@dataclass(frozen=True)
-class _Suspect:
-    column: int
-    reason: str
-    is_certain: bool
-
-
 def named_columns(*columns: Column | None) -> list[Column]:
     """Those of the flags' values that name a column."""
-    return [column for column in columns if column is not None and column != KEEP_THE_REST]
+    return [column for column in columns if column is not None and column != NONE]
 
 
-def is_id(table: TextTable, place: int) -> bool:
-    """Whether the column is an id or an index by its header, and holds what those hold."""
-    is_index_name = bool(table.header and _INDEX_NAME.fullmatch(table.name(place)))
-    if not is_index_name and not _ID_NAME.fullmatch(table.name(place)):
-        return False
-    cells = table.frame[place]
-    if cells.dtype.kind == "f" and not (cells % 1 == 0).all():
-        return False
-    if not table.name(place):
-        return place == 0
-    return cells.is_unique or not is_index_name
+def feature_places(table: TextTable, taken: Sequence[int | None], columns: Columns) -> list[int]:
+    """The columns of a table that are not `taken` or named by a flag, and hold no ids, owners or parts."""
+    flags = {
+        "--id-columns": columns.ids,
+        "--group-column": [columns.group],
+        "--split-column": [columns.split],
+    }
+    excluded = {table.place(name, flag) for flag, names in flags.items() for name in named_columns(*names)}
+    excluded.update(place for place in taken if place is not None)
+    return [
+        place
+        for place in table.places
+        if not (place in excluded or names_owners(table, place) or parts_in(table, place))
+        and (NONE in columns.ids or not is_id(table, place))
+    ]
 
 
-def feature_columns(
-    file: Path, table: TextTable, taken: Sequence[int], id_columns: Sequence[Column]
-) -> FeatureColumns:
-    """The columns of a table that are neither `taken` nor ids."""
-    excluded = {*taken, *(table.place(column, "--id-columns") for column in named_columns(*id_columns))}
-    places = [place for place in table.places if place not in excluded]
-    ids = [] if KEEP_THE_REST in id_columns else [place for place in places if is_id(table, place)]
-    for place in ids:
-        warnings.warn(
-            f"{file}: column {table.title(place)} is an index or id, and is left out; "
-            f"--id-columns {table.title(place)} confirms that, and --id-columns {KEEP_THE_REST} keeps it",
-            stacklevel=2,
-        )
-    places = [place for place in places if place not in ids]
+def feature_columns(table: TextTable, places: Sequence[int]) -> FeatureColumns:
+    """The columns at `places` as numbers."""
     return FeatureColumns(as_matrix(table, places), [table.title(place) for place in places])
 
 
+def column_names(table: TextTable, places: Sequence[int]) -> list[str] | None:
+    """The headers at `places`, if each column has one of its own."""
+    names = [table.name(place) for place in places]
+    return names if all(names) and len(set(names)) == len(names) else None
+
+
 def checked_features(
-    file: Path,
-    columns: FeatureColumns,
-    labels: Sequence[str] | None,
-    id_columns: Sequence[Column],
-    *,
-    may_refuse: bool = True,
+    columns: FeatureColumns, labels: Sequence[str] | None, id_columns: Sequence[Column]
 ) -> NDArray[np.float32]:
-    """The features in float32, after a refusal or a warning for columns that seem to be none.
+    """The features in float32. A column that would predict the label with no merit is refused.
 
     Args:
-        file: Their file, for messages.
         columns: The features.
         labels: The label of each row, if known.
         id_columns: The user's `--id-columns`.
-        may_refuse: With False, even a column beyond doubt is only warned about.
     """
     features = finite_matrix(columns.matrix)
-    if KEEP_THE_REST in id_columns:
-        return features
-    suspects = sorted(_suspects(columns, labels), key=lambda suspect: not suspect.is_certain)
-    for suspect in suspects[:_MOST_NAMED]:
-        title = columns.titles[suspect.column]
-        message = (
-            f"column {title} {suspect.reason}; leave it out with --id-columns {title} or, "
-            f"if it is a feature, keep it with --id-columns {KEEP_THE_REST}"
+    suspects = {} if NONE in id_columns else dict(_suspects(columns, labels))
+    if suspects:
+        column, reason = next(iter(suspects.items()))
+        titles = ",".join([*map(str, id_columns), *(columns.titles[place] for place in sorted(suspects))])
+        raise ValueError(
+            f"column {columns.titles[column]} {reason}; leave it out with --id-columns {titles} or, "
+            f"if it is a feature, keep it with --id-columns {NONE}"
         )
-        if suspect.is_certain and may_refuse:
-            raise ValueError(message)
-        warnings.warn(f"{file}: {message}", stacklevel=2)
     return features
 
 
-def _suspects(columns: FeatureColumns, labels: Sequence[str] | None) -> Iterator[_Suspect]:
+def _suspects(columns: FeatureColumns, labels: Sequence[str] | None) -> Iterator[tuple[int, str]]:
+    """Columns with what is wrong with them. Of two reasons for one column, the later is the plainer."""
     matrix = columns.matrix
     # Spread over the file, a few rows rule out nearly every column, and only the rest are read in full.
     rows = np.arange(0, len(matrix), max(1, len(matrix) // 200))
     sample = matrix[rows].astype(np.float64)
     varies = (sample != sample[:1]).any(0)
-    may_count = (sample % 1 == 0).all(0) | _is_monotonic(sample)
-    for column in np.flatnonzero(varies & may_count).tolist():
-        values = matrix[:, column].astype(np.float64)
-        if _numbers_the_rows(values, column):
-            yield _Suspect(column, "numbers the rows", is_certain=True)
-        elif len(values) >= _FEWEST_ROWS_TO_JUDGE and _is_monotonic(values):
-            yield _Suspect(column, "follows the order of the rows, as an id or a time does", is_certain=False)
-    if labels is not None:
+    if labels is not None and len(matrix) >= _FEWEST_ROWS_TO_JUDGE // 2 + len(set(labels)):
         _, first_rows, classes = np.unique(labels, return_index=True, return_inverse=True)
-        first_of_its_class = first_rows[classes]
-        may_tell = (sample == matrix[first_of_its_class[rows]]).all(0)
-        for column in np.flatnonzero(varies & may_tell).tolist():
-            yield from _copies_of_the_label(matrix[:, column], column, first_of_its_class)
-    for column, title in enumerate(columns.titles):
-        if title.lower() in LABEL_NAMES:
-            yield _Suspect(column, "has the name of a label", is_certain=False)
+        is_ordered = _is_monotonic(sample)
+        is_fixed_by_class = (sample == matrix[first_rows[classes[rows]]]).all(0)
+        names = np.char.lower(columns.titles)
+        is_named = np.isin(names, [*LABEL_NAMES, *_TIME_NAMES])
+        for column in np.flatnonzero(varies & (is_ordered | is_fixed_by_class | is_named)).tolist():
+            values = matrix[:, column].astype(np.float64)
+            if _keeps_rising(values) and _come_in_runs(classes):
+                yield column, "follows the order of the rows, which are sorted by class"
+            elif is_named[column] and _come_in_runs(classes[values.argsort()]):
+                yield column, "has the name of a label or a time, and gives the label away"
+            elif _copies_the_label(values, values[first_rows], classes):
+                yield column, "has one value for each class, and so gives the label away"
+    for column in np.flatnonzero(varies & (sample % 1 == 0).all(0)).tolist():
+        if _numbers_the_rows(matrix[:, column].astype(np.float64), column):
+            yield column, "numbers the rows"
 
 
 def _numbers_the_rows(values: NDArray[np.float64], column: int) -> bool:
@@ -152,16 +127,25 @@ def _numbers_the_rows(values: NDArray[np.float64], column: int) -> bool:
 
 
 def _is_monotonic(values: NDArray[np.float64]) -> Any:
-    """Whether the values only rise or only fall; for a matrix, whether each column's do."""
+    """Whether the values never fall or never rise; for a matrix, whether each column's do."""
     steps = np.diff(values, axis=0)
-    return (steps > 0).all(0) | (steps < 0).all(0)
+    return (steps >= 0).all(0) | (steps <= 0).all(0)
 
 
-def _copies_of_the_label(
-    values: NDArray[Any], column: int, first_of_its_class: NDArray[np.intp]
-) -> Iterator[_Suspect]:
-    """The column, if all rows of a class have the same value in it and are too many for that to be chance."""
-    n_classes = len(np.unique(first_of_its_class))
-    if len(values) >= n_classes + _FEWEST_ROWS_TO_JUDGE // 2 and (values == values[first_of_its_class]).all():
-        is_certain = len(np.unique(values)) == n_classes and len(values) >= _FEWEST_ROWS_TO_JUDGE
-        yield _Suspect(column, "has one value for each class, and so gives the label away", is_certain)
+def _keeps_rising(values: NDArray[np.float64]) -> bool:
+    """Or falling. A column of zeros with a few other values at one end does not."""
+    return bool(_is_monotonic(values)) and len(np.unique(values[:: len(values) // 8])) > 4
+
+
+def _come_in_runs(classes: NDArray[np.intp]) -> bool:
+    """Whether the class changes from row to row far less often than it would in a shuffle."""
+    shares = np.bincount(classes) / len(classes)
+    n_changes = np.count_nonzero(np.diff(classes))
+    return bool(n_changes < len(shares) or n_changes < len(classes) * (1 - shares @ shares) / 4)
+
+
+def _copies_the_label(values: NDArray[Any], of_each_class: NDArray[Any], classes: NDArray[np.intp]) -> bool:
+    """Whether all rows of a class have one value, and those that differ are too many for chance."""
+    counts = np.unique(values, return_counts=True)[1]
+    is_beyond_chance = len(counts) == len(of_each_class) > 2 or len(values) - counts.max() >= 5
+    return bool(is_beyond_chance and (values == of_each_class[classes]).all())

@@ -1,14 +1,22 @@
 """One long table of instances, in which a column says which bag each row belongs to."""
 
+from collections.abc import Collection
 from pathlib import Path
 
+from lasc_torch.data.classes import label_sets
 from lasc_torch.data.faults import naming
-from lasc_torch.data.samples import Columns, Samples
-from lasc_torch.data.tables.columns import checked_features, feature_columns, named_columns
-from lasc_torch.data.tables.labels import warn_of_spellings
+from lasc_torch.data.samples import Samples, sample_labels
+from lasc_torch.data.tables.columns import (
+    checked_features,
+    column_names,
+    feature_columns,
+    feature_places,
+    named_columns,
+)
+from lasc_torch.data.tables.listed_files import names_a_file
 from lasc_torch.data.tables.numbers import has_numbers, read_number_table
-from lasc_torch.data.tables.paths import names_a_file
 from lasc_torch.data.tables.reader import LABEL_NAMES, Sheet, TextTable, is_number
+from lasc_torch.data.tables.roles import Columns, one_for_each, select
 
 _BAG_NAMES = ("bag", "bag_id", "bagid", "bag id", "bag_name")
 
@@ -19,42 +27,62 @@ def is_instance_table(file: Path) -> bool:
         rows = Sheet(file, is_data=has_numbers).rows
     cells = [cell for row in rows for cell in row if cell]
     words = [cell for cell in cells if not is_number(cell)]
-    files = [word for word in words if names_a_file(file, word)]
+    files = [word for word in words if names_a_file(file.parent, word)]
     if not files:
-        return 4 * len(words) < 3 * len(cells)
+        return 4 * len(words) < 3 * len(cells) and max(map(len, rows)) > 2
     # Bags may be named after files, and each name then comes in several rows.
     return 2 * len(words) < len(cells) and 2 * len(set(files)) <= len(files)
 
 
-def read_instance_table(file: Path, columns: Columns) -> Samples:
+def has_a_bag_header(file: Path) -> bool:
+    """Whether a column is called `bag` or the like."""
+    rows = Sheet(file, is_data=has_numbers).rows
+    return any(cell.lower() in _BAG_NAMES for row in rows for cell in row)
+
+
+def read_instance_table(
+    file: Path,
+    columns: Columns,
+    part: str | None = "train",
+    with_labels: bool = True,
+    known: Collection[str] = (),
+) -> Samples | None:
     """Read the bags, in the order in which they first appear. The rows of one need not be together.
 
-    The bags, labels and groups are by default in the columns called so. With no header, the first two
-    columns are the bags and the labels in either order: each bag has one label, and each label many bags.
+    The bags and labels are by default in the columns called so. With no header, the first two columns are
+    those in either order: each bag has one label, and each label many bags. If no column is found for the
+    bags, the result is None. The other arguments are those of `read_path_table`.
     """
-    named = named_columns(columns.bag, columns.label, columns.group, *columns.ids)
+    import pandas as pd
+
+    named = named_columns(columns.bag, columns.label, columns.group, columns.split, *columns.ids)
     with naming(file):
         table = read_number_table(file, named, (*LABEL_NAMES, *_BAG_NAMES, "group"))
         bag_place = table.role(columns.bag, "--bag-column", _BAG_NAMES)
         label_place = table.role(columns.label, "--label-column", LABEL_NAMES)
-        group_place = table.role(columns.group, "--group-column", ["group"])
         if not any(name and not name.isdecimal() for name in table.header):
             bag_place, label_place = _from_the_first_two(table, bag_place, label_place)
         if bag_place is None:
-            raise ValueError("name the column that says which bag each row is in with --bag-column")
-        rows_of_bag: dict[str, list[int]] = {}
-        for row, name in enumerate(table.filled(bag_place, "bag")):
-            rows_of_bag.setdefault(name, []).append(row)
-        labels = _one_for_each_bag(table, label_place, "label", rows_of_bag)
-        groups = _one_for_each_bag(table, group_place, "group", rows_of_bag)
-        taken = [place for place in (bag_place, label_place, group_place) if place is not None]
-        row_labels = None if label_place is None else table.text(label_place)
-        features = checked_features(
-            file, feature_columns(file, table, taken, columns.ids), row_labels, columns.ids
-        )
-    warn_of_spellings(file, labels or ())
-    bags = [features[rows] for rows in rows_of_bag.values()]
-    return Samples(bags, list(rows_of_bag), True, labels, groups, (file,))
+            return None
+        cells = table.text(label_place) if with_labels and label_place is not None else []
+        taken = (bag_place, label_place)
+        chosen = select(table, table.filled(bag_place, "bag"), columns, part, taken, cells)
+        labels = None
+        if cells:
+            rows = [row for own in chosen.rows.values() for row in own]
+            sets = dict(
+                zip(rows, label_sets([cells[row] for row in rows], columns.exact_labels, known), strict=True)
+            )
+            cells = [";".join(sorted(sets[row])) if row in sets else cell for row, cell in enumerate(cells)]
+            one_for_each(chosen.rows, cells, "label")
+            labels = sample_labels({own[0]: sets[own[0]] for own in chosen.rows.values()})
+        places = feature_places(table, taken, columns)
+        features = checked_features(feature_columns(table, places), cells or None, columns.ids)
+    # A classifier matches the columns of data frames by their names.
+    names = column_names(table, places)
+    bags = [features[own] for own in chosen.rows.values()]
+    inputs = [pd.DataFrame(bag, columns=names) for bag in bags] if names else bags
+    return Samples(inputs, list(chosen.rows), True, labels, chosen.groups, (file,), chosen.facts)
 
 
 def _from_the_first_two(
@@ -71,19 +99,3 @@ def _from_the_first_two(
         if fits and bag in (None, bag_place) and label in (None, label_place):
             return bag_place, label_place
     return bag, label
-
-
-def _one_for_each_bag(
-    table: TextTable, place: int | None, what: str, rows_of_bag: dict[str, list[int]]
-) -> list[str] | None:
-    if place is None:
-        return None
-    cells = table.filled(place, what)
-    for name, rows in rows_of_bag.items():
-        values = sorted({cells[row] for row in rows})
-        if len(values) > 1:
-            raise ValueError(
-                f"the bag {name!r} has the {what}s {values[0]!r} and {values[1]!r}; "
-                f"give all rows of a bag the bag's {what}, and each bag a name of its own"
-            )
-    return [cells[rows[0]] for rows in rows_of_bag.values()]

@@ -1,9 +1,8 @@
 """Labels as users write them: one a line, a table's column, an array, or the folders in a list of paths."""
 
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -14,21 +13,20 @@ from numpy.typing import NDArray
 from lasc_torch.data.features.array_files import ARRAY_SUFFIXES, choose_array, open_arrays
 from lasc_torch.data.features.code_files import PATHS_SUFFIX
 from lasc_torch.data.folders import as_text, split_named
-from lasc_torch.data.tables.columns import is_id
 from lasc_torch.data.tables.numbers import SUMMARY_WORD
 from lasc_torch.data.tables.reader import (
     LABEL_NAMES,
     MARKS,
+    NO_SEPARATOR,
     WORKBOOK_SUFFIXES,
     Column,
     Sheet,
     TextTable,
     as_label,
-    is_number,
 )
+from lasc_torch.data.tables.roles import is_id, names_owners, parts_in
 
 _MOST_TITLES = 3
-_SPELLINGS_OF_NOTHING = {"nan", "#n/a", "<na>", "null"}
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,11 @@ class LabelFile:
 
     Attributes:
         lines: Its entries in order, with any titles. A blank line or cell gives an empty string.
-        ids: For a table with id columns, each one's cells by its header, an entry for each of `lines`.
+        others: For a table, its other columns, with a row for each of `lines`.
     """
 
     lines: list[str]
-    ids: dict[str, list[str]] = field(default_factory=dict)
+    others: TextTable | None = None
 
 
 def read_label_file(file: Path, column: Column | None) -> LabelFile:
@@ -52,7 +50,7 @@ def read_label_file(file: Path, column: Column | None) -> LabelFile:
             return LabelFile(as_labels(choose_array(arrays, "labels", 1).read().squeeze()))
     if file.name.endswith(PATHS_SUFFIX):
         paths = file.read_text("utf-8-sig", "surrogateescape").split("\n")
-        return LabelFile(_folder_labels(file, [path.strip() for path in paths if path.strip()], column))
+        return LabelFile(_folder_labels([path.strip() for path in paths if path.strip()], column))
     if suffix in (".csv", ".tsv", *WORKBOOK_SUFFIXES) or column is not None:
         return _table_labels(file, column)
     lines = file.read_text("utf-8-sig").splitlines()
@@ -70,43 +68,13 @@ def without_titles(file: Path, lines: Sequence[str], n_rows: int) -> list[str]:
         n_titles += 1
     n_extra = len(labels) - n_rows
     gaps = _gaps(lines)
+    # Above whole numbers, pandas writes the header 0.
+    if n_titles == 0 and labels[:1] == ["0"] and file.suffix.lower() == ".csv":
+        n_titles = int(n_extra == 1 or (len(gaps) == 1 and gaps[0] < len(lines)))
     # If no more lines are blank than labels are missing, those lines are the missing labels.
     if 0 < len(gaps) <= n_titles - n_extra:
         raise ValueError(f"line {gaps[0]} is blank, so a row has no label; fill it in or drop that row")
-    may_have_pandas_header = n_titles == 0 and labels[:1] == ["0"]
-    if may_have_pandas_header and n_extra == 1:
-        warnings.warn(
-            f"{file} has one line more than there are rows, and starts with 0, which is taken for the "
-            "header that pandas writes; if it is a label, a row is missing",
-            stacklevel=2,
-        )
-        return labels[1:]
-    if may_have_pandas_header and n_extra == 0 and len(gaps) == 1 and gaps[0] < len(lines):
-        warnings.warn(
-            f"{file}: the blank line {gaps[0]} is skipped, and the first 0 is taken for a label; "
-            "if that 0 is the header that pandas writes, fill in the blank",
-            stacklevel=2,
-        )
     return labels[n_extra:] if 0 < n_extra <= n_titles else labels
-
-
-def warn_of_spellings(file: Path, labels: Iterable[str]) -> None:
-    """Warn of classes that are probably one class spelled in two ways, or no class at all."""
-    first_spelling: dict[str | float, str] = {}
-    for label in dict.fromkeys(labels):
-        if label.lower() in _SPELLINGS_OF_NOTHING:
-            warnings.warn(
-                f"{file}: {label!r} is taken for a class; drop the rows that have no label", stacklevel=2
-            )
-            continue
-        meaning = float(label.replace(",", ".")) if is_number(label) else " ".join(label.casefold().split())
-        other = first_spelling.setdefault(meaning, label)
-        if other != label:
-            warnings.warn(
-                f"{file}: {other!r} and {label!r} are taken for two classes; if they are one, unite them",
-                stacklevel=2,
-            )
-            return
 
 
 def as_labels(labels: NDArray[Any]) -> list[str]:
@@ -130,26 +98,39 @@ def _gaps(lines: Sequence[str]) -> list[int]:
 def _table_labels(file: Path, column: Column | None) -> LabelFile:
     # Labels may hold spaces.
     sheet = Sheet(file, {".tsv": "\t", ".csv": MARKS}.get(file.suffix.lower(), MARKS + " "))
+    if [cell.lower() for cell in next(filter(any, sheet.rows), [])] in ([name] for name in LABEL_NAMES):
+        # The header is one cell, so `cat;dog` is one too.
+        sheet = Sheet(file, NO_SEPARATOR)
     frame = sheet.read_text(skip_blank_lines=False)
     if frame.empty:
         raise ValueError("it is empty")
     cells = TextTable(frame, [])
     if len(cells.places) == 1:
         return LabelFile(_with_gaps(cells, sheet.n_lines()))
-    first_row = frame.iloc[0].fillna("").str.strip()
-    table = TextTable(frame.iloc[1:], [first_row.get(place, "") for place in range(max(cells.places) + 1)])
-    ids = [place for place in table.places if is_id(table, place)]
+    names = {*LABEL_NAMES, *([] if column is None or str(column).isdecimal() else [str(column).lower()])}
+    first = next(place for place, row in enumerate(sheet.rows) if any(row))
+    named = [place for place, row in enumerate(sheet.rows) if any(cell.lower() in names for cell in row)]
+    # Unlike a header, a class called "target" comes again.
+    start = named[0] if len(named) == 1 else first
+    table = TextTable(frame.loc[start + 1 :], sheet.rows[start])
+    asides = [
+        place
+        for place in table.places
+        if is_id(table, place) or names_owners(table, place) or parts_in(table, place)
+    ]
     if column is not None:
         places = [table.place(column, "--label-column")]
     else:
-        places = table.places_named(LABEL_NAMES) or [place for place in table.places if place not in ids]
+        places = table.places_named(LABEL_NAMES) or [place for place in table.places if place not in asides]
     if len(places) != 1:
         raise ValueError(
             f"it has {len(table.places)} columns; name the one with the labels with --label-column"
         )
-    has_header = ids or table.places_named(LABEL_NAMES) or not str(column).isdecimal()
-    labels = (table if has_header else cells).filled(places[0], "label")
-    return LabelFile(labels, {table.name(place): table.text(place) for place in ids})
+    is_below_a_name = [not (names_owners(cells, place) or parts_in(cells, place)) for place in asides]
+    if start not in named and not any(is_below_a_name):
+        table = cells
+    others = TextTable(table.frame.drop(columns=places), table.header)
+    return LabelFile(table.filled(places[0], "label"), others)
 
 
 def _with_gaps(table: TextTable, n_lines: int) -> list[str]:
@@ -158,7 +139,7 @@ def _with_gaps(table: TextTable, n_lines: int) -> list[str]:
     return [as_label(by_line.get(line, "")) for line in range(n_lines)]
 
 
-def _folder_labels(file: Path, paths: Sequence[str], level: Column | None) -> list[str]:
+def _folder_labels(paths: Sequence[str], level: Column | None) -> list[str]:
     """Label paths as `lasc fit` would: by the outermost folder in which they differ, splits aside."""
     parents = [PureWindowsPath(path).parent for path in paths]
     innermost = [as_text(parent.name) for parent in parents]
@@ -168,18 +149,9 @@ def _folder_labels(file: Path, paths: Sequence[str], level: Column | None) -> li
     n_shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     folders = [parent.parts[n_shared:] for parent in parents]
     depth = _depth_of_labels(folders, level)
-    labels = [
+    return [
         as_text(names[depth - 1]) if names else own for names, own in zip(folders, innermost, strict=True)
     ]
-    if level is None and labels != innermost:
-        outer, inner = next(pair for pair in zip(labels, innermost, strict=True) if pair[0] != pair[1])
-        warnings.warn(
-            f"{file}: as in `lasc fit`, the labels are the outer folders, such as {outer!r}, and not those "
-            f"inside, such as {inner!r}; --label-column {depth} confirms that, "
-            f"and --label-column {depth + 1} takes the next level",
-            stacklevel=2,
-        )
-    return labels
 
 
 def _depth_of_labels(folders: Sequence[tuple[str, ...]], level: Column | None) -> int:

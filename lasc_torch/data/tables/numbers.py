@@ -3,14 +3,23 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lasc_torch.data.tables.reader import LABEL_NAMES, Column, Row, Sheet, TextTable, find_column, is_number
+from lasc_torch.data.tables.reader import (
+    LABEL_NAMES,
+    MISSING,
+    Column,
+    Row,
+    Sheet,
+    TextTable,
+    find_column,
+    is_number,
+)
 
 SUMMARY_WORD = re.compile(
     r"(grand |sub)?(totals?|sum|mean|average|median|std|min|max|count):?", re.IGNORECASE
@@ -18,7 +27,8 @@ SUMMARY_WORD = re.compile(
 
 _GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FEWEST_ROWS_TO_SUM = 5
-_MISSING = {"", "NA", "N/A", "#N/A", "NULL", "null", "None", "?"}
+# `1/s` is a unit.
+_STARTS_AS_A_NUMBER = re.compile(r"[-+<>~]?\.?\d(?!/)")
 
 
 def read_number_table(
@@ -33,18 +43,30 @@ def read_number_table(
     """
     sheet = Sheet(file, is_data=has_numbers)
     rows = sheet.rows
-    start = _first_row_of_numbers(rows, named)
-    header = sheet.header_above(start)
-    if len(header) == len(rows[start]) - 1 and _names_its_rows(rows[start:]):
+    names = {*text_names, *(str(name).lower() for name in named if not str(name).isdecimal())}
+    # A class may be called "target".
+    names -= {cell.lower() for row in rows[(len(rows) + 1) // 2 :] for cell in row if has_numbers(row)}
+    sound = _first_row_of_numbers(rows, names)
+
+    def is_faulty(row: Row, is_below_a_header: bool) -> bool:
+        cells = [cell for cell in row if cell]
+        values = [cell for cell in cells if _STARTS_AS_A_NUMBER.match(cell) or cell.lower() in MISSING]
+        if _is_pandas_header(row, rows[: rows.index(row)]):
+            return False
+        has_a_fraction = any(is_number(cell) and not cell.isdecimal() for cell in values)
+        has_values = bool(values) if is_below_a_header else has_a_fraction or 2 * len(values) > len(cells)
+        return has_values or sheet.repeats_a_word(row, sound)
+
+    header, start = sheet.layout(sound, names, is_faulty)
+    if len(header) == len(rows[sound]) - 1 and _names_its_rows(rows[sound:]):
         header = ["", *header]
     text_places = {find_column(header, column) for column in named}
     text_places |= {place for place, name in enumerate(header) if name.lower() in text_names}
     numbers = [cell for row in rows[start:] for place, cell in enumerate(row) if place not in text_places]
     decimal = _decimal_mark(numbers)
-    frame = sheet.read(start, decimal=decimal, dtype=dict.fromkeys(text_places - {None}, str))
-    for place, name in enumerate(header):
-        if name and place not in frame:
-            warnings.warn(f"{file}: column {name} is empty, and is left out", stacklevel=2)
+    as_text = dict.fromkeys(text_places - {None}, str)
+    width = max(len(rows[start]), len(rows[sound]))
+    frame = sheet.read(start, decimal=decimal, dtype=as_text, names=range(width))
     while _ends_in_totals(frame):
         warnings.warn(f"{file}: row {len(frame)} sums up the rows above it, and is left out", stacklevel=2)
         frame = frame.iloc[:-1].dropna(how="all", axis=1)
@@ -75,23 +97,22 @@ def as_matrix(table: TextTable, places: Sequence[int]) -> NDArray[np.float64]:
     return matrix
 
 
-def _first_row_of_numbers(rows: Sequence[Row], names: Iterable[Column]) -> int:
+def _first_row_of_numbers(rows: Sequence[Row], names: Set[str]) -> int:
     """The place of the first row of data in a table of numbers.
 
     Args:
         rows: The file's first rows.
-        names: Columns that the user named. A row that holds such a name is the header.
+        names: Headers in lower case. A row that holds one is the header.
     """
-    words = {str(name).casefold() for name in names if not str(name).isdecimal()}
     filled = [row for row in rows if any(row)]
     later_rows = filled[len(filled) // 2 :]
     votes = Counter(place for row in later_rows for place, cell in enumerate(row) if is_number(cell))
     most_votes = max(votes.values(), default=0)
     numeric_places = [place for place, count in votes.items() if 2 * count >= most_votes]
     for place, row in enumerate(rows):
-        cells = [row[i] for i in numeric_places if i < len(row) and row[i] not in _MISSING]
+        cells = [row[i] for i in numeric_places if i < len(row) and row[i].lower() not in {"", *MISSING}]
         mostly_numbers = 2 * sum(map(is_number, cells)) > len(cells)
-        is_header = _is_pandas_header(row, rows[:place]) or any(cell.casefold() in words for cell in row)
+        is_header = _is_pandas_header(row, rows[:place]) or any(cell.lower() in names for cell in row)
         if has_numbers(row) and mostly_numbers and not is_header:
             return place
     raise ValueError("no row holds two or more numbers split by commas, semicolons, tabs or spaces")

@@ -1,33 +1,23 @@
 """A table that lists files, with their labels and groups."""
 
-import ast
-import os
 import re
-import unicodedata
-import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
+from lasc_torch.data.classes import label_sets, whole
 from lasc_torch.data.faults import naming
-from lasc_torch.data.folders import FEATURE_FILES, IMAGES, split_named
-from lasc_torch.data.samples import Columns, Samples
-from lasc_torch.data.tables.columns import is_id
-from lasc_torch.data.tables.labels import warn_of_spellings
-from lasc_torch.data.tables.reader import (
-    LABEL_NAMES,
-    MARKS,
-    WORKBOOK_SUFFIXES,
-    Column,
-    Row,
-    Sheet,
-    TextTable,
-    as_label,
-)
+from lasc_torch.data.features.feature_files import one_file_for_each_bag
+from lasc_torch.data.samples import Samples, sample_labels
+from lasc_torch.data.tables.listed_files import BAG_SUFFIXES, Folder, names_a_file, resolved
+from lasc_torch.data.tables.reader import LABEL_NAMES, MARKS, WORKBOOK_SUFFIXES, Column, Row, Sheet, TextTable
+from lasc_torch.data.tables.roles import NONE, Columns, is_id, names_owners, parts_in, select
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _PATH_NAMES = ("path", "file", "filename", "filepath", "file_name", "file_path", "image", "image_path")
-_INPUT_SUFFIXES = tuple(IMAGES.suffixes | FEATURE_FILES.suffixes)
+_ROWS_TRIED = 60
+# If fewer files than this share have several labels, and only by being listed twice, that is a slip.
+_LEAST_SHARE_LISTED_TWICE = 0.05
 
 
 def is_table(path: Path) -> bool:
@@ -35,36 +25,54 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in _TABLE_SUFFIXES and not path.is_dir()
 
 
-def read_path_table(file: Path, columns: Columns, with_labels: bool = True) -> Samples:
-    """Read a table of images or feature files, whose paths are absolute or relative to its folder.
+def read_path_table(
+    file: Path,
+    columns: Columns,
+    part: str | None = "train",
+    with_labels: bool = True,
+    known: Collection[str] = (),
+    wants_bags: bool = True,
+) -> Samples:
+    """Read a table of images or feature files, which it gives by their paths or their ids.
 
     The paths are by default in the column that names files, and the labels in the one called `label` or
     the like, or else the only one left. Several labels go in one cell, split by `;` or `|`; in several rows;
     or in a 0/1 column for each class.
+
+    Args:
+        file: The table.
+        columns: The flags.
+        part: "train" or "test", to take if a column divides the rows. None takes all, without groups.
+        with_labels: Whether to read the labels.
+        known: The classes of the model that the samples are for.
+        wants_bags: As for `Folder`.
     """
+    folder = Folder(columns.root or file.parent, wants_bags)
     with naming(file):
-        table = _read(file)
-        path_place = _path_place(file, table, columns.path)
-        paths = [_resolved(file, cell) for cell in table.filled(path_place, "path")]
-        group_place = table.role(columns.group, "--group-column", ["group"])
-        others = [place for place in table.places if place not in (path_place, group_place)]
-        label_places = _label_places(table, others, columns.label) if with_labels else []
-        if columns.group is None and label_places == [group_place]:
-            group_place = None
-        groups = None if group_place is None else table.filled(group_place, "group")
-        label_sets = _label_sets(file, table, label_places) if label_places else None
-        if with_labels:
-            _warn_of_splits(file, table)
-        rows_of_path = _rows_by_path(file, paths, groups)
-        labels = label_sets and _labels_by_path(label_sets, list(rows_of_path.values()))
-    paths = list(rows_of_path)
-    groups = groups and [groups[rows[0]] for rows in rows_of_path.values()]
-    unused = [table.title(place) for place in others if place not in label_places]
-    return Samples(paths, paths, _are_feature_files(paths), labels, groups, (file,), unused)
+        table, by_ids = _read(file, folder)
+        path_place = _path_place(table, folder, by_ids, columns.path)
+        paths = list(map(folder.file, table.filled(path_place, "path")))
+        are_bags = _are_feature_files([path for path in paths if names_a_file(Path(), str(path))])
+        if are_bags:
+            paths = list(map(one_file_for_each_bag(paths).__getitem__, paths))
+        label_places = _label_places(table, path_place, columns) if with_labels else []
+        cells = table.text(label_places[0]) if len(label_places) == 1 else []
+        chosen = select(table, paths, columns, part, (path_place, *label_places), cells)
+        labels = None
+        if label_places:
+            rows = [row for own in chosen.rows.values() for row in own]
+            if cells:
+                sets = label_sets([cells[row] for row in rows], columns.exact_labels, known)
+            else:
+                ticks = {table.name(place): table.text(place) for place in label_places}
+                sets = [[name for name in ticks if float(ticks[name][row])] for row in rows]
+            labels = sample_labels(_merged(chosen.rows, dict(zip(rows, sets, strict=True))))
+    paths = list(chosen.rows)
+    return Samples(paths, paths, are_bags, labels, chosen.groups, (file,), chosen.facts)
 
 
 def _are_feature_files(paths: Sequence[Path]) -> bool:
-    examples = {FEATURE_FILES.includes(path): path for path in paths}
+    examples = {path.suffix.lower() in BAG_SUFFIXES: path for path in paths}
     if len(examples) > 1:
         raise ValueError(
             f"{examples[True]} is a feature file and {examples[False]} is not; list files of one kind"
@@ -72,152 +80,108 @@ def _are_feature_files(paths: Sequence[Path]) -> bool:
     return True in examples
 
 
-def names_a_file(file: Path, cell: str) -> bool:
-    """Whether a cell of the table `file` is an existing file, or has the extension of an input."""
-    return cell.lower().endswith(_INPUT_SUFFIXES) or _exists(file, cell)
+def _read(file: Path, folder: Folder) -> tuple[TextTable, bool]:
+    """The table, and whether it gives ids in place of paths."""
 
-
-def _resolved(file: Path, cell: str) -> Path:
-    """The file that a cell names, though the table may have been written on Windows or macOS."""
-    forward = cell.replace("\\", "/")
-    spellings = (cell, forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
-    paths = (file.parent / os.path.expanduser(spelling) for spelling in spellings)
-    return next(filter(os.path.exists, paths), file.parent / forward)
-
-
-def _exists(file: Path, cell: str) -> bool:
-    return os.path.isfile(_resolved(file, cell))
-
-
-def _read(file: Path) -> TextTable:
-    def has_a_file(row: Row) -> bool:
-        return any(_exists(file, cell) for cell in row)
+    def has_a_file(exists: Callable[[str], bool], row: Row) -> bool:
+        return any(map(exists, row))
 
     # A name may hold spaces, so they split a row only if no file is found otherwise.
-    sheets = (Sheet(file, separators, has_a_file) for separators in (MARKS, " "))
-    sheet = next((sheet for sheet in sheets if any(map(has_a_file, sheet.rows))), None)
-    if sheet is None:
-        names = [cell for row in Sheet(file, MARKS).rows for cell in row if names_a_file(file, cell)]
-        example = f", such as {_resolved(file, names[0])}" if names else ""
+    tries = [(exists, marks) for exists in (folder.has_path, folder.has_id) for marks in (MARKS, " ")]
+    for exists, marks in tries:
+        sheet = Sheet(file, marks, partial(has_a_file, exists))
+        found = [(i, j) for i, row in enumerate(sheet.rows) for j, cell in enumerate(row) if exists(cell)]
+        if found:
+            break
+    else:
+        names = [cell for row in Sheet(file, MARKS).rows for cell in row if names_a_file(folder.root, cell)]
+        example = f", such as {resolved(folder.root, names[0])}" if names else ""
         raise ValueError(
-            f"its first rows name no file that exists{example}; give paths with their extensions, "
-            "absolute or relative to the table's folder"
+            f"its first rows name no file that exists{example}; give paths that are absolute or relative "
+            "to the table's folder, or name the files' folder with --root"
         )
-    start = next(
-        place for place, row in enumerate(sheet.rows) if any(names_a_file(file, cell) for cell in row)
-    )
-    table = TextTable(sheet.read_text(start), sheet.header_above(start))
+    # A title may name a file too, but not in the column in which most are named.
+    places = [place for _, place in found]
+    place = max(places, key=places.count)
+    sound = next(row for row, each in found if each == place)
+
+    def is_faulty(row: Row, is_below_a_header: bool) -> bool:
+        cell = row[place] if place < len(row) else ""
+        if names_a_file(folder.root, cell) or re.fullmatch(r"\S*[/\\]\S*", cell):
+            return True
+        if is_below_a_header:
+            return bool(cell) or sum(map(bool, row)) > 1 or sheet.repeats_a_word(row, sound)
+        # A header may share a word with its column, as `tumor` does above `tumor` and `normal`.
+        pairs = (pair for later in sheet.rows[sound:] for pair in zip(row, later, strict=False))
+        return not re.fullmatch(r"[^\W\d]+( \w+)*", cell) and any(own == other != "" for own, other in pairs)
+
+    header, start = sheet.layout(sound, (*_PATH_NAMES, *LABEL_NAMES), is_faulty)
+    table = TextTable(sheet.read_text(start), header)
     if table.header and table.places[-1] >= len(table.header):
         raise ValueError(
-            "some rows have more cells than the header; put several labels in one cell, in quotes"
+            "some rows have more cells than the header; put a label that holds a comma in quotes, "
+            "and ; between several"
         )
-    return table
+    return table, exists == folder.has_id
 
 
-def _path_place(file: Path, table: TextTable, column: Column | None) -> int:
+def _path_place(table: TextTable, folder: Folder, by_ids: bool, column: Column | None) -> int:
     if column is not None:
         return table.place(column, "--path-column")
-    places = [place for place in table.places if any(_exists(file, cell) for cell in table.text(place)[:60])]
-    named = [place for place in table.places_named(_PATH_NAMES) if place in places]
-    if len(named or places) != 1:
+    exists = folder.has_id if by_ids else folder.has_path
+    found = {place: list(filter(exists, table.text(place)[:_ROWS_TRIED])) for place in table.places}
+    places = [place for place in table.places if found[place]]
+    if by_ids:
+        # A label, a case or a row's number may happen to be some file's id.
+        most = max(len(set(cells)) for cells in found.values())
+        if 2 * most <= min(len(table.frame), _ROWS_TRIED):
+            raise ValueError("no column names a file of its own for most rows; give --path-column and --root")
+        places = [place for place in places if len(set(found[place])) == most]
+        places = [place for place in places if table.name(place)] or places
+    places = [place for place in table.places_named(_PATH_NAMES) if place in places] or places
+    if len({tuple(found[place]) for place in places}) != 1:
         titles = " and ".join(map(table.title, places))
         raise ValueError(f"the columns {titles} all name files; choose one with --path-column")
-    return (named or places)[0]
+    return places[0]
 
 
-def _label_places(table: TextTable, candidates: Sequence[int], column: Column | None) -> list[int]:
+def _label_places(table: TextTable, path_place: int, columns: Columns) -> list[int]:
     """The labels' column; or a column of 0 and 1 for each class; or nothing."""
-    if column is not None:
-        return [table.place(column, "--label-column")]
-    places = table.places_named(LABEL_NAMES) or list(candidates)
+    if columns.label is not None:
+        return [table.place(columns.label, "--label-column")]
+    flags = {"--group-column": columns.group, "--split-column": columns.split}
+    taken = {path_place} | {
+        table.place(name, flag) for flag, name in flags.items() if name not in (None, NONE)
+    }
+
+    def is_ticked(place: int) -> bool:
+        return bool(table.header) and set(map(whole, table.text(place))) <= {"0", "1"}
+
+    places = table.places_named(LABEL_NAMES) or [place for place in table.places if place not in taken]
     if len(places) > 1:
-        places = [place for place in places if not is_id(table, place)] or places
-    are_ticks = table.header and all(set(table.text(place)) <= {"0", "1", "0.0", "1.0"} for place in places)
-    if len(places) > 1 and not are_ticks:
+        # Among columns of 0 and 1, `slide` is a class.
+        asides = [place for place in places if is_id(table, place) or parts_in(table, place)]
+        asides += [place for place in places if names_owners(table, place) and not is_ticked(place)]
+        asides += table.places_named(["group"])
+        places = [place for place in places if place not in asides] or places
+    elif places and table.name(places[0]).lower() in ("group", "split"):
+        return []
+    if len(places) > 1 and not all(map(is_ticked, places)):
         titles = ", ".join(map(table.title, places))
         raise ValueError(f"any of the columns {titles} could hold the labels; choose one with --label-column")
     return places
 
 
-def _label_sets(file: Path, table: TextTable, places: Sequence[int]) -> list[list[str]]:
-    """The labels of each row."""
-    if len(places) > 1:
-        names = [table.name(place) for place in places]
-        rows = zip(*map(table.text, places), strict=True)
-        return [[name for name, tick in zip(names, row, strict=True) if float(tick)] for row in rows]
-    cells = [as_label(cell) for cell in table.text(places[0])]
-    spellings = dict.fromkeys(cells)
-    # "cat,dog" is two labels if "cat" also stands alone, while "Paris, Texas" is otherwise one.
-    lists = [
-        cell
-        for cell in spellings
-        if "," in cell and any(part.strip() in spellings for part in cell.split(","))
-    ]
-    if lists:
-        warnings.warn(f"{file}: {lists[0]!r} is taken for several labels; put ; between labels", stacklevel=3)
-    label_sets = [_labels_in(cell, "[;|,]" if lists else "[;|]") for cell in cells]
-    classes = dict.fromkeys(label for labels in label_sets for label in labels)
-    warn_of_spellings(file, classes)
-    for label in classes:
-        words = label.split()
-        if "," in label or (len(words) > 1 and all(word in classes for word in words)):
-            warnings.warn(f"{file}: {label!r} is taken for one label; put ; between labels", stacklevel=3)
-            break
-    return label_sets
-
-
-def _labels_in(cell: str, marks: str) -> list[str]:
-    # pandas saves a column of lists as ['cat', 'dog'].
-    if cell.startswith("[") and cell.endswith("]"):
-        with suppress(ValueError, SyntaxError):
-            return [str(label) for label in ast.literal_eval(cell)]
-    return [label.strip() for label in re.split(marks, cell) if label.strip()]
-
-
-def _warn_of_splits(file: Path, table: TextTable) -> None:
-    for place in table.places:
-        cells = set(table.text(place))
-        splits = {split_named(cell) for cell in cells}
-        if (
-            len(cells) == len(splits) > 1
-            and None not in splits
-            and not any(names_a_file(file, cell) for cell in cells)
-        ):
-            warnings.warn(
-                f"{file}: column {table.title(place)} divides the rows into {' and '.join(sorted(cells))}, "
-                "but all of them are used; give a table for each part",
-                stacklevel=3,
-            )
-
-
-def _rows_by_path(file: Path, paths: Sequence[Path], groups: Sequence[str] | None) -> dict[Path, list[int]]:
-    rows_of_path: dict[Path, list[int]] = {}
-    for row, path in enumerate(paths):
-        rows_of_path.setdefault(path, []).append(row)
-    repeated = {path: rows for path, rows in rows_of_path.items() if len(rows) > 1}
-    for path, rows in repeated.items():
-        if groups and len({groups[row] for row in rows}) > 1:
-            raise ValueError(f"{path} is listed in two groups; give it one")
-    if repeated:
-        warnings.warn(
-            f"{file}: {len(repeated)} files, such as {next(iter(repeated))}, are in several rows; "
-            "each is taken once, with the labels of all its rows",
-            stacklevel=3,
-        )
-    return rows_of_path
-
-
-def _labels_by_path(
-    label_sets: Sequence[list[str]], rows_of_path: Sequence[list[int]]
-) -> list[str] | list[list[str]]:
-    merged = [
-        list(dict.fromkeys(label for row in rows for label in label_sets[row])) for rows in rows_of_path
-    ]
-    counts = [len(labels) for labels in merged]
-    if max(counts) > 1:
-        return merged
-    if 0 in counts:
+def _merged(rows: Mapping[Path, list[int]], sets: Mapping[int, list[str]]) -> dict[int, list[str]]:
+    """The labels of all of a file's rows, by its first row."""
+    merged = {
+        own[0]: list(dict.fromkeys(label for row in own for label in sets[row])) for own in rows.values()
+    }
+    several = [path for path, own in rows.items() if len(merged[own[0]]) > 1]
+    if 0 < len(several) < _LEAST_SHARE_LISTED_TWICE * len(rows) and max(map(len, sets.values())) == 1:
+        labels = merged[rows[several[0]][0]]
         raise ValueError(
-            f"row {rows_of_path[counts.index(0)][0] + 1} has no label; fill it in or drop the row"
+            f"{several[0]} is listed as {labels[0]!r} and as {labels[1]!r}; drop the wrong row or, "
+            "if both hold, put them in one cell with ; between"
         )
-    return [labels[0] for labels in merged]
+    return merged

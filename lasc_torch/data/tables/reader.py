@@ -8,12 +8,13 @@ Each kind of table says at which row its data start, as that depends on what its
 """
 
 import csv
+import functools
 import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from io import StringIO
+from io import BytesIO, StringIO
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -27,12 +28,14 @@ Row = list[str]
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 LABEL_NAMES = ("label", "labels", "class", "classes", "target", "category")
+MISSING = frozenset({"na", "n/a", "nan", "<na>", "null", "none", "?", "#n/a", "#value!", "#ref!", "#div/0!"})
+"""What programs and people write where they have no value, in lower case."""
 MARKS = ",;\t"
 """The separators besides the space."""
+NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"
 
 _ROWS_SAMPLED = 60
 _CHARACTERS_SNIFFED = 2**16
-_NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"
 
 
 @dataclass(frozen=True)
@@ -146,21 +149,41 @@ class Sheet:
         self, file: Path, separators: str = MARKS + " ", is_data: Callable[[Row], bool] = any
     ) -> None:
         self._file = file
-        self._workbook = _workbook_as_csv(file) if file.suffix.lower() in WORKBOOK_SUFFIXES else None
+        self._workbook = _as_csv(file.read_bytes()) if file.suffix.lower() in WORKBOOK_SUFFIXES else None
         with self._open() as text:
             lines = list(islice(text, _ROWS_SAMPLED))
         self._separator = _separator(lines, separators, is_data) if self._workbook is None else ","
         self.rows = _split(lines, self._separator)
 
-    def header_above(self, start: int) -> Row:
-        """The header of a table whose data start at `rows[start]`, or nothing."""
-        header = max(self.rows[:start], key=lambda row: sum(map(bool, row)), default=[])
-        if 2 * sum(map(bool, header)) < sum(map(bool, self.rows[start])):
-            return []
+    def layout(
+        self, sound: int, names: Iterable[str], is_faulty: Callable[[Row, bool], bool]
+    ) -> tuple[Row, int]:
+        """The header, or nothing, and the place of the first row of data, be it sound or faulty.
+
+        Args:
+            sound: The place of the first row that is data beyond doubt.
+            names: Headers in lower case. A row that holds one is no data.
+            is_faulty: Whether a row above `sound` is data too. It is told if a header lies above the row.
+        """
+        above = self.rows[:sound]
+        width = sum(map(bool, self.rows[sound]))
+        ranks = {}
+        for place, row in enumerate(above):
+            is_named = any(cell.lower() in names for cell in row)
+            if 2 * sum(map(bool, row)) >= width and (is_named or not is_faulty(row, False)):
+                ranks[place] = is_named, sum(map(bool, row))
+        place = max(ranks, key=ranks.__getitem__, default=-1)
+        header = above[place] if ranks else []
+        faulty = (i for i in range(place + 1, sound) if any(above[i]) and is_faulty(above[i], bool(header)))
         # np.savetxt writes its header as a comment.
-        if header[:1] == ["#"] and len(header) > len(self.rows[start]):
-            return header[1:]
-        return [name.removeprefix("# ") for name in header]
+        if header[:1] == ["#"] and len(header) > len(self.rows[sound]):
+            header = header[1:]
+        return [name.removeprefix("# ") for name in header], next(faulty, sound)
+
+    def repeats_a_word(self, row: Row, start: int) -> bool:
+        """Whether a cell that is no number comes again in its column from `start` on, as a label does."""
+        pairs = (pair for later in self.rows[start:] for pair in zip(row, later, strict=False))
+        return any(cell and cell == other and not is_number(cell) for cell, other in pairs)
 
     def read(self, start: int = 0, **options: Any) -> "pd.DataFrame":
         """The rows from `start` on, less blank rows and columns. Only an empty cell counts as missing."""
@@ -186,11 +209,11 @@ class Sheet:
         """The same with every cell as text. A row may be longer than the first."""
         return self.read(start, dtype=str, names=range(max([1, *map(len, self.rows[start:])])), **options)
 
-    def read_ragged(self) -> "pd.DataFrame":
-        """All rows as text, where any may be the longest."""
+    def read_ragged(self, start: int) -> "pd.DataFrame":
+        """The same, where any row may be the longest."""
         with self._open() as text:
             width = max([1, *map(len, _split(list(text), self._separator))])
-        return self.read(dtype=str, names=range(width))
+        return self.read(start, dtype=str, names=range(width))
 
     def n_lines(self) -> int:
         """How many lines the whole has, blank ones too."""
@@ -202,6 +225,11 @@ class Sheet:
 
 
 def _separator(lines: list[str], separators: str, is_data: Callable[[Row], bool]) -> str:
+    # The space in `a.png,benign,patient 1` splits nothing.
+    unquoted = [re.sub('"[^"]*"', "", line).split() for line in lines if line.strip()]
+    n_marked = sum(any(re.search("[,;]", word) and not is_number(word) for word in row) for row in unquoted)
+    if 2 * n_marked > len(unquoted):
+        separators = separators.strip(" ") or separators
     possible = [mark for mark in separators if any(map(is_data, _split(lines, mark)))] or list(separators)
     if len(possible) == 1:
         return possible[0]
@@ -211,7 +239,7 @@ def _separator(lines: list[str], separators: str, is_data: Callable[[Row], bool]
     rows = [re.sub("[ \0]+", " ", line).strip(" \n") for line in lines if line.strip(MARKS + " \n")]
     n_rows = max(3, _CHARACTERS_SNIFFED // max([1, *map(len, rows)]))
     dialect = clevercsv.Sniffer().sniff("\n".join(rows[-n_rows:]), delimiters=possible) if rows else None
-    return (dialect and dialect.delimiter) or _NO_SEPARATOR
+    return (dialect and dialect.delimiter) or NO_SEPARATOR
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:
@@ -225,12 +253,16 @@ def _split(lines: list[str], separator: str) -> list[Row]:
     return [[cell.strip() for cell in row] for row in rows]
 
 
-def _workbook_as_csv(file: Path) -> str:
+@functools.lru_cache(maxsize=2)
+def _as_csv(workbook: bytes) -> str:
+    """Parsing a workbook is slow, and a command looks at it several times to learn what it holds."""
     import pandas as pd
 
     # openpyxl warns of the styles and extensions that it passes over, and the cells do not depend on those.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+        sheets = pd.read_excel(
+            BytesIO(workbook), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+        )
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
     if len(filled) > 1:
         raise ValueError(f"it has the sheets {', '.join(filled)}; save the one with the table by itself")

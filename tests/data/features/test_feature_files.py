@@ -2,11 +2,12 @@ import tracemalloc
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
 
-from lasc_torch.data.features.feature_files import bag_shape, read_bag
+from lasc_torch.data.features.feature_files import bag_columns, bag_shape, read_bag
 from tests.helpers import close
 
 FEATURES = np.arange(12, dtype=np.float16).reshape(3, 4)
@@ -73,6 +74,32 @@ def test_the_shape_is_read_without_the_numbers(suffix, tmp_path):
 def test_faults_are_named(arrays, message, tmp_path):
     with pytest.raises(ValueError, match=rf"bag\.npz: .*{message}"):
         read_bag(write_arrays(tmp_path / "bag.npz", **arrays))
+
+
+@pytest.mark.parametrize("beside", ["label", "coordinates", "attention"])
+def test_nested_features_win_over_an_array_beside_them(beside, tmp_path):
+    write_arrays(tmp_path / "a.h5", **{beside: COORDS, "slide/features": FEATURES})
+    write_arrays(tmp_path / "b.h5", **{beside: COORDS, "features/resnet": FEATURES})
+    torch.save(
+        {beside: torch.tensor(COORDS), "data": {"features": torch.tensor(FEATURES)}}, tmp_path / "c.pt"
+    )
+    for path in tmp_path.iterdir():
+        close(read_bag(path).values, FEATURES)
+    torch.save({beside: torch.tensor(COORDS), "features": list(torch.tensor(FEATURES))}, tmp_path / "d.pt")
+    with pytest.raises(ValueError, match=r"d\.pt.*features.*list"):
+        read_bag(tmp_path / "d.pt")
+
+
+def test_a_table_is_a_bag_without_its_ids_and_words(tmp_path):
+    frame = pd.DataFrame(FEATURES + 0.5, columns=list("abcd"))
+    frame.to_csv(tmp_path / "bare.csv", header=False, index=False)
+    frame.assign(tile="a.png", slide_id=4, label=1).to_csv(tmp_path / "full.tsv", sep="\t")
+    for name, columns in [("bare.csv", None), ("full.tsv", list("abcd"))]:
+        close(read_bag(tmp_path / name).values, FEATURES + 0.5)
+        assert bag_columns(tmp_path / name) == columns
+    frame.assign(slide_id=[4, 4, 5]).to_csv(tmp_path / "two.csv")
+    with pytest.raises(ValueError, match=r"slide_id.*--bag-column"):
+        read_bag(tmp_path / "two.csv")
 
 
 class _Touches:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 
-from lasc_torch.data.tables.labelled import read_labelled_table
+from tests.data.tables.test_labelled import read_pair
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -22,7 +22,7 @@ def read(tmp_path):
         (tmp_path / "x.csv").write_text(table)
         if labels is not None:
             (tmp_path / labels_name).write_text(labels)
-        return read_labelled_table(tmp_path / "x.csv", labels and tmp_path / labels_name, **options)
+        return read_pair(tmp_path / "x.csv", labels and tmp_path / labels_name, **options)
 
     return read
 
@@ -41,8 +41,7 @@ def _assert_noise(result, labels=NAMES, rows=slice(None)):
 )
 @pytest.mark.parametrize("frame", [FRAME, pd.DataFrame(NOISE)])
 def test_pandas_index_is_left_out(frame, rows, read):
-    with pytest.warns(UserWarning, match="--id-columns 1"):
-        _assert_noise(read(frame.iloc[rows].to_csv(), "\n".join(NAMES[rows])), rows=rows)
+    _assert_noise(read(frame.iloc[rows].to_csv(), "\n".join(NAMES[rows])), rows=rows)
 
 
 @pytest.mark.parametrize(
@@ -56,15 +55,13 @@ def test_pandas_index_is_left_out(frame, rows, read):
 )
 def test_ids_are_left_out_by_their_names(name, cells, read):
     table = _csv(FRAME.assign(**{name: cells}))
-    with pytest.warns(UserWarning, match=f"--id-columns {name}"):
-        _assert_noise(read(table))
-    _assert_noise(read(table, id_columns=[name.upper()]))
+    _assert_noise(read(table))
+    _assert_noise(read(table, ids=[name.upper()]))
 
 
 def test_row_names_from_r(read):
     table = FRAME.set_index(FRAME.index + 1).to_csv(sep=" ", index_label=False)
-    with pytest.warns(UserWarning, match="--id-columns 1"):
-        _assert_noise(read(table))
+    _assert_noise(read(table))
 
 
 @pytest.mark.parametrize(
@@ -75,6 +72,9 @@ def test_row_names_from_r(read):
         (np.random.default_rng(0).permutation(60), "numbers the rows"),
         (np.arange(60) % 20, "numbers the rows"),
         (CLASSES, "gives the label away"),
+        (CLASSES == 0, "gives the label away"),
+        (np.arange(60) ** 2 / 8, "sorted by class"),
+        (-(np.arange(60) // 3), "sorted by class"),
         (np.array([0.5, -1.25, 7])[CLASSES], "gives the label away"),
     ],
 )
@@ -82,29 +82,28 @@ def test_counts_and_copies_of_the_label_are_refused_until_settled(cells, reason,
     table = _csv(FRAME.assign(e=cells), header=False)
     with pytest.raises(ValueError, match=f"{reason}.*--id-columns 5"):
         read(table)
-    _assert_noise(read(table, id_columns=["5"]))
-    assert np.array_equal(read(table, id_columns=["none"])[0][:, 4], cells)
+    _assert_noise(read(table, ids=["5"]))
+    assert np.array_equal(read(table, ids=["none"])[0][:, 4], cells)
 
 
-@pytest.mark.parametrize(
-    ("name", "cells", "reason"),
-    [
-        ("time", 1.7e9 + np.arange(60) ** 2 / 7, "follows the order of the rows"),
-        ("is_cat", CLASSES == 0, "gives the label away"),
-        ("target", np.arange(60) % 2, "has the name of a label"),
-    ],
-)
-def test_doubtful_columns_are_pointed_out(name, cells, reason, read):
-    with pytest.warns(UserWarning, match=f"column {name} .*{reason}"):
-        assert read(_csv(FRAME.assign(**{name: cells})))[0].shape == (60, 5)
+@pytest.mark.parametrize("name", ["time", "target"])
+def test_a_time_or_a_target_is_refused_only_if_it_tells_the_class(name, read):
+    rising = np.arange(60) ** 2 / 8
+    rows = np.random.default_rng(0).permutation(60)
+    with pytest.raises(ValueError, match=f"--id-columns {name}"):
+        read(_csv(FRAME.assign(**{name: rising}).iloc[rows]), "\n".join(NAMES[rows]))
+    features, _ = read(_csv(FRAME.assign(**{name: rising})), "\n".join(NAMES[rows]))
+    assert np.array_equal(features[:, 4], rising)
 
 
 def test_stored_matrices_are_checked_too(tmp_path):
     np.save(x := tmp_path / "x.npy", np.column_stack([np.arange(60), NOISE, CLASSES]))
     np.save(y := tmp_path / "y.npy", CLASSES)
-    with pytest.warns(UserWarning, match="--id-columns 6"):
-        read_labelled_table(x, y, id_columns=[1])
-    _assert_noise(read_labelled_table(x, None, label_column=6, id_columns=[1]), CLASSES.astype(float))
+    for ids in ([], [1], [6]):
+        with pytest.raises(ValueError, match=r"--id-columns (1,6|6,1) "):
+            read_pair(x, y, ids=ids)
+    _assert_noise(read_pair(x, y, ids=[1, 6]), CLASSES)
+    _assert_noise(read_pair(x, None, label=6, ids=[1]), CLASSES.astype(float))
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "digits", "breast_cancer"])
@@ -118,13 +117,13 @@ def test_real_features_raise_no_doubt(name, read):
 def test_one_file_holds_features_and_labels(read):
     _assert_noise(read(_csv(FRAME.assign(Label=NAMES)), None))
     _assert_noise(read(_csv(pd.DataFrame(NOISE).assign(label=CLASSES)), None), CLASSES)
-    _assert_noise(read(_csv(FRAME.assign(kind=NAMES), header=False), None, label_column=5))
+    _assert_noise(read(_csv(FRAME.assign(kind=NAMES), header=False), None, label=5))
     padded = np.char.zfill(CLASSES.astype(str), 3)
     spectra = pd.DataFrame(NOISE, columns=[400.5, 401, 401.5, 402]).assign(kind=padded, file="a.jpg")
     table = _csv(spectra, sep=";", decimal=",")
-    _assert_noise(read(table, None, label_column="kind", id_columns=["file"]), padded)
+    _assert_noise(read(table, None, label="kind", ids=["file"]), padded)
     with pytest.raises(ValueError, match=r"kinds.*a, b, c, d, kind"):
-        read(_csv(FRAME.assign(kind=NAMES)), None, label_column="kinds")
+        read(_csv(FRAME.assign(kind=NAMES)), None, label="kinds")
     with pytest.raises(ValueError, match=r"--label-column.*--labels"):
         read(_csv(FRAME), None)
 
@@ -133,18 +132,30 @@ def test_labels_are_matched_to_rows_by_a_shared_id(read):
     ids = [f"{i:04}" for i in range(60)]
     labels = pd.DataFrame({"id": ids, "kind": NAMES}).sample(frac=1, random_state=0)
     table = _csv(FRAME.assign(id=ids))
-    _assert_noise(read(table, _csv(labels), id_columns=["id"]))
+    _assert_noise(read(table, _csv(labels), ids=["id"]))
     with pytest.raises(ValueError, match=r"label.* id "):
-        read(table, _csv(labels[1:]), id_columns=["id"])
-    with pytest.warns(UserWarning, match="its index differs"):
-        read(FRAME.to_csv(), labels["kind"].to_csv(), id_columns=[1])
+        read(table, _csv(labels[1:]), ids=["id"])
+
+
+def test_labels_are_matched_to_rows_by_pandas_index(read):
+    shuffled = pd.Series(NAMES, name="kind").sample(frac=1, random_state=0)
+    _assert_noise(read(FRAME.to_csv(), shuffled.to_csv()))
+    _assert_noise(read(FRAME[5:].to_csv(), shuffled.to_csv()), rows=slice(5, None))
+    _assert_noise(read(FRAME[5:].to_csv(), pd.Series(NAMES[5:]).to_csv()), rows=slice(5, None))
+    with pytest.raises(ValueError, match="index '0'"):
+        read(FRAME[:50].to_csv(), shuffled.drop(0).to_csv())
+
+
+def test_the_finest_shared_id_matches_the_labels(read):
+    ids = pd.DataFrame({"patient_id": np.arange(60) // 30, "scan_id": np.arange(60)})
+    labels = ids.assign(label=NAMES).iloc[np.r_[29:-1:-1, 30:60]]
+    _assert_noise(read(_csv(ids.join(FRAME)), _csv(labels)))
 
 
 def test_pandas_headers_above_labels(read):
     _assert_noise(read(_csv(FRAME), _csv(pd.Series(NAMES))))
     _assert_noise(read(_csv(FRAME), pd.Series(CLASSES).to_csv()), CLASSES)
-    with pytest.warns(UserWarning, match="header that pandas writes"):
-        _assert_noise(read(_csv(FRAME), _csv(pd.Series(CLASSES))), CLASSES)
+    _assert_noise(read(_csv(FRAME), _csv(pd.Series(CLASSES))), CLASSES)
 
 
 @pytest.mark.parametrize(
@@ -176,26 +187,13 @@ def test_a_blank_label_is_named(name, header, row, read):
 
 def test_pandas_header_cannot_hide_a_blank_label(read):
     labels = pd.Series(CLASSES, dtype="Int64").mask(np.arange(60) == 30)
-    with pytest.warns(UserWarning, match="blank line 32"):
+    with pytest.raises(ValueError, match="line 32 is blank"):
         read(_csv(FRAME), _csv(labels))
 
 
 def test_a_blank_label_in_one_file_is_named(read):
     with pytest.raises(ValueError, match=r"row 8 .*column label"):
         read(_csv(FRAME.assign(label=np.where(np.arange(60) == 7, None, NAMES))), None)
-
-
-@pytest.mark.parametrize(
-    ("names", "message"),
-    [
-        (["cat", "Cat", "dog"], "'cat' and 'Cat'"),
-        (["1", "1.0", "2"], "'1' and '1.0'"),
-        (["1", "2", "nan"], "no label"),
-    ],
-)
-def test_doubtful_classes_are_pointed_out(names, message, read):
-    with pytest.warns(UserWarning, match=message):
-        read(_csv(FRAME), "\n".join(np.array(names)[CLASSES]))
 
 
 def test_a_list_of_paths_is_labelled_as_fit_labels_folders(read):
@@ -206,7 +204,6 @@ def test_a_list_of_paths_is_labelled_as_fit_labels_folders(read):
     light = np.array(["day", "night"] * 30)
     rows = list(zip(NAMES, ["train", "test"] * 30, light, strict=True))
     _assert_noise(read_paths("/data/{split}/{name}/1.jpg"))
-    with pytest.warns(UserWarning, match="cat.*day.*--label-column 1"):
-        _assert_noise(read_paths("data/{name}/{light}/1.jpg"))
-    _assert_noise(read_paths("{name}/{light}/1.jpg", label_column=1))
-    _assert_noise(read_paths("data/{name}/{light}/1.jpg", label_column="2"), light)
+    _assert_noise(read_paths("data/{name}/{light}/1.jpg"))
+    _assert_noise(read_paths("{name}/{light}/1.jpg", label=1))
+    _assert_noise(read_paths("data/{name}/{light}/1.jpg", label="2"), light)

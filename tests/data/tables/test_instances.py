@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lasc_torch.data.samples import Columns
+from lasc_torch.data.inputs import read_labelled
 from lasc_torch.data.tables.instances import is_instance_table, read_instance_table
+from lasc_torch.data.tables.roles import Columns
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -17,7 +18,10 @@ def read(tmp_path):
     def read(frame, header=True, ending="", **options):
         (tmp_path / "long.csv").write_text(frame.to_csv(index=False, header=header) + ending)
         assert is_instance_table(tmp_path / "long.csv")
-        return read_instance_table(tmp_path / "long.csv", Columns(**options))
+        columns = Columns(**options)
+        return read_instance_table(tmp_path / "long.csv", columns) or read_labelled(
+            tmp_path / "long.csv", columns
+        )
 
     return read
 
@@ -52,7 +56,7 @@ def test_groups_and_bags_named_after_files(read):
 @pytest.mark.parametrize(
     ("frame", "header", "message"),
     [
-        (FRAME.assign(label=np.arange(12) % 2), True, "the bag '7' has the labels '0' and '1'"),
+        (FRAME.assign(label=np.arange(12) % 2), True, "'7' has two labels, '0' in row 1 and '1' in row 2"),
         (FRAME.assign(label=np.arange(12) % 2), False, "--bag-column"),
         (FRAME.assign(bag=np.arange(12)), False, "--bag-column"),
         (FRAME.rename(columns={"bag": "slide"}), True, "--bag-column"),

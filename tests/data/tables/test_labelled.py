@@ -3,16 +3,22 @@ import pytest
 import scipy.io
 
 from lasc_torch.data.tables.labelled import read_labelled_table
+from lasc_torch.data.tables.roles import Columns
 
 FEATURES = np.array([[1.5, -2, 0], [0.25, 3e-5, 4], [7, 8, 9.125], [2, 2, 2]], np.float32)
 CLEAN = "1.5,-2,0\n0.25,3e-5,4\n7,8,9.125\n2,2,2\n"
 LABELS = "NA\nNA\nblue whale\nblue whale\n"
 
 
+def read_pair(features, labels=None, **columns):
+    table = read_labelled_table(features, labels, Columns(**columns))
+    return table.features, table.labels
+
+
 def _read(folder, table=CLEAN, labels=LABELS, labels_name="labels.txt"):
     for name, text in (("table.csv", table), (labels_name, labels)):
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_labelled_table(folder / "table.csv", folder / labels_name)
+    return read_pair(folder / "table.csv", folder / labels_name)
 
 
 @pytest.mark.parametrize(
@@ -66,12 +72,12 @@ def test_binary_files(tmp_path):
     np.save(tmp_path / "x.npy", FEATURES.astype(float))
     np.save(tmp_path / "y.npy", labels)
     for features, names in (("res101.mat", None), ("both.npz", None), ("x.npy", tmp_path / "y.npy")):
-        table, read = read_labelled_table(tmp_path / features, names)
+        table, read = read_pair(tmp_path / features, names)
         assert (table == FEATURES).all()
         assert read.tolist() == ["2", "2", "1", "1"]
     np.save(tmp_path / "x.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(ValueError, match=r"x\.npy"):
-        read_labelled_table(tmp_path / "x.npy", tmp_path / "y.npy")
+        read_pair(tmp_path / "x.npy", tmp_path / "y.npy")
 
 
 @pytest.mark.parametrize(
@@ -97,5 +103,25 @@ def test_faults_are_named(changes, message, tmp_path):
 
 def test_awa2_s_own_labels(data, tmp_path):
     np.savetxt(table := tmp_path / "AwA2-features.txt", np.random.default_rng(0).random((37_322, 3)))
-    features, labels = read_labelled_table(table, next((data / "awa2").rglob("AwA2-labels.txt")))
+    features, labels = read_pair(table, next((data / "awa2").rglob("AwA2-labels.txt")))
     assert (features.shape, len(set(labels))) == ((37_322, 3), 50)
+
+
+@pytest.mark.parametrize("above", ["", "a,b,c,kind\n", "Whales\n\na,b,c,kind\n"])
+@pytest.mark.parametrize(
+    "row", ["1.5,x,y,cat", "x,y,z,cat", "#N/A,n/a,?,eel", ",,,cat", "1.5", "1.5;2;3;cat", "1mm,2mm,3mm,eel"]
+)
+def test_a_faulty_first_row_is_refused_as_a_later_one_is(above, row, tmp_path):
+    sound = "1.5,2,3,cat\n4,5.5,6,dog\n7,8,9.5,dog\n0,0.5,0,cat\n" * 2
+    (tmp_path / "x.csv").write_text(f"{above}{row}\n{sound}")
+    with pytest.raises(ValueError, match=r"row 1\b"):
+        read_pair(tmp_path / "x.csv", label="4")
+
+
+def test_a_square_matlab_matrix_is_refused_unless_both_readings_agree(tmp_path):
+    square = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
+    scipy.io.savemat(file := tmp_path / "x.mat", {"features": square, "labels": [1, 1, 2, 2]})
+    with pytest.raises(ValueError, match=r"x\.mat.*square"):
+        read_pair(file)
+    scipy.io.savemat(file, {"features": square + square.T, "labels": [1, 1, 2, 2]})
+    assert np.array_equal(read_pair(file)[0], square + square.T)

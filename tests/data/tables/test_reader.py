@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lasc_torch.data.inputs import read_labelled
-from lasc_torch.data.samples import Columns
 from lasc_torch.data.tables.labelled import read_labelled_table
+from lasc_torch.data.tables.roles import Columns
 from lasc_torch.tasks.search.truth import truth_from_table
 from tests.helpers import python
 
@@ -24,9 +24,9 @@ def test_text_with_any_separator(tmp_path_factory, marks, has_title):
     separator, decimal = marks
     file = tmp_path_factory.mktemp("table") / "x.csv"
     file.write_text("Whales\n\n" * has_title + FEATURES.to_csv(index=False, sep=separator, decimal=decimal))
-    features, labels = read_labelled_table(file, None)
-    assert np.array_equal(features, VALUES)
-    assert labels.tolist() == LABELS
+    table = read_labelled_table(file, None, Columns())
+    assert np.array_equal(table.features, VALUES)
+    assert table.labels.tolist() == LABELS
 
 
 def test_workbooks(tmp_path):
@@ -48,10 +48,10 @@ def test_workbooks(tmp_path):
         (tmp_path / "features.xlsx", None),
         (tmp_path / "unlabelled.xlsx", tmp_path / "labels.xlsx"),
     ):
-        features, labels = read_labelled_table(*both)
-        assert (features.tolist(), labels.tolist()) == (VALUES.tolist(), LABELS)
+        table = read_labelled_table(*both, Columns())
+        assert (table.features.tolist(), table.labels.tolist()) == (VALUES.tolist(), LABELS)
     bags = read_labelled(tmp_path / "instances.xlsx", Columns())
-    assert (bags.inputs[1].tolist(), bags.labels) == (VALUES[1::2].tolist(), LABELS[:2])
+    assert (bags.inputs[1].to_numpy().tolist(), bags.labels) == (VALUES[1::2].tolist(), LABELS[:2])
     images = read_labelled(tmp_path / "paths.xlsx", Columns())
     assert (images.inputs, images.labels) == (files, LABELS)
     assert truth_from_table(tmp_path / "truth.xlsx", files[:2], list(map(str, files))) == [{2, 3}, {4}]
@@ -62,13 +62,25 @@ def test_a_workbook_of_several_tables_or_of_none_is_refused(tmp_path):
         for name, table in {"train": FEATURES, "empty": pd.DataFrame(), "test": FEATURES}.items():
             table.to_excel(workbook, sheet_name=name)
     with pytest.raises(ValueError, match="train, test"):
-        read_labelled_table(file, None)
+        read_labelled_table(file, None, Columns())
     file.write_text("width,label")
     with pytest.raises(ValueError, match=r"x\.xlsx"):
-        read_labelled_table(file, None)
+        read_labelled_table(file, None, Columns())
 
 
 @pytest.mark.slow
 def test_the_libraries_load_only_when_a_table_is_read():
     loaded = python("-c", "import sys, lasc_torch.data.inputs; print(*sys.modules)").split()
     assert {"clevercsv", "openpyxl", "pandas"}.isdisjoint(loaded)
+
+
+def test_a_workbook_is_parsed_once_until_it_changes(tmp_path, monkeypatch):
+    parses = []
+    parse = pd.read_excel
+    monkeypatch.setattr(
+        pd, "read_excel", lambda *args, **options: parses.append(1) or parse(*args, **options)
+    )
+    for first in (71, 81):
+        FEATURES.assign(bag=[first, 2] * 6).to_excel(tmp_path / "x.xlsx", index=False)
+        assert read_labelled(tmp_path / "x.xlsx", Columns()).names == [str(first), "2"]
+    assert len(parses) == 2
