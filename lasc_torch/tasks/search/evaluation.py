@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support import checks
-from lasc_torch.tasks.search.gallery import Gallery
+from lasc_torch.tasks.search.snapshot import Snapshot
 
 DEPTHS = (1, 5, 10)
 _MOST_RANKED = 2**24
@@ -60,7 +60,7 @@ def answerable(true_rows: Sequence[Collection[int]], n_queries: int, n_rows: int
 
 
 def rank(
-    gallery: Gallery, codes: Tensor, true_rows: Sequence[Collection[int]], own_rows: Sequence[int | None]
+    gallery: Snapshot, codes: Tensor, true_rows: Sequence[Collection[int]], own_rows: Sequence[int | None]
 ) -> list[Ranking]:
     """Rank the whole gallery for each query.
 

@@ -1,16 +1,20 @@
 """Each query's true matches among an index's images, from a table or from class folders."""
 
 import os
-import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from lasc_torch.data.classes import whole
 from lasc_torch.data.faults import naming
-from lasc_torch.data.tables.reader import Sheet
+from lasc_torch.data.folders import as_text
+from lasc_torch.data.tables.listed_files import names_a_file, resolved
+from lasc_torch.data.tables.reader import Row, Sheet, TextTable
+from lasc_torch.data.tables.roles import TICKS
 
 _TABLE_FORM = "give a CSV file with the columns query and match, and a row for each true pair"
+_GRADE_NAMES = ("relevance", "rel", "grade")
+_DISTANCE_NAMES = ("distance", "metres", "meters", "offset", "rank")
 
 
 def truth_from_table(file: Path, queries: Sequence[Path], names: Sequence[str]) -> list[set[int]]:
@@ -19,6 +23,7 @@ def truth_from_table(file: Path, queries: Sequence[Path], names: Sequence[str]) 
     Args:
         file: A table. Its paths are absolute, relative to it, or the end of only one image's path,
             such as a file's name. Further matches go in further rows or columns, or after a `;`.
+            A column of 0 and 1 says which pairs are true.
         queries: The images that will be searched for.
         names: The index's images.
 
@@ -28,33 +33,22 @@ def truth_from_table(file: Path, queries: Sequence[Path], names: Sequence[str]) 
     query_paths = _Paths(queries, file)
     index_paths = _Paths(names, file)
     true_rows: list[set[int]] = [set() for _ in queries]
-    unknown_queries = []
-    unknown_matches = []
-    for query_cell, match_cells in _table_rows(file):
-        place = query_paths.find(query_cell)
-        if place is None:
-            unknown_queries.append(query_cell)
-            continue
-        for cell in match_cells:
-            row = index_paths.find(cell)
-            if row is None:
-                unknown_matches.append(cell)
-            else:
-                true_rows[place].add(row)
-    faults = [
-        f"{len(set(cells)):,} of its {what}, such as {cells[0]!r}, are not {where}"
-        for cells, what, where in [
-            (unknown_queries, "queries", "among those given"),
-            (unknown_matches, "matches", "in the index"),
-        ]
-        if cells
-    ]
-    if not any(true_rows):
-        raise ValueError(
-            "; ".join([f"{file} pairs no query with an image of the index", *faults, _TABLE_FORM])
-        )
-    for fault in faults:
-        warnings.warn(f"{file}: {fault}, and are passed over", stacklevel=2)
+    with naming(file):
+        for query_cell, match_cells, is_true in _table_rows(file, query_paths):
+            place = query_paths.find(query_cell)
+            if place is None and resolved(file.parent, query_cell).is_file():
+                # A table may serve more queries than were given.
+                continue
+            if place is None:
+                raise ValueError(f"its query {query_cell!r} is none of those given; mend or drop that row")
+            for cell in match_cells:
+                row = index_paths.find(cell)
+                if row is None:
+                    raise ValueError(f"its match {cell!r} is not in the index; add it, or drop that row")
+                if is_true:
+                    true_rows[place].add(row)
+        if not any(true_rows):
+            raise ValueError(f"it pairs no query with an image of the index; {_TABLE_FORM}")
     return true_rows
 
 
@@ -80,8 +74,8 @@ def truth_from_classes(
         [{0, 2}]
     """
     rows_of_class: dict[str, set[int]] = {label: set() for label in labels}
-    for row, path in enumerate(below_shared_folder(names)):
-        folders = [unicodedata.normalize("NFC", part) for part in path.parent.parts]
+    for row, path in enumerate(_below_shared_folder(names)):
+        folders = [as_text(part) for part in path.parent.parts]
         label = next((folder for folder in folders if folder in rows_of_class), None)
         if label is not None:
             rows_of_class[label].add(row)
@@ -95,7 +89,7 @@ def truth_from_classes(
     return [rows_of_class[label] - {own_row} for label, own_row in zip(labels, own_rows, strict=True)]
 
 
-def below_shared_folder(names: Sequence[str]) -> list[Path]:
+def _below_shared_folder(names: Sequence[str]) -> list[Path]:
     """The files' paths from the innermost folder that holds them all."""
     paths = [Path(os.path.abspath(name)) for name in names]
     shared = os.path.commonpath({path.parent for path in paths})
@@ -109,40 +103,74 @@ class _Paths:
         self._table = table
         self._paths = [Path(os.path.abspath(path)) for path in paths]
         self._place_of_file = {os.path.realpath(path): place for place, path in enumerate(self._paths)}
+        self._parts = [[as_text(part) for part in path.parts] for path in self._paths]
         self._places_by_name = defaultdict(list)
         for place, path in enumerate(self._paths):
-            self._places_by_name[path.name].append(place)
+            for name in {path.name, path.stem}:
+                self._places_by_name[as_text(name).casefold()].append(place)
+
+    def has_name(self, cell: str) -> bool:
+        return as_text(cell).casefold() in self._places_by_name
 
     def find(self, cell: str) -> int | None:
-        place = self._place_of_file.get(os.path.realpath(self._table.parent / cell))
+        """Accents may be encoded either way. Case and extension count only where they tell two apart."""
+        place = self._place_of_file.get(os.path.realpath(resolved(self._table.parent, cell)))
         if place is not None:
             return place
-        ending = Path(cell.replace("\\", "/"))
-        namesakes = self._places_by_name.get(ending.name, [])
-        places = [
-            place for place in namesakes if self._paths[place].parts[-len(ending.parts) :] == ending.parts
-        ]
+        ending = Path(as_text(cell).replace("\\", "/"))
+        namesakes = self._places_by_name.get(ending.name.casefold(), [])
+        tails = {place: Path(*self._parts[place][-len(ending.parts) :]) for place in namesakes}
+        folder = str(ending.parent).casefold()
+        alike = [place for place, tail in tails.items() if str(tail.parent).casefold() == folder]
+        places = [place for place in alike if tails[place] == ending] or alike
         if len(places) > 1:
             raise ValueError(
-                f"{cell!r} in {self._table} could be {self._paths[places[0]]} or {self._paths[places[1]]}; "
+                f"{cell!r} could be {self._paths[places[0]]} or {self._paths[places[1]]}; "
                 "give more of its path"
             )
         return places[0] if places else None
 
 
-def _table_rows(file: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each row's query and matches. A first row in which no cell has a file's extension is a header."""
-    with naming(file):
-        # A semicolon also stands between matches, so it is the separator only if nothing else is.
-        sheet = Sheet(file, ",\t", is_data=lambda row: len(row) > 1)
-        frame = (sheet if any(len(row) > 1 for row in sheet.rows) else Sheet(file, ";")).read_ragged()
-    rows = [[cell.strip() for cell in row] for row in frame.fillna("").to_numpy().tolist()]
-    has_header = bool(rows) and not any(Path(cell).suffix for cell in rows[0])
-    titles = [title.lower() for title in rows.pop(0)] if has_header else []
-    query_column = next((column for column, title in enumerate(titles) if title.startswith("query")), 0)
-    match_columns = [column for column, title in enumerate(titles) if title.startswith("match")]
-    for row in rows:
-        cells = dict(enumerate(row))
-        query = cells.pop(query_column, "")
-        matches = ";".join(cells.get(column, "") for column in match_columns or cells)
-        yield query, [match.strip() for match in matches.split(";") if match.strip()]
+def _table_rows(file: Path, queries: _Paths) -> Iterator[tuple[str, list[str], bool]]:
+    """Each row's query, its matches, and whether they are true ones."""
+    # A semicolon also stands between matches, so it is the separator only if nothing else is.
+    sheet = Sheet(file, ",\t", is_data=lambda row: len(row) > 1)
+    filled = [row for row in sheet.rows if any(row)]
+    if not any(len(row) > 1 for row in filled[len(filled) // 2 :]):
+        sheet = Sheet(file, ";")
+
+    def is_data(row: Row, is_below_a_header: bool = False) -> bool:
+        return is_below_a_header or any(
+            cell.isdecimal() or names_a_file(file.parent, cell) or queries.has_name(cell) for cell in row
+        )
+
+    sound = next((place for place, row in enumerate(sheet.rows) if len(row) > 1 and is_data(row)), None)
+    if sound is None:
+        return
+    header, start = sheet.layout(sound, ("query", "match"), is_data)
+    table = TextTable(sheet.read_ragged(start), header)
+    titles = {place: table.name(place).lower() for place in table.places}
+    query_place = next((place for place in titles if titles[place].startswith("query")), table.places[0])
+    others = [place for place in table.places if place != query_place]
+    marks = {place: found for place in others if (found := _marks(table, place)) and len(others) > 1}
+    if len(marks) > 1:
+        raise ValueError(f"the columns {', '.join(map(table.title, marks))} all mark the pairs; keep one")
+    others = [place for place in others if place not in marks]
+    matches = [
+        table.text(place) for place in [each for each in others if titles[each].startswith("match")] or others
+    ]
+    are_true = next(iter(marks.values()), [True] * len(table.frame))
+    for row, query in enumerate(table.filled(query_place, "query")):
+        names = [name.strip() for column in matches for name in column[row].split(";")]
+        yield query, list(filter(None, names)), are_true[row]
+
+
+def _marks(table: TextTable, place: int) -> list[bool] | None:
+    """Whether each pair is true, if the column says so in 0 and 1 or the like, or in grades of relevance."""
+    name = table.name(place).lower()
+    if name in _GRADE_NAMES:
+        return [float(cell.replace(",", ".")) > 0 for cell in table.filled(place, "grade")]
+    cells = [whole(cell).lower() for cell in table.text(place)]
+    if name in _DISTANCE_NAMES or not set(cells) <= {"", *TICKS}:
+        return None
+    return [TICKS[whole(cell).lower()] for cell in table.filled(place, "mark")]

@@ -35,13 +35,41 @@ def test_a_late_row_may_have_more_matches_than_any_before_it(read):
 def test_what_a_table_gets_wrong_is_said(read):
     with pytest.raises(ValueError, match=r"day.*dusk"):
         read("0.jpg,2.jpg")
-    for text in ("", "query,match", "0.jpg,9.jpg", "0,0\n1,1"):
+    for text in ("", "query,match"):
         with pytest.raises(ValueError, match="pairs no query"):
             read(text)
-    with pytest.warns(UserWarning, match=r"9\.jpg"):
-        assert read("0.jpg,0.jpg,9.jpg") == [{0}, set()]
-    with pytest.warns(UserWarning, match="1 of its queries"):
-        assert read("0.jpg,0.jpg\n7.jpg,1.jpg") == [{0}, set()]
+    for text in ("0.jpg,0.jpg,9.jpg", "9.jpg,1.jpg\n0.jpg,0.jpg", "query,match\n9.jp,9.jp\n0.jpg,0.jpg"):
+        with pytest.raises(ValueError, match=r"9\.jp"):
+            read(text)
+    with pytest.raises(ValueError, match="row 2 has no mark"):
+        read("0.jpg,0.jpg,1\n1.jpg,1.jpg,\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "no", "yes"),
+    [
+        ("", 0, 1),
+        ("query,match,correct\n", 0.0, 1.0),
+        ("Pairs\n\nquery,image,match\n", False, True),
+        ("query,match,relevance\n", 0, 3),
+    ],
+)
+def test_a_pair_marked_0_is_no_match(read, header, no, yes):
+    rows = f"0.jpg,1.jpg,{no}\n0.jpg,0.jpg,{yes}\n1.jpg,1.jpg,{yes}\n1.jpg,0.jpg,{no}\n"
+    assert read(header + rows) == [{0}, {1}]
+
+
+@pytest.mark.parametrize("stored", ["caf\u00e9.JPG", "cafe\u0301.JPG"])
+@pytest.mark.parametrize("cell", ["caf\u00e9.JPG", "cafe\u0301.jpg", "DAY\\caf\u00e9.jpg", "caf\u00e9"])
+def test_a_name_matches_however_it_is_spelt(stored, cell, tmp_path):
+    (file := tmp_path / "truth.csv").write_text(f"q.jpg,{cell}\nq.jpg,A.jpg", "utf-8")
+    names = [f"/pics/day/{name}" for name in ("a.jpg", "A.jpg", stored)]
+    assert truth_from_table(file, [tmp_path / "q.jpg"], names) == [{1, 2}]
+
+
+def test_a_table_may_serve_more_queries_than_are_given(read, tmp_path):
+    (tmp_path / "other.jpg").touch()
+    assert read("other.jpg,1.jpg\n0.jpg,0.jpg") == [{0}, set()]
 
 
 def test_a_class_is_a_folder_below_the_shared_one_and_no_image_matches_itself():
