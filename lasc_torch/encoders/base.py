@@ -325,7 +325,8 @@ class Encoder(state.EncoderState):
 
         Args:
             batches: Each is an input of `fit`, or a tuple that starts with one. In a tuple, a bool tensor
-                with an entry for each token is the mask, True to keep. The other fields are passed over.
+                with an entry for each token is the mask, True to keep, and so are lengths past which all is
+                padding. The other fields are passed over.
             seed: The seed of the sample and of k-means.
             max_samples: The size of the even sample that is fitted; by default `default_max_samples`.
             kmeans: The k-means backend: `"auto"`, `"faiss"` or `"torch"`.

@@ -36,9 +36,21 @@ def input_and_mask(batch: Any) -> tuple[Any, Tensor | None]:
         return Bags.cat(batch), None
     x, *other_fields = batch
     masks = [field for field in other_fields if _is_mask(field, x)]
+    if not masks and isinstance(x, Tensor) and x.ndim == 3 and not x.is_nested:
+        masks = [mask for field in other_fields if (mask := _mask_from_lengths(field, x)) is not None][:1]
     if len(masks) > 1:
         raise ValueError("a batch holds several tensors that could be its mask; yield (tokens, mask) alone")
     return x, as_tensor(masks[0], "mask").flatten(1) if masks else None
+
+
+def _mask_from_lengths(field: Any, tokens: Tensor) -> Tensor | None:
+    """Integers are lengths, and not labels, if all that lies past them is one value of padding."""
+    if not isinstance(field, Tensor) or field.shape != tokens.shape[:1] or field.is_floating_point():
+        return None
+    is_kept = torch.arange(tokens.shape[1], device=tokens.device) < field.to(tokens.device)[:, None]
+    first_padding = tokens.flatten(0, 1)[is_kept.flatten().int().argmin(0, keepdim=True), :1]
+    is_padding = torch.isclose(tokens, first_padding, rtol=0, atol=0, equal_nan=True).all(2)
+    return is_kept if is_kept.any() and not is_kept.all() and (is_kept | is_padding).all() else None
 
 
 def _is_list_of_bags(fields: Sequence[Any]) -> bool:

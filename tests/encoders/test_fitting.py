@@ -58,6 +58,7 @@ def test_fit_takes_any_form(arguments):
         _loader(PADDED, MASK),
         _loader(PADDED, MASK, LABELS),
         _loader(PADDED, LABELS, MASK),
+        _loader(PADDED, LABELS, MASK.sum(1)),
         _loader(PADDED_MAPS, MASK.unflatten(1, (4, 8))),
         _loader(PADDED_MAPS, MASK.unflatten(1, (1, 4, 8))),
         [(PADDED.numpy(), MASK.numpy())],
