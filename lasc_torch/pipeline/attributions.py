@@ -1,6 +1,5 @@
 """How much each descriptor adds to each class's score, and a picture of that."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,12 +45,8 @@ def attributions(
     for bags in described.values():
         if len(bags) != 1:
             raise ValueError(f"attributions are for one bag at a time; got {len(bags)}")
-    if any(stream.encoder.pooling == "max" for stream in streams.streams.values()):
-        warnings.warn(
-            "under max pooling another descriptor takes the place of one that is left out, which a gradient "
-            "cannot see, so these attributions may be far off; use pooling='sum'",
-            stacklevel=3,
-        )
+    if obstacle := why_no_attributions(encoder, reducer):
+        raise obstacle
     lengths = {name: len(bags.values) for name, bags in described.items()}
     with torch.inference_mode(False), torch.enable_grad():
         head = _head(classifier, reducer).to(streams.device)
@@ -70,6 +65,21 @@ def attributions(
         if len(factors) == 0:
             return factors.new_zeros(0, len(scores))
         return torch.stack([torch.autograd.grad(score, factors, retain_graph=True)[0] for score in scores], 1)
+
+
+def why_no_attributions(encoder: Encoder | StreamEncoder, reducer: Any) -> Exception | None:
+    """The error that `attributions` raises for these stages, or None."""
+    if any(stream.encoder.pooling == "max" for stream in StreamEncoder.of(encoder).streams.values()):
+        return ValueError(
+            "under max pooling another descriptor takes the place of one that is left out, so none has a "
+            "part of the score that is its own; for attributions, fit an encoder with pooling='sum'"
+        )
+    if reducer is not None and not hasattr(reducer, "to_module"):
+        return TypeError(
+            f"no gradient passes through the reducer {type(reducer).__name__}; for attributions use "
+            "one of lasc_torch's that has to_module, such as PCA or LDA"
+        )
+    return None
 
 
 def _weighted(bag: Bags, factors: Tensor) -> Bags:
@@ -100,11 +110,6 @@ def _head(classifier: LinearSVM, reducer: Any) -> nn.Module:
     """One module from codes to scores."""
     if reducer is None:
         return classifier.to_module()
-    if not hasattr(reducer, "to_module"):
-        raise TypeError(
-            f"no gradient passes through the reducer {type(reducer).__name__}; for attributions use "
-            "one of lasc_torch's that has to_module, such as PCA or LDA"
-        )
     return nn.Sequential(reducer.to_module(), classifier.to_module())
 
 

@@ -70,9 +70,9 @@ def test_a_map_keeps_its_sum_and_its_place():
     assert np.unravel_index(int(maps[0].argmax()), (120, 200)) == pytest.approx((30, 150), abs=5)
 
 
-def test_max_pooling_warns():
+def test_max_pooling_is_refused():
     encoder = fitted("llc", pooling="max", power=1.0)
     bags = random_bags([50] * 6, 8)
     svm = lt.LinearSVM().fit(encoder(bags), [0, 1] * 3)
-    with pytest.warns(UserWarning, match="may be far off"):
+    with pytest.raises(ValueError, match="pooling='sum'"):
         attributions(bags[:1], encoder, svm)
