@@ -1,7 +1,6 @@
 """Labels: what counts as such, and when two sets of them can be compared."""
 
-import warnings
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,8 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from lasc_torch.learning.estimator import Array, as_numpy
+
+_GAPS = ("None", "nan", "<NA>", "NaT")
 
 
 def checked_labels(y: Array, n_samples: int) -> NDArray[Any]:
@@ -29,18 +30,17 @@ def checked_labels(y: Array, n_samples: int) -> NDArray[Any]:
     if are_sets:
         labels = np.array([frozenset([each] if isinstance(each, str) else each) for each in y])
     else:
-        labels = check_array(as_numpy(y), ensure_2d=False, dtype=None, input_name="y")
+        labels = check_array(_as_array(y), ensure_2d=False, dtype=None, input_name="y")
     if len(labels) != n_samples:
         raise ValueError(f"there are {len(labels)} labels for {n_samples} samples; give one for each")
     if are_sets:
-        _require_one_kind(_members(labels))
+        _as_array(_members(labels))
         return labels
     if labels.ndim == 2 and labels.shape[1] > 1:
         if not np.isin(labels, (0, 1)).all():
             raise ValueError("a matrix of labels must hold only 0 and 1, a column for each label")
         return labels
     labels = column_or_1d(labels, warn=True)
-    _require_one_kind(labels)
     check_classification_targets(labels)
     return labels
 
@@ -74,7 +74,7 @@ def label_matrix(labels: NDArray[Any], classes: Array) -> NDArray[Any]:
 
 
 def require_comparable_labels(labels: Array, classes: Array) -> None:
-    """Refuse labels that could never equal a model's classes, and warn if none happens to.
+    """Refuse labels of which none is among a model's classes.
 
     Args:
         labels: What the model is to be scored against, `(samples,)`.
@@ -97,14 +97,19 @@ def require_comparable_labels(labels: Array, classes: Array) -> None:
             f"labels are {' and '.join(_kinds(labels))} such as {given[0]!r}; give them as they were in fit"
         )
     if set(given).isdisjoint(known):
-        warnings.warn(
+        raise ValueError(
             f"none of these labels, such as {given[0]!r}, is among the model's classes, such as "
-            f"{known[0]!r}, so every prediction counts as wrong; give them as they were in fit",
-            stacklevel=3,
+            f"{known[0]!r}; give them as they were in fit"
         )
 
 
-def accuracy_score(predicted: Array, labels: Array, classes: Array, sample_weight: Array = None) -> float:
+def accuracy_score(
+    predicted: Array,
+    labels: Array,
+    classes: Array,
+    sample_weight: Array = None,
+    unanswered: Sequence[int] = (),
+) -> float:
     """The share of samples predicted exactly, which is every classifier's `score`.
 
     Args:
@@ -112,6 +117,7 @@ def accuracy_score(predicted: Array, labels: Array, classes: Array, sample_weigh
         labels: The truth, in any form that `checked_labels` takes.
         classes: The classifier's `classes_`.
         sample_weight: How much each sample counts, `(samples,)`.
+        unanswered: The samples that are wrong whatever `predicted` says.
 
     Returns:
         A number from 0 to 1.
@@ -136,6 +142,7 @@ def accuracy_score(predicted: Array, labels: Array, classes: Array, sample_weigh
     if labels.ndim == 1:
         require_comparable_labels(labels, classes)
     is_right = (predicted == labels).reshape(len(labels), -1).all(1) & ~has_unknown_label
+    is_right[list(unanswered)] = False
     return float(np.average(is_right, weights=as_numpy(sample_weight)))
 
 
@@ -154,10 +161,32 @@ def _members(label_sets: NDArray[Any]) -> NDArray[Any]:
     return np.array(list(frozenset().union(*label_sets)), object)
 
 
-def _require_one_kind(labels: NDArray[Any]) -> None:
-    kinds = _kinds(labels)
-    if len(kinds) > 1:
-        raise ValueError(f"the labels mix {' and '.join(kinds)}; fill any gaps, and give them all one type")
+def _as_array(y: Array) -> Any:
+    """Labels as an array, unless one is missing, is a measurement, or is of another sort than the rest."""
+    # NumPy would make text of the NaN or the number in a list of text.
+    labels = np.array(y, object) if isinstance(y, list | tuple) else as_numpy(y)
+    if not hasattr(labels, "__array__"):
+        return labels
+    labels = np.asarray(labels)
+    if labels.dtype == object:
+        values = [each.item() if getattr(each, "ndim", None) == 0 else each for each in labels.flat]
+        gaps = [place for place, value in enumerate(values) if str(value) in _GAPS and _kind(value) != "text"]
+        if gaps:
+            raise ValueError(
+                f"label {gaps[0]} is {values[gaps[0]]}, and None or NaN is no class; "
+                f"label the {len(gaps):,} such samples, or leave them out"
+            )
+        kinds = sorted(set(map(_kind, values)))
+        if len(kinds) > 1:
+            raise ValueError(f"the labels mix {' and '.join(kinds)}; give them all one type")
+        if kinds == ["numbers"] or isinstance(y, list | tuple):
+            labels = np.array(y if isinstance(y, list | tuple) else labels.tolist())
+    if labels.dtype.kind == "f" and len(fractions := labels[labels > np.floor(labels)]):
+        raise ValueError(
+            f"Unknown label type: continuous. Targets such as {fractions[0]} are measurements, and no "
+            "classes; put them in bins, or give them as text if each is a class"
+        )
+    return labels
 
 
 def _kinds(labels: NDArray[Any]) -> list[str]:

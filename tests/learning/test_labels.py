@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -35,14 +36,45 @@ def test_equal_values_of_another_dtype_are_taken():
     assert lt.LinearSVM().fit(ROWS, NAMES).score(ROWS, NAMES.astype(object)) == 1
 
 
-def test_labels_that_share_nothing_with_the_classes_warn():
-    with pytest.warns(UserWarning, match="none of these labels"):
-        assert accuracy_score(["cat"], ["Cat"], ["cat", "dog"]) == 0
+def test_labels_that_share_nothing_with_the_classes_are_refused():
+    with pytest.raises(ValueError, match="'Cat'"):
+        accuracy_score(["cat"], ["Cat"], ["cat", "dog"])
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, np.float32("nan"), pd.NA])
+@pytest.mark.parametrize(
+    "container", [list, pd.Series, lambda y: np.array(y, object), lambda y: [{each} for each in y]]
+)
+def test_a_missing_label_is_no_class(gap, container):
+    for estimator in (lt.LinearSVM(), lt.LDA()):
+        with pytest.raises(ValueError, match="NaN"):
+            estimator.fit(ROWS, container([*NAMES[:-1].tolist(), gap]))
+
+
+@pytest.mark.parametrize("container", [list, torch.tensor, pd.Series, lambda y: [{each} for each in y]])
+def test_measurements_are_no_classes(container):
+    with pytest.raises(ValueError, match=r"0\.75"):
+        lt.LinearSVM().fit(ROWS, container((NUMBERS + 0.75).tolist()))
+
+
+@pytest.mark.parametrize("container", [list, lambda y: np.array(y, object)])
+def test_a_whole_number_is_one_class_however_it_is_typed(container):
+    labels = container([0, 0.0, np.int8(0), 0, 1, 1.0, 1, 1, 2, 2, 2.0, 2])
+    assert lt.LinearSVM().fit(ROWS, labels).predict(ROWS).tolist() == NUMBERS.tolist()
+
+
+def test_named_columns_in_another_order_are_refused():
+    frame = pd.DataFrame(ROWS, columns=["a", "b", "c"])
+    for method in (lt.LinearSVM().fit(frame, NUMBERS).predict, lt.PCA(2).fit(frame).transform):
+        with pytest.raises(ValueError, match="order"):
+            method(frame[["c", "b", "a"]])
 
 
 def test_mixed_labels_are_refused():
     with pytest.raises(ValueError, match="mix numbers and text"):
         lt.LinearSVM().fit(ROWS, np.array([*NAMES[:-1], 2], object))
+    with pytest.raises(ValueError, match="mix numbers and text"):
+        lt.LinearSVM().fit(ROWS, [*NAMES[:-1], 2])
 
 
 @pytest.mark.parametrize("container", [list, set])

@@ -1,6 +1,7 @@
 """How a classifier's predictions compare with the true labels."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -126,13 +127,19 @@ def label_marks(samples: Samples, classes: Sequence[Any]) -> NDArray[np.bool_]:
     """Whether each sample has each label, `(samples, classes)`. A label outside `classes` is refused."""
     # Folders and tables give text, whatever the labels were when the model was fitted.
     columns = {str(name): column for column, name in enumerate(classes)}
+    by_number = {_without_zero_fraction(name): column for name, column in columns.items()}
     marks = np.zeros((len(samples), len(classes)), bool)
     for row, labels in enumerate(samples.label_lists()):
         for label in labels:
-            if label not in columns:
+            column = columns.get(label, by_number.get(_without_zero_fraction(label)))
+            if column is None:
                 raise ValueError(f"the model knows no class {label!r}; its classes are {', '.join(columns)}")
-            marks[row, columns[label]] = True
+            marks[row, column] = True
     return marks
+
+
+def _without_zero_fraction(label: str) -> str:
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", str(label))
 
 
 def accuracy_interval(is_right: NDArray[np.bool_], groups: Sequence[str] | None = None) -> list[float]:
