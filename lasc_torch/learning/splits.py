@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor
 
 from lasc_torch.learning.estimator import Array, as_numpy
@@ -19,21 +20,37 @@ def places_in_class(classes: Tensor, generator: torch.Generator) -> tuple[Tensor
     return by_class.argsort() - starts[classes], sizes[classes]
 
 
-def share_of_each_class(classes: Tensor, share: float, generator: torch.Generator) -> Tensor:
-    """True for about `share` of each class: at least one sample, and never all of several."""
+def share_of_each_class(
+    classes: Tensor, share: float, generator: torch.Generator, groups: Tensor | None = None
+) -> Tensor:
+    """True for about `share` of each class: at least one sample, and never all of several.
+
+    With `groups`, a number from 0 for each sample, whole groups are taken, each as of its highest class.
+    """
+    if groups is not None:
+        groups = groups.to(classes.device)
+        of_groups = classes.new_zeros(int(groups.max()) + 1).scatter_reduce_(0, groups, classes, "amax")
+        return share_of_each_class(of_groups, share, generator)[groups]
     places, sizes = places_in_class(classes, generator)
     quotas = (sizes * share).round().minimum(sizes - 1).clamp(min=1)
     return places < quotas
 
 
-def folds(classes: Tensor, n_folds: int, generator: torch.Generator, groups: Array = None) -> Tensor:
+def folds(
+    classes: Tensor,
+    n_folds: int,
+    generator: torch.Generator,
+    groups: Array = None,
+    originals: Tensor | None = None,
+) -> Tensor:
     """Deal the samples to folds, each with about the same share of every class.
 
     Args:
         classes: Each sample's class, `(samples,)`.
-        n_folds: How many folds.
+        n_folds: How many folds. Fewer groups than that get one each.
         generator: A CPU generator, which shuffles the samples.
         groups: A name or number for each sample. Samples that share one go to the same fold.
+        originals: Each sample's first copy. Copies are dealt as one sample.
 
     Returns:
         Each sample's fold, `(samples,)`.
@@ -44,24 +61,44 @@ def folds(classes: Tensor, n_folds: int, generator: torch.Generator, groups: Arr
         >>> bool(fold[0] == fold[1] != fold[2] == fold[3])
         True
     """
-    if groups is not None:
+    numbers = None if groups is None else group_numbers(groups, len(classes), originals)
+    if originals is not None:
+        distinct, places = originals.unique(return_inverse=True)
+        return folds(classes[distinct], n_folds, generator, None if numbers is None else numbers[distinct])[
+            places
+        ]
+    if numbers is not None:
         seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
-        numbers = group_numbers(groups, len(classes)).numpy()
-        return torch.from_numpy(group_folds(as_numpy(classes), numbers, n_folds, seed)).to(classes.device)
+        fold = group_folds(as_numpy(classes), numbers.numpy(), min(n_folds, int(numbers.max()) + 1), seed)
+        return torch.from_numpy(fold).to(classes.device)
     places, _ = places_in_class(classes, generator)
     # Each class starts at another fold, so that the first folds do not get every remainder.
     return (places + classes) % n_folds
 
 
-def group_numbers(groups: Array, n_samples: int) -> Tensor:
-    """From a name for each sample to a number from 0, on the CPU."""
+def group_numbers(groups: Array, n_samples: int, originals: Tensor | None = None) -> Tensor:
+    """From a name for each sample to a number from 0, on the CPU. Groups that share a copy become one."""
     names = np.asarray(as_numpy(groups)).astype(str)
     if names.shape != (n_samples,):
         raise ValueError(f"groups has shape {names.shape} for {n_samples} samples; give one group for each")
-    distinct, numbers = np.unique(names, return_inverse=True)
-    if len(distinct) < 2:
-        raise ValueError("all samples are in one group, so none can be held out; give at least two groups")
+    numbers = joined_groups(names, originals)
+    if not numbers.any():
+        raise ValueError(
+            "all samples are in one group, or in groups that hold copies of each other's, so none can be "
+            "held out; give two groups that share nothing, or no groups (--group-column none)"
+        )
     return torch.from_numpy(numbers)
+
+
+def joined_groups(names: Array, originals: Tensor | None) -> NDArray[np.int64]:
+    """What `group_numbers` gives, with no checks."""
+    distinct, numbers = np.unique(names, return_inverse=True)
+    if originals is None:
+        return numbers
+    links = sparse.coo_array(
+        (np.ones(len(numbers)), (numbers, numbers[originals.numpy()])), [len(distinct)] * 2
+    )
+    return sparse.csgraph.connected_components(links, directed=False)[1][numbers].astype(np.int64)
 
 
 def group_folds(classes: NDArray[Any], groups: NDArray[Any], n_folds: int, seed: int) -> NDArray[np.int64]:

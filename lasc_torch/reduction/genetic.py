@@ -8,7 +8,9 @@ from torch import Tensor
 from lasc_torch._support import checks
 from lasc_torch._support.resources import Device
 from lasc_torch.learning import splits
+from lasc_torch.learning.copies import is_original, originals_of_rows
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, generator_from
+from lasc_torch.learning.shards import Shards
 from lasc_torch.reduction.base import Selection
 from lasc_torch.reduction.fitness import Fitness
 
@@ -71,12 +73,14 @@ class GeneticSelector(Selection):
         self.random_state = random_state
 
     @fits_afresh
-    def fit(self, X: Array, y: Array) -> Self:
+    def fit(self, X: Array, y: Array, *, groups: Array = None) -> Self:
         """Evolve the subset.
 
         Args:
             X: `(samples, features)`.
             y: A label for each sample.
+            groups: A name for each sample. Those that share one are all held out, or none is. Exact copies
+                of a row count once.
 
         Returns:
             This estimator.
@@ -84,7 +88,7 @@ class GeneticSelector(Selection):
         self._check_settings()
         rows = self._matrix(X, fitting=True, least_rows=2)
         generator = generator_from(self.random_state)
-        fitness = self._fitness(rows, y, generator)
+        fitness = self._fitness(rows, y, groups, generator)
         dim = rows.shape[1]
         # Chromosomes stay on the CPU, where they are drawn and remembered.
         masks = torch.rand(self.population, dim, generator=generator, device="cpu") < self.initial_probability
@@ -110,11 +114,22 @@ class GeneticSelector(Selection):
             checks.between(name, getattr(self, name))
         checks.one_of("fitness", self.fitness, ("svm", "centroid"))
 
-    def _fitness(self, rows: Tensor, y: Array, generator: torch.Generator) -> Fitness:
+    def _fitness(self, rows: Tensor, y: Array, groups: Array, generator: torch.Generator) -> Fitness:
         _, labels = self._classes(y, rows)
-        training = splits.share_of_each_class(labels, 1 - self.validation_fraction, generator)
+        originals = originals_of_rows(Shards([rows], rows.device))
+        numbers = None if groups is None else splits.group_numbers(groups, len(rows), originals)
+        if originals is not None:
+            is_kept = is_original(originals)
+            rows, labels, numbers = (
+                rows[is_kept],
+                labels[is_kept],
+                None if numbers is None else numbers[is_kept],
+            )
+        training = splits.share_of_each_class(labels, 1 - self.validation_fraction, generator, numbers)
         if training.all():
-            raise ValueError("every class has one sample, which leaves none to validate on; give more")
+            raise ValueError(
+                "every class has one sample or group, which leaves none to validate on; give more"
+            )
         cost = checks.positive("C", self.C) if self.fitness == "svm" else None
         return Fitness(rows, labels, training, cost)
 

@@ -1,5 +1,6 @@
 """The linear SVM as an estimator."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from lasc_torch._support import checks
 from lasc_torch._support.resources import Device
 from lasc_torch.learning import splits
+from lasc_torch.learning.copies import is_original, originals_of_rows
 from lasc_torch.learning.estimator import (
     Array,
     Estimator,
@@ -35,12 +37,15 @@ from lasc_torch.svm.choice_of_space import choose_space
 from lasc_torch.svm.problems import ClassWeight, Problems, pose_problems, winning_classes
 from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import Space
-from lasc_torch.svm.validation import held_out_masks, out_of_fold_scores
+from lasc_torch.svm.validation import Codes, held_out_masks, out_of_fold_scores
 
 _NOT_CALIBRATED = (
     "this SVM was not calibrated, which takes a cross-validation; "
     "fit it again with probability=True, or with several values of C"
 )
+# How far the odds of a class may be tilted in training before the probabilities need offsets.
+_MOST_TILT_BY_CLASS_WEIGHTS = 1.01
+_MOST_TILT_BY_COPIES = 2.01
 
 
 def _offers_probabilities(svm: "LinearSVM") -> bool:
@@ -76,6 +81,7 @@ class LinearSVM(ClassifierMixin, Estimator):
         C_: The C that was used.
         cv_scores_: After cross-validation, how well each C did, in rising order of C.
         probability_slopes_: After cross-validation, what multiplies the scores before their softmax.
+        probability_offsets_: What is then added, if `class_weight` or copies favoured some classes.
 
     Example:
         >>> rows = [[-2.0], [-1.5], [-1.0], [1.0], [1.5], [2.0]]
@@ -123,27 +129,29 @@ class LinearSVM(ClassifierMixin, Estimator):
                 names for each, or a 0/1 matrix with a column for each label.
             sample_weight: A factor on C for each sample. With several labels it may be a matrix
                 `(samples, labels)`, in which 0 leaves a sample out for that label.
-            groups: A name for each sample. Cross-validation keeps those that share one in one fold.
+            groups: A name for each sample. Cross-validation keeps those that share one in one fold. It
+                does so with exact copies of a row too, and counts them once.
 
         Returns:
             This estimator.
         """
         self._check_settings()
         rows = self._training_rows(X)
-        problems = pose_problems(
-            checked_labels(y, rows.shape[0]), sample_weight, self.class_weight, rows.device
-        )
-        held_out = self._held_out(problems, groups) if self._cross_validates else None
-        costs = sorted(np.atleast_1d(self.C).astype(float).tolist())
-        bias = self.intercept_scaling if self.fit_intercept else 0.0
-        largest_cost = costs[-1] * float(problems.weights.mean())
-        space = choose_space(rows, bias, largest_cost, self.tol, self.loss == "hinge")
+        labels = checked_labels(y, rows.shape[0])
+        problems = pose_problems(labels, sample_weight, self.class_weight, rows.device)
+        space = self._space(rows, problems)
 
-        self.C_ = costs[0]
-        if held_out is not None:
-            self.C_, scores = self._choose_cost(space, problems, costs, held_out)
-            slopes = calibration.fit_slopes(scores, problems.signs, problems.weights, problems.multilabel)
-            self.probability_slopes_ = as_kind_of(slopes, X)
+        self.C_ = self._costs[0]
+        if self._cross_validates:
+            codes = X if isinstance(X, Codes) else Codes(rows, originals_of_rows(rows))
+            judged = pose_problems(labels, sample_weight, None, rows.device)
+            if codes.originals is not None:
+                judged = judged.counting(is_original(codes.originals))
+            scores = self._held_out_scores(codes, space, problems, groups)
+            self.cv_scores_ = np.array([judged.quality(each) for each in scores])
+            best = int(self.cv_scores_.argmax())
+            self.C_ = self._costs[best]
+            self._calibrate(scores[best], problems, judged, X)
         weights, intercepts = self._solve(space, problems)
         self.coef_ = as_kind_of(weights, X)
         self.intercept_ = as_kind_of(intercepts, X)
@@ -185,6 +193,8 @@ class LinearSVM(ClassifierMixin, Estimator):
 
         It takes several values of C, or `probability=True`. The most probable class is always the
         one that `predict` gives, and a label is predicted just where its probability is above a half.
+        The exception is an SVM that favours some classes, by `class_weight` or through many copies of
+        their rows: `predict` keeps that favour, and the probabilities leave it out.
 
         Args:
             X: `(samples, features)`.
@@ -195,7 +205,9 @@ class LinearSVM(ClassifierMixin, Estimator):
         self.check_calibrated()
         scores = self._scores(X)
         slopes = self._learnt("probability_slopes_", scores)
-        return as_kind_of(calibration.probabilities(scores.T, slopes, self.multilabel_), X)
+        has_offsets = hasattr(self, "probability_offsets_")
+        offsets = self._learnt("probability_offsets_", scores) if has_offsets else None
+        return as_kind_of(calibration.probabilities(scores.T, slopes, self.multilabel_, offsets), X)
 
     @property
     def is_calibrated(self) -> bool:
@@ -253,31 +265,49 @@ class LinearSVM(ClassifierMixin, Estimator):
             checks.one_of("class_weight, unless a dict,", self.class_weight, (None, "balanced"))
 
     def _training_rows(self, X: Array) -> Shards:
-        if isinstance(X, Shards):
-            self.n_features_in_ = X.shape[1]
-            return X
+        if isinstance(X, Codes | Shards):
+            rows = X.rows if isinstance(X, Codes) else X
+            self.n_features_in_ = rows.shape[1]
+            return rows
         matrix = self._matrix(X, fitting=True)
         return Shards([matrix], matrix.device)
 
-    def _held_out(self, problems: Problems, groups: Array) -> Tensor:
-        n_folds = self.n_folds
-        if groups is not None:
-            n_groups = len(splits.group_numbers(groups, len(problems.class_numbers)).unique())
-            n_folds = min(n_folds, n_groups)
-        fold = splits.folds(problems.class_numbers, n_folds, generator_from(self.random_state), groups)
-        return held_out_masks(fold, n_folds)
+    @property
+    def _costs(self) -> list[float]:
+        return sorted(np.atleast_1d(self.C).astype(float).tolist())
 
-    def _choose_cost(
-        self, space: Space, problems: Problems, costs: list[float], held_out: Tensor
-    ) -> tuple[float, Tensor]:
-        """The smallest of the best costs, and its out-of-fold scores, `(problems, samples)`."""
-        by_cost = out_of_fold_scores(
-            space, problems, costs, held_out, hinge=self.loss == "hinge", max_iter=self.max_iter
-        )
-        scores = [by_fold.sum(0) for by_fold in by_cost]
-        self.cv_scores_ = np.array([problems.quality(each) for each in scores])
-        best = int(self.cv_scores_.argmax())
-        return costs[best], scores[best]
+    def _space(self, rows: Shards, problems: Problems) -> Space:
+        bias = self.intercept_scaling if self.fit_intercept else 0.0
+        largest_cost = self._costs[-1] * float(problems.weights.mean())
+        return choose_space(rows, bias, largest_cost, self.tol, self.loss == "hinge")
+
+    def _held_out_scores(self, codes: Codes, space: Space, problems: Problems, groups: Array) -> Tensor:
+        """Each sample's scores by a model that has not seen its fold, `(costs, problems, samples)`."""
+        generator = generator_from(self.random_state)
+        fold = splits.folds(problems.class_numbers, self.n_folds, generator, groups, codes.originals)
+        held_out = held_out_masks(fold)
+
+        def scores_in(space: Space, masks: Tensor) -> Tensor:
+            by_cost = out_of_fold_scores(
+                space, problems, self._costs, masks, hinge=self.loss == "hinge", max_iter=self.max_iter
+            )
+            return torch.stack([by_fold.sum(0) for by_fold in by_cost])
+
+        if codes.made_without is None:
+            return scores_in(space, held_out)
+        by_fold = [
+            scores_in(self._space(codes.made_without(mask), problems), mask[None]) for mask in held_out
+        ]
+        return torch.stack(by_fold).sum(0)
+
+    def _calibrate(self, scores: Tensor, trained: Problems, judged: Problems, X: Array) -> None:
+        """Fit the probabilities to the classes as they are `judged`, however they were `trained`."""
+        most_tilt = _MOST_TILT_BY_COPIES if self.class_weight is None else _MOST_TILT_BY_CLASS_WEIGHTS
+        is_tilted = bool(((trained.log_odds() - judged.log_odds()).abs() > math.log(most_tilt)).any())
+        slopes, offsets = calibration.fit(scores, judged.signs, judged.weights, judged.multilabel, is_tilted)
+        self.probability_slopes_ = as_kind_of(slopes, X)
+        if is_tilted:
+            self.probability_offsets_ = as_kind_of(offsets, X)
 
     def _solve(self, space: Space, problems: Problems) -> tuple[Tensor, Tensor]:
         """The weights and the intercepts at `C_`."""

@@ -58,6 +58,20 @@ class Problems:
             weights=self.weights[:, rows],
         )
 
+    def counting(self, is_counted: Tensor) -> "Problems":
+        """The same problems, in which all other samples weigh nothing."""
+        return replace(self, weights=self.weights * is_counted.to(self.weights.device))
+
+    def marks(self) -> NDArray[np.bool_]:
+        """Whether each sample has each label, `(samples, classes)`."""
+        signs = self.signs if len(self.signs) > 1 else torch.cat([-self.signs, self.signs])
+        return as_numpy(signs.T > 0)
+
+    def log_odds(self) -> Tensor:
+        """Of each problem's positives against its negatives, by weight, `(problems,)`."""
+        positives = self.weights.where(self.signs > 0, 0).sum(1)
+        return (positives / self.weights.sum(1)).logit()
+
     def quality(self, scores: Tensor) -> float:
         """The mean class accuracy of `(problems, samples)` scores, or with several labels their mAP."""
         if self.multilabel:

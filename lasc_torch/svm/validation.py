@@ -1,15 +1,27 @@
 """Cross-validation of an SVM. A fold is the same problem with some costs at zero, so all go together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lasc_torch.learning.shards import Shards
 from lasc_torch.svm.problems import Problems
 from lasc_torch.svm.solver import solve
 from lasc_torch.svm.spaces import Space
 
 _TOL = 1e-2
+
+
+class Codes(NamedTuple):
+    """Rows that a pipeline has made, with what a validation must know of their making."""
+
+    rows: Shards
+    originals: Tensor | None
+    """Each row's first copy, or None if there are no copies."""
+    made_without: Callable[[Tensor], Shards] | None = None
+    """If labels went into the rows: makes all again, without the labels where `(samples,)` is true."""
 
 
 def out_of_fold_scores(
@@ -45,6 +57,6 @@ def out_of_fold_scores(
         yield solution.scores.unflatten(0, (n_folds, -1)).where(held_out, 0)
 
 
-def held_out_masks(fold: Tensor, n_folds: int) -> Tensor:
-    """From each sample's fold, `(samples,)`, to `(folds, samples)`."""
-    return fold == torch.arange(n_folds, device=fold.device)[:, None]
+def held_out_masks(fold: Tensor) -> Tensor:
+    """From each sample's fold, `(samples,)`, to `(folds that hold any, samples)`."""
+    return fold == fold.unique()[:, None]

@@ -50,11 +50,35 @@ def test_rounding_never_sets_them_against_predict(n_problems):
     assert torch.equal(shares > 0.5, scores.T > 0)
 
 
-def test_groups_keep_copies_of_a_sample_from_vouching_for_it():
-    x = np.repeat(np.random.default_rng(0).normal(size=(40, 300)), 4, 0)
+def test_groups_keep_near_copies_of_a_sample_from_vouching_for_it():
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(40, 300)), 4, 0) + 0.01 * rng.normal(size=(160, 300))
     groups = np.repeat(np.arange(40), 4)
     assert lt.LinearSVM((0.1, 1)).fit(x, groups % 2).cv_scores_.min() > 0.95
     assert lt.LinearSVM((0.1, 1)).fit(x, groups % 2, groups=groups).cv_scores_.max() < 0.7
+
+
+@pytest.mark.parametrize("priors", [(0.1, 0.9), (0.1, 0.3, 0.6)])
+@pytest.mark.parametrize("distance", [0, 1, 2])
+@pytest.mark.parametrize("favour", ["balanced", {0: 9.0}, "copies"], ids=str)
+def test_favouring_a_rare_class_moves_the_labels_and_not_the_probabilities(priors, distance, favour):
+    rng = np.random.default_rng(0)
+    means = distance * np.eye(len(priors), 8)
+    y = rng.choice(len(priors), 4000, p=priors)
+    x = means[y] + rng.normal(size=(4000, 8))
+    rows = np.repeat(np.arange(2000), np.where((y[:2000] == 0) & (favour == "copies"), 9, 1))
+    svm = lt.LinearSVM((0.01, 1), class_weight=None if favour == "copies" else favour).fit(x[rows], y[rows])
+    shares = svm.predict_proba(x[2000:])
+    assert shares[:, 0].mean() == pytest.approx(0.1, abs=0.02)
+    assert np.abs(shares - softmax(x[2000:] @ means.T + np.log(priors), 1)).mean() < 0.05
+    assert distance == 0 or (svm.predict(x[2000:]) == 0).sum() > (shares.argmax(1) == 0).sum()
+
+
+def test_balanced_labels_of_several_have_their_own_rates():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2000, 5)), rng.random((2000, 2)) < (0.1, 0.7)
+    svm = lt.LinearSVM(class_weight="balanced", probability=True).fit(x, y.astype(int))
+    close(svm.predict_proba(x).mean(0), y.mean(0), 0.01)
 
 
 def test_a_model_without_calibration_names_the_remedy():
