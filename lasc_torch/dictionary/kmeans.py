@@ -31,6 +31,10 @@ Search = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Maps points and centres to each point's nearest centre, and its squared distance from it."""
 
 
+class SmallClustersWarning(UserWarning):
+    """Its advice is to change the dictionary's sizes, so a task that chose those itself leaves it out."""
+
+
 class Clustering(NamedTuple):
     """What `kmeans` returns."""
 
@@ -99,6 +103,7 @@ def partition(
         warnings.warn(
             f"{n_empty} of {n_clusters} clusters are empty, as there are too few distinct points; "
             "give more varied data or ask for fewer clusters",
+            SmallClustersWarning,
             stacklevel=4,
         )
     return cluster_means(points, labels, centers), labels

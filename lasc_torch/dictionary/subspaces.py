@@ -14,6 +14,7 @@ from lasc_torch._support.seeds import seeded
 from lasc_torch.backends.devices import tile_rows
 from lasc_torch.backends.grouping import group_by
 from lasc_torch.dictionary.base import VARIANCE_FLOOR, Dictionary, usable_variance
+from lasc_torch.dictionary.kmeans import SmallClustersWarning as SmallClustersWarning
 from lasc_torch.dictionary.kmeans import cluster_means, partition
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively
 from lasc_torch.ops.search_subspaces import search_subspaces
@@ -115,10 +116,6 @@ def local_pca(
     variances = (distributed.total(eigenvalues) / sizes[:, None]).clamp(min=VARIANCE_FLOOR * mean_variance)
     total_variances = (distributed.total(traces) + prior.trace()) / sizes
     return LocalPCA(distributed.total(bases), variances, mean_variance, total_variances)
-
-
-class SmallClustersWarning(UserWarning):
-    """Its advice is to change the dictionary's sizes, so a task that chose those itself leaves it out."""
 
 
 def warn_of_small_clusters(labels: Tensor, n_clusters: int, p: int) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from lasc_torch._support.resources import Device, resolve_device
 from lasc_torch.bags import Bags, as_tensor, single_bags
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.learning.columns import column_names, column_order
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, seed_from
 from lasc_torch.learning.nested_params import NestedParams
 
@@ -30,6 +31,7 @@ class BagEncoder(TransformerMixin, NestedParams):
 
     Attributes:
         encoder_: The fitted copy.
+        feature_names_in_: The columns' names, if the bags were data frames. Later ones are matched by name.
 
     Example:
         >>> import lasc_torch as lt
@@ -68,11 +70,15 @@ class BagEncoder(TransformerMixin, NestedParams):
                 "keep_dictionary=True, but the encoder has no dictionary: fit it first, "
                 "and change none of its settings that affect fitting"
             )
-        bags, device = self._input(X)
+        columns = None if isinstance(X, Bags | Tensor) else next(filter(None, map(column_names, X)), None)
+        bags, device = self._input(X, columns)
         encoder = copy.deepcopy(self.encoder).to(device)
         if not self.keep_dictionary:
             encoder.fit(bags, seed=seed_from(self.random_state), max_samples=self.max_samples)
         self.encoder_ = encoder
+        vars(self).pop("feature_names_in_", None)
+        if columns is not None:
+            self.feature_names_in_ = np.array(columns, object)
         return self
 
     @torch.no_grad()
@@ -86,10 +92,10 @@ class BagEncoder(TransformerMixin, NestedParams):
             The codes, `(B, out_features)`: a tensor for tensors and `Bags`, and a NumPy array otherwise.
         """
         check_is_fitted(self)
-        bags, device = self._input(X)
+        bags, device = self._input(X, getattr(self, "feature_names_in_", None))
         return as_kind_of(self.encoder_.to(device)(bags), _first_descriptors(X))
 
-    def _input(self, X: Array) -> tuple[Any, torch.device]:
+    def _input(self, X: Array, columns: Array) -> tuple[Any, torch.device]:
         """`X` as an encoder takes it, on the device that is to compute, and that device."""
         first = _first_descriptors(X)
         if isinstance(first, Tensor) and self.device is None:
@@ -102,7 +108,11 @@ class BagEncoder(TransformerMixin, NestedParams):
             return as_tensor(X, "X").to(device), device
         if isinstance(next(iter(X)), Bags):
             X = [bags[place : place + 1] for bags in X for place in range(len(bags))]
-        return [bag.to(device) for bag in single_bags(list(X))], device
+        orders = [column_order(column_names(bag), columns, f"bag {place}") for place, bag in enumerate(X)]
+        X = [
+            bag if order is None else np.asarray(bag)[:, order] for bag, order in zip(X, orders, strict=True)
+        ]
+        return [bag.to(device) for bag in single_bags(X)], device
 
 
 def _first_descriptors(X: Array) -> Array:

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 from sklearn.base import clone
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from lasc_torch._support.resources import free_memory
@@ -28,7 +30,25 @@ def blank_reducer(reducer: Any) -> Any:
     return clone(reducer)
 
 
-def fit_reducer(reducer: Any, codes: Shards, labels: Array, seed: int) -> Shards:
+def sees_labels(reducer: Any) -> bool:
+    """Whether labels may shape what `reducer` learns. Of a class from elsewhere, that is assumed."""
+    parts = [reducer, *(part for part in reducer.get_params().values() if hasattr(part, "fit"))]
+    modules = [type(part).__module__ for part in parts]
+    # scikit-learn's selectors take labels without saying that they need them.
+    are_known = all(
+        name.startswith(("lasc_torch.", "sklearn.")) and "feature_selection" not in name for name in modules
+    )
+    return not are_known or any(get_tags(part).target_tags.required for part in parts)
+
+
+def fit_reducer(
+    reducer: Any,
+    codes: Shards,
+    labels: Array,
+    seed: int,
+    groups: Tensor | None = None,
+    held_out: Tensor | None = None,
+) -> Shards:
     """Fit `reducer` in place, on all codes or on as large a random part as the device holds.
 
     Args:
@@ -36,20 +56,27 @@ def fit_reducer(reducer: Any, codes: Shards, labels: Array, seed: int) -> Shards
         codes: The training codes.
         labels: A NumPy array with an entry for each code, or None.
         seed: Decides the part.
+        groups: A number for each code, for a reducer that validates.
+        held_out: True for the codes that it must not be fitted on.
 
     Returns:
         All of the codes, reduced.
     """
     if labels is not None and labels.ndim == 1 and is_multilabel(labels):
         labels = label_matrix(labels, classes_of(labels))
-    if len(codes.blocks) == 1:
-        reducer.fit(_input_for(reducer, codes.block(0)), labels)
-    else:
-        n_codes, width = codes.shape
+    n_codes, width = codes.shape
+    is_used = torch.ones(n_codes, dtype=torch.bool, device="cpu")
+    if len(codes.blocks) > 1:
         n_fitting = max(2, free_memory(codes.device) // (_BYTES_TO_FIT_A_FLOAT * width))
-        rows = random_places(n_codes, n_fitting, seeded(seed))
-        part = codes.rows(torch.zeros(n_codes, dtype=torch.bool).index_fill_(0, rows, True))
-        reducer.fit(_input_for(reducer, part), None if labels is None else labels[rows.numpy()])
+        is_used.zero_().index_fill_(0, random_places(n_codes, n_fitting, seeded(seed)), True)
+    if held_out is not None:
+        is_used &= ~held_out.cpu()
+    part = codes.block(0) if len(codes.blocks) == 1 and held_out is None else codes.rows(is_used)
+    options = {}
+    if groups is not None and has_fit_parameter(reducer, "groups"):
+        groups = groups.cpu()[is_used]
+        options = {"groups": groups.numpy()} if len(groups.unique()) > 1 else {}
+    reducer.fit(_input_for(reducer, part), None if labels is None else labels[is_used.numpy()], **options)
     return Shards([reduce(reducer, block) for block in codes], codes.device)
 
 

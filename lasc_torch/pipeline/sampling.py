@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from lasc_torch._support import checks
@@ -12,6 +13,7 @@ from lasc_torch._support.progress import counted
 from lasc_torch._support.seeds import random_places, seeded
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import ONLY, StreamEncoder, in_channels
+from lasc_torch.pipeline.blurring import blurred
 from lasc_torch.pipeline.sources import Source
 
 MOST_SAMPLED_BAGS = 2000
@@ -113,6 +115,7 @@ def fit_dictionaries(
     seed: int,
     max_samples: int | None = None,
     progress: bool = False,
+    blur: bool = False,
 ) -> None:
     """Move `encoder` to the source's device, and fit in place each dictionary that it lacks.
 
@@ -122,6 +125,7 @@ def fit_dictionaries(
         seed: Decides the sample and the dictionaries' start.
         max_samples: The size of each sample, if the bags hold as much. By default the encoder's own choice.
         progress: Show a bar on standard error.
+        blur: Fit on the `blurred` sample.
     """
     streams = StreamEncoder.of(encoder).to(source.device)
     needs = needs_of(streams, max_samples)
@@ -138,5 +142,7 @@ def fit_dictionaries(
             yield first
 
     for (name, need), batches in zip(needs.items(), [first_sample(), *waiting], strict=True):
+        if blur:
+            batches = [blurred(torch.cat(list(batches)), seed)]
         streams.streams[name].encoder.fit_batches(batches, seed=seed, max_samples=need.size)
     streams.share_dictionaries()

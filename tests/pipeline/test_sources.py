@@ -59,7 +59,7 @@ def test_a_transform_leaves_the_given_bags_as_they_are(device):
     ("bad", "message"),
     [
         (None, "bag 1 must be an .N, D. array"),
-        (np.zeros((2, 3)), "bag 1 has 3 features and bag 0 has 2"),
+        (np.zeros((2, 3)), "bag 1 has 3 features .* 2"),
         (np.full((2, 2), np.nan), "bag 1 holds NaN"),
     ],
 )

@@ -2,10 +2,10 @@
 
 import copy
 import os
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -20,11 +20,13 @@ from lasc_torch.learning.shards import regrouped
 from lasc_torch.learning.standardizer import Standardizer
 from lasc_torch.pipeline.attributions import attributions
 from lasc_torch.pipeline.bag_source import BagSource
+from lasc_torch.pipeline.blurring import blurred, classes_own_entries
 from lasc_torch.pipeline.codes import encode, stored_codes
 from lasc_torch.pipeline.sampling import Need, Sample
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.svm.validation import Codes
 from lasc_torch.tasks.base import check_kind
-from lasc_torch.tasks.classify.base import Classifier, Targets, fitted_svm
+from lasc_torch.tasks.classify.base import Classifier, Survey, Targets, fitted_svm
 from lasc_torch.tasks.classify.candidates import choose_encoder, encoder_without_labels
 
 Bag = Any
@@ -39,8 +41,9 @@ class BagClassifier(Classifier):
     """Multiple-instance learning: one label for a bag of feature vectors, such as the patches of a slide.
 
     It standardises the instances, encodes each bag as one vector, and fits a linear SVM. A bag is an
-    `(N, D)` array or tensor, or the path of a `.npy`, `.npz`, `.safetensors`, `.pt` or `.h5` file.
-    Files are read one at a time, so memory does not grow with the number of instances.
+    `(N, D)` array or tensor, or the path of a `.npy`, `.npz`, `.safetensors`, `.pt`, `.h5` or `.csv` file.
+    Files are read one at a time, so memory does not grow with the number of instances. Named
+    columns are matched by name. An empty bag gets no label, unless empty bags were a class in `fit`.
 
     Args:
         encoder: By default, the best of some small LASC and Fisher vector encoders, by validation
@@ -62,6 +65,8 @@ class BagClassifier(Classifier):
         classifier_: The fitted copy of `classifier`, or None after a fit without labels.
         classes_: The labels, sorted.
         n_features_in_: The instances' dimension, D.
+        feature_names_in_: Their columns' names, if the bags were data frames or tables with titles.
+        labels_blanks_: Whether empty bags were most of some class, and so get a label.
 
     Example:
         >>> import numpy as np
@@ -109,20 +114,30 @@ class BagClassifier(Classifier):
                 but the classifier is fitted, which is enough to `transform`.
             sample_weight: A factor on each bag's cost in the SVM.
             groups: A name for each bag, such as its patient. Validation keeps a group's bags together.
+                It finds exact copies by itself, and counts them once.
 
         Returns:
             This model.
         """
-        source = _source_of(bags, resolve_device(self.device))
+        source = BagSource(_listed(bags), resolve_device(self.device))
         self._check_settings(source.in_features)
         self.n_features_in_ = source.in_features
+        if source.columns is not None:
+            self.feature_names_in_ = np.array(source.columns, object)
         targets = self._start_classifier(
             len(source), labels, sample_weight, groups, source.device, probability=True
         )
-        self._fit_encoder(source, targets)
-        if targets is not None:
+        if targets is None:
+            self._fit_encoder(source, None)
+            return self
+        targets = self._after_survey(targets, Survey(source.originals(), source.blanks()))
+        may_blur = self.encoder is None or not self.encoder.is_fitted
+        for blur in (False, True):
+            self._fit_encoder(source, targets, blur)
             with stored_codes(self.encoder_, self._standardized(source), self.progress) as codes:
-                self._fit_classifier(codes, targets)
+                if blur or not (may_blur and classes_own_entries(self.encoder_, codes, targets.problems)):
+                    self._fit_classifier(Codes(codes, targets.originals), targets)
+                    break
         return self
 
     def predict(self, bags: ManyBags) -> Array:
@@ -167,7 +182,7 @@ class BagClassifier(Classifier):
             sample_weight: How much each bag counts.
 
         Returns:
-            The share of bags predicted exactly.
+            The share of bags predicted exactly. An empty one that gets no label is a miss.
         """
         return self._accuracy(_listed(bags), labels, sample_weight)
 
@@ -182,7 +197,7 @@ class BagClassifier(Classifier):
             a tensor for a tensor, else a NumPy array.
         """
         classifier = fitted_svm(self)
-        source = self._source([bag])
+        source = self._source([bag], self.labels_blanks_)
         amounts = attributions(next(source.batches()).bags(), self.encoder_.to(source.device), classifier)
         return as_kind_of(amounts, _instances_of(bag))
 
@@ -208,8 +223,18 @@ class BagClassifier(Classifier):
         Returns:
             Their codes in order, as `(a few bags, encoder_.out_features)` tensors on the device.
         """
-        source = self._source(bags)
-        return encode(self.encoder_, source, self.progress)
+        return self._encoded(bags)[0]
+
+    def _encoded(self, samples: ManyBags, takes_empty: bool = True) -> tuple[Iterator[Tensor], BagSource]:
+        source = self._source(samples, takes_empty)
+        return encode(self.encoder_, source, self.progress), source
+
+    def _codes_to_label(self, samples: ManyBags) -> Iterator[Tensor]:
+        return self._encoded(samples, self.labels_blanks_)[0]
+
+    def _survey(self, samples: Sequence[Bag]) -> Survey:
+        source = BagSource(samples, resolve_device(self.device))
+        return Survey(source.originals(), source.blanks())
 
     def _check_settings(self, dim: int) -> None:
         check_kind("encoder", self.encoder, Encoder)
@@ -230,7 +255,7 @@ class BagClassifier(Classifier):
     def _fits_standardizer(self) -> bool:
         return not isinstance(self.standardize, Standardizer) and bool(self.standardize)
 
-    def _fit_encoder(self, source: BagSource, targets: Targets | None) -> None:
+    def _fit_encoder(self, source: BagSource, targets: Targets | None, blur: bool = False) -> None:
         """Set `standardizer_`, `encoder_` and `validation_losses_`."""
         self.standardizer_ = self.standardize if isinstance(self.standardize, Standardizer) else None
         self.validation_losses_: dict[str, float] = {}
@@ -244,6 +269,8 @@ class BagClassifier(Classifier):
             self.standardizer_ = Standardizer.fitted_on(instances)
         if self.standardizer_ is not None:
             instances = self.standardizer_.to(source.device)(instances)
+        if blur:
+            instances = blurred(instances, seed)
 
         if self.encoder is not None:
             blank = copy.deepcopy(self.encoder).to(source.device)
@@ -275,10 +302,12 @@ class BagClassifier(Classifier):
             return source
         return source.transformed(self.standardizer_.to(source.device))
 
-    def _source(self, bags: ManyBags) -> BagSource:
+    def _source(self, bags: ManyBags, takes_empty: bool) -> BagSource:
         check_is_fitted(self, "encoder_")
-        source = _source_of(bags, resolve_device(self.device))
-        _require_dimension(source.in_features, self.n_features_in_, "the model")
+        columns = getattr(self, "feature_names_in_", None)
+        source = BagSource(
+            _listed(bags), resolve_device(self.device), self.n_features_in_, columns, takes_empty
+        )
         return self._standardized(source)
 
 
@@ -288,21 +317,19 @@ def _listed(bags: ManyBags) -> Any:
         raise TypeError(f"expected a list of bags, and got one {what}")
     if getattr(bags, "ndim", None) == 2:
         raise TypeError("expected a list of bags, and got one (N, D) matrix; put it in a list")
-    return bags if isinstance(bags, Bags) else list(bags)
+    if isinstance(bags, Bags):
+        return bags
+    # A generator or a data set may fill one buffer again for each bag.
+    return list(bags) if isinstance(bags, list | tuple | np.ndarray | Tensor) else list(map(_own_copy, bags))
 
 
-def _source_of(bags: ManyBags, device: torch.device) -> BagSource:
-    bags = _listed(bags)
-    source = BagSource(bags, device)
-    empty = [place for place, length in enumerate(source.lengths()) if length == 0]
-    if empty:
-        first = bags[empty[0]] if is_path(bags[empty[0]]) else f"bag {empty[0]}"
-        warnings.warn(
-            f"{len(empty):,} of {len(source):,} bags hold no instances, so their codes are zero and their "
-            f"labels mean nothing; leave them out. The first is {first}",
-            stacklevel=2,
-        )
-    return source
+def _own_copy(bag: Bag) -> Bag:
+    if isinstance(bag, Bags):
+        return bag._with(bag.values.detach().clone(), torch.clone)
+    if isinstance(bag, Tensor):
+        return bag.detach().clone()
+    # Bags that lie in a file, mapped or in HDF5, stay there.
+    return bag if is_path(bag) or isinstance(bag, np.memmap) or hasattr(bag, "file") else copy.deepcopy(bag)
 
 
 def _instances_of(bag: Bag) -> Array:

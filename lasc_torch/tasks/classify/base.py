@@ -1,15 +1,19 @@
 """What the classifiers of images and of bags share: all that comes after the codes."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from lasc_torch.data.faults import InputsError
+from lasc_torch.learning.copies import is_original
 from lasc_torch.learning.estimator import Array, Seed, as_numpy
 from lasc_torch.learning.labels import (
     accuracy_score,
@@ -18,13 +22,33 @@ from lasc_torch.learning.labels import (
     require_comparable_labels,
 )
 from lasc_torch.learning.nested_params import NestedParams
-from lasc_torch.learning.shards import Shards
 from lasc_torch.learning.splits import group_numbers
 from lasc_torch.svm.linear import LinearSVM
 from lasc_torch.svm.problems import Problems, pose_problems
+from lasc_torch.svm.validation import Codes
 from lasc_torch.tasks.base import check_kind
 
 C_GRID = (0.1, 1.0, 10.0, 100.0)
+
+
+class Survey(NamedTuple):
+    """What reading every sample shows."""
+
+    originals: Tensor | None
+    """Each sample's first copy, or None if there are no copies. Blank ones are not copies of each other."""
+    blanks: Mapping[int, str]
+    """For the row of each sample that has nothing to describe, a message that names it."""
+
+    def strays(self, marks: NDArray[np.bool_]) -> list[int]:
+        """The blank rows, unless they are most of some class of `marks`, `(samples, classes)`."""
+        rows = list(self.blanks)
+        are_a_class = (2 * marks[rows].sum(0) > marks.sum(0)).any()
+        return [] if are_a_class else rows
+
+    def say_set_aside(self) -> None:
+        """Name the blank samples, which are left out."""
+        message = InputsError.among((), self.blanks, "They are no class, and so are set aside.")
+        warnings.warn(str(message), stacklevel=2)
 
 
 class Targets(NamedTuple):
@@ -34,27 +58,41 @@ class Targets(NamedTuple):
     sample_weight: Array
     groups: Array
     problems: Problems
+    """For the choices that come before the SVM. Of copies, only the first has a weight."""
+    originals: Tensor | None = None
 
     def group_numbers(self) -> Tensor | None:
         """A number for each sample's group, on the device."""
         if self.groups is None:
             return None
-        return group_numbers(self.groups, len(self.labels)).to(self.problems.signs.device)
+        return group_numbers(self.groups, len(self.labels), self.originals).to(self.problems.signs.device)
 
 
 class Classifier(ClassifierMixin, NestedParams):
     """Codes, and a linear SVM on them.
 
-    A subclass writes `transform_batches`, and gives the public methods its own word for the samples.
+    A subclass writes `_survey` and `_encoded`, and gives the public methods its own word for the samples.
+
+    Attributes:
+        labels_blanks_: Whether samples with nothing to describe were a class in `fit`, and so get a label.
     """
 
     classifier: LinearSVM | None
     random_state: Seed
     classifier_: LinearSVM | None
+    labels_blanks_ = False
     _takes_bags: bool
 
-    def transform_batches(self, samples: Any, /) -> Iterator[Tensor]:
-        """The samples' codes, as the SVM takes them."""
+    def _survey(self, samples: Sequence[Any]) -> Survey:
+        """Read the samples as `fit` would."""
+        raise NotImplementedError
+
+    def _encoded(self, samples: Any) -> tuple[Iterator[Tensor], Any]:
+        """The samples' codes as the SVM takes them, and their source, which then knows its `blanks`."""
+        raise NotImplementedError
+
+    def _codes_to_label(self, samples: Any) -> Iterator[Tensor]:
+        """The samples' codes. Blank samples are refused, at the latest after the last code."""
         raise NotImplementedError
 
     @property
@@ -89,7 +127,21 @@ class Classifier(ClassifierMixin, NestedParams):
             group_numbers(groups, n_samples)
         return Targets(labels, sample_weight, groups, problems)
 
-    def _fit_classifier(self, codes: Shards, targets: Targets) -> None:
+    def _after_survey(self, targets: Targets, survey: Survey) -> Targets:
+        """Count copies once, and set blank samples aside unless they are a class."""
+        problems, weights = targets.problems, targets.sample_weight
+        if survey.originals is not None:
+            problems = problems.counting(is_original(survey.originals))
+        strays = survey.strays(problems.marks()) if survey.blanks else []
+        self.labels_blanks_ = bool(survey.blanks) and not strays
+        if strays:
+            is_kept = ~np.isin(range(len(targets.labels)), strays)
+            weights = is_kept if weights is None else (np.asarray(as_numpy(weights)).T * is_kept).T
+            problems = problems.counting(torch.from_numpy(is_kept))
+            survey.say_set_aside()
+        return targets._replace(sample_weight=weights, problems=problems, originals=survey.originals)
+
+    def _fit_classifier(self, codes: Codes, targets: Targets) -> None:
         assert self.classifier_ is not None
         self.classifier_.fit(codes, targets.labels, targets.sample_weight, groups=targets.groups)
 
@@ -99,13 +151,18 @@ class Classifier(ClassifierMixin, NestedParams):
         if method == "predict_proba":
             svm.check_calibrated()
         answer = getattr(svm, method)
-        return np.concatenate([as_numpy(answer(codes)) for codes in self.transform_batches(samples)])
+        return np.concatenate([as_numpy(answer(codes)) for codes in self._codes_to_label(samples)])
 
     def _accuracy(self, samples: Sequence[Any], labels: Array, sample_weight: Array) -> float:
+        """A blank sample that gets no label is a miss, so that one in a fold does not end a grid search."""
+        svm = fitted_svm(self)
         labels = checked_labels(labels, len(samples))
         if not is_multilabel(labels):
             require_comparable_labels(labels, self.classes_)
-        return accuracy_score(self._answers("predict", samples), labels, self.classes_, sample_weight)
+        blocks, source = self._encoded(samples)
+        predicted = np.concatenate([as_numpy(svm.predict(codes)) for codes in blocks])
+        unanswered = [] if self.labels_blanks_ else list(source.blanks())
+        return accuracy_score(predicted, labels, self.classes_, sample_weight, unanswered)
 
 
 def fitted_svm(model: Classifier) -> LinearSVM:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support.seeds import seeded
-from lasc_torch.dictionary.subspaces import SmallClustersWarning
+from lasc_torch.dictionary.kmeans import SmallClustersWarning
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.fisher_vector import FisherVector
 from lasc_torch.encoders.lasc import LASC
@@ -123,8 +123,9 @@ def _name(dictionary: Encoder, settings: dict[str, Any]) -> str:
 
 
 def _validation_rows(source: BagSource, problems: Problems, seed: int) -> Tensor:
-    """All bags or, of very many or very long ones, a part that is as even over the classes as can be."""
+    """The bags that have a weight or, of very many or very long ones, a part that is even by class."""
     affordable = _MOST_VALIDATION_INSTANCES * len(source) // max(1, sum(source.lengths()))
     n_bags = min(_MOST_VALIDATION_BAGS, max(_LEAST_VALIDATION_BAGS, affordable))
     places, _ = places_in_class(problems.class_numbers, seeded(seed))
-    return places.argsort(stable=True)[:n_bags].sort().values
+    order = places.argsort(stable=True)
+    return order[problems.weights.any(0)[order]][:n_bags].sort().values

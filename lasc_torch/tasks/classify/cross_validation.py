@@ -2,14 +2,15 @@
 
 import copy
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lasc_torch.data.samples import Samples
-from lasc_torch.learning.splits import group_folds
+from lasc_torch.learning.copies import is_original
+from lasc_torch.learning.splits import group_folds, joined_groups
 from lasc_torch.tasks.classify.evaluation import Evaluation, label_marks
 from lasc_torch.tasks.classify.predictions import Predictions, predict
 
@@ -19,8 +20,8 @@ class CrossValidation:
     """Every sample's prediction, by the model that was fitted without its fold.
 
     Attributes:
-        evaluation: Of all the folds together.
-        folds: The rows that each fold held out.
+        evaluation: Of all the folds together. It has one of each set of copies, and no stray blank.
+        folds: The rows of that which each fold held out.
     """
 
     evaluation: Evaluation
@@ -44,20 +45,35 @@ def cross_validate(model: Any, samples: Samples, n_folds: int, seed: int) -> Cro
     """
     classes = sorted({label for labels in samples.label_lists() for label in labels})
     truth = label_marks(samples, classes)
-    folds = held_out_rows(truth, samples.groups, n_folds, seed)
+    survey = model._survey(samples.inputs)
+    is_counted = np.ones(len(samples), bool)
+    if survey.originals is not None:
+        is_counted = is_original(survey.originals).numpy()
+        if samples.groups is not None:
+            samples = replace(samples, groups=list(map(str, joined_groups(samples.groups, survey.originals))))
+    if strays := survey.strays(truth):
+        is_counted[strays] = False
+        survey.say_set_aside()
+    counted = np.flatnonzero(is_counted)
+    judged = samples.subset(counted.tolist())
+    truth = truth[counted]
+    folds = held_out_rows(truth, judged.groups, n_folds, seed)
     _check_training_parts(truth, folds, classes)
+    originals = np.arange(len(samples)) if survey.originals is None else survey.originals.numpy()
     # A class that a fold's model has never seen keeps these, and is never predicted.
     scores = np.full(truth.shape, np.finfo(np.float32).min)
     probabilities = np.zeros(truth.shape)
     for rows in folds:
-        training = samples.subset(np.setdiff1d(range(len(samples)), rows).tolist())
-        fitted = training.fit(copy.deepcopy(model))
-        found = predict(fitted, samples.subset(rows).inputs)
+        is_training = np.isin(originals, np.delete(counted, rows))
+        fitted = samples.subset(np.flatnonzero(is_training).tolist()).fit(copy.deepcopy(model))
+        # Whether blank samples count was decided above, for all folds alike.
+        fitted.labels_blanks_ = True
+        found = predict(fitted, judged.subset(rows).inputs)
         cells = np.ix_(rows, [classes.index(name) for name in found.classes])
         scores[cells] = found.scores
         probabilities[cells] = found.probabilities
     predictions = Predictions(classes, scores, probabilities, samples.is_multilabel)
-    return CrossValidation(Evaluation(samples, predictions, truth), folds)
+    return CrossValidation(Evaluation(judged, predictions, truth), folds)
 
 
 def held_out_rows(
@@ -77,8 +93,11 @@ def held_out_rows(
     units = np.arange(len(truth)) if groups is None else np.array(groups)
     n_units = len(np.unique(units))
     if not 2 <= n_folds <= n_units:
-        what = "samples" if groups is None else "groups"
-        raise ValueError(f"--cv must be from 2 to the number of {what}, which is {n_units}; got {n_folds}")
+        what = "distinct samples" if groups is None else "groups"
+        remedy = "" if groups is None else ". If the samples are independent, give --group-column none"
+        raise ValueError(
+            f"--cv must be from 2 to the number of {what}, which is {n_units}; got {n_folds}{remedy}"
+        )
     # A sample with several labels is dealt by its rarest.
     strata = np.where(truth, truth.sum(0), np.inf).argmin(1)
     if np.bincount(strata).max() < n_folds:
@@ -97,5 +116,7 @@ def _check_training_parts(truth: NDArray[np.bool_], folds: list[list[int]], clas
             continue
         cause = f"all samples of the class {classes[is_learnt.argmin()]!r} fall in one fold"
         if is_learnt.sum() < 2:
-            raise ValueError(f"{cause}, which leaves one class to fit on; each needs two groups or samples")
-        warnings.warn(f"{cause}, so they count as mistakes", stacklevel=3)
+            raise ValueError(
+                f"{cause}, which leaves one class to fit on; each needs two groups or distinct samples"
+            )
+        warnings.warn(f"{cause}, so they count as mistakes, as any unseen class would", stacklevel=3)

@@ -2,32 +2,38 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import torch
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch._support.resources import Device, require_memory
+from lasc_torch.data.faults import InputsError
 from lasc_torch.data.images.image import ImageLike
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.learning.copies import originals_of
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, seed_from
 from lasc_torch.learning.shards import Shards, regrouped, shard_rows
 from lasc_torch.pipeline.attributions import as_maps, attributions
+from lasc_torch.pipeline.blurring import classes_own_entries
 from lasc_torch.pipeline.codes import encode, require_room, stored_codes
 from lasc_torch.pipeline.image_source import ImageSource
-from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce
+from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce, sees_labels
 from lasc_torch.pipeline.sampling import fit_dictionaries
 from lasc_torch.pipeline.shares import chosen_and_stored_codes
-from lasc_torch.storage.forms import Stored, stored_name
+from lasc_torch.storage.forms import Stored
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.svm.validation import Codes
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, image_list
 from lasc_torch.tasks.classify import presets
-from lasc_torch.tasks.classify.base import Classifier, Targets, fitted_svm
+from lasc_torch.tasks.classify.base import Classifier, Survey, Targets, fitted_svm
 from lasc_torch.tasks.classify.stages import default_encoder, default_features, stages
 from lasc_torch.tasks.export.modules import CodesModule, ScoresModule
 
@@ -36,12 +42,6 @@ class _ClassifierForm(TaskForm):
     """Several streams stand in only for stages that were given, and a preset's are chosen anew."""
 
     def stand_ins(self, model: Any) -> dict[str, Any]:
-        if model.reducer is not None and stored_name(type(model.reducer)) is None:
-            raise TypeError(
-                f"cannot save a model whose reducer is {type(model.reducer).__module__}'s "
-                f"{type(model.reducer).__name__}: a model file holds no code, and so only lasc_torch's own "
-                "classes. Use a reducer such as lasc_torch.PCA, or pickle the model"
-            )
         if not isinstance(model.encoder_, StreamEncoder):
             return super().stand_ins(model)
         return {
@@ -67,7 +67,7 @@ class ImageClassifier(Classifier, ImageTask):
     have several streams, whose shares and normalisation are chosen by cross-validation.
 
     Images are paths, PIL images, arrays or tensors. `fit` reads every one before the long work starts.
-    Those that are blank, too small or far from the training images get a warning. Training codes that
+    A blank or tiny image gets no label, unless such images were a class in `fit`. Training codes that
     would fill half of a GPU go to host memory, and from there to the temporary folder.
 
     A grid search reaches the stages' settings as `features__stride`, `encoder__n_subspaces` or
@@ -83,9 +83,10 @@ class ImageClassifier(Classifier, ImageTask):
         preset: `"paper"`; `"compact"`, which adds position, colour and symmetry to SIFT; or `"deep"`,
             which downloads DINOv2-small and needs the extra `transformers`.
         reducer: A stage between codes and classifier, such as `PCA(256)`. A scikit-learn transformer
-            works too, but only `pickle` can then save the model.
+            works too. One that learns from labels is fitted again for each fold of the cross-validation.
         max_size: Larger images are scaled down to this longer side. None keeps them as they are.
-        value_range: The levels of black and white, such as `(0, 4095)` for 12-bit data.
+        value_range: The levels of black and white, such as `(0, 4095)` for 12-bit data. By default
+            `fit` learns them where its images are dark or use few of their bits.
         bands: The one or three bands to take from an image of many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
         device: CUDA by default, when present.
@@ -99,6 +100,8 @@ class ImageClassifier(Classifier, ImageTask):
         classifier_: The fitted copy of `classifier`, or None after a fit without labels.
         classes_: The labels, sorted.
         shares_: Each stream's share in the code, by name. None if there are no streams.
+        labels_blanks_: Whether blank images were most of some class, and so get a label.
+        value_range_: The black and white in use, or None for the stored type's own.
         exposure_: How bright and how blank the training images were.
 
     Example:
@@ -158,7 +161,8 @@ class ImageClassifier(Classifier, ImageTask):
                 to `transform`.
             sample_weight: A factor on each image's cost in the SVM.
             groups: A name for each image, such as its patient. The cross-validation that chooses C and
-                calibrates the probabilities keeps those that share one together.
+                calibrates the probabilities keeps those that share one together. It finds exact copies by
+                itself, and counts them once.
 
         Returns:
             This model.
@@ -177,17 +181,59 @@ class ImageClassifier(Classifier, ImageTask):
         if self.preset == "compact":
             self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder, glances)
         source = self._training_source(pictures)
-        with presets.without_advice_on_sizes(self.preset):
+        if targets is not None:
+            targets = self._after_survey(targets, _survey_of(source))
+        may_blur = isinstance(self.encoder_, Encoder) and not self.encoder_.is_fitted
+        self._fit_dictionaries(source, seed)
+        if not needs_codes:
+            return self
+        with self._training_codes(source, targets, seed) as codes:
+            if not (may_blur and targets and classes_own_entries(self.encoder_, codes, targets.problems)):
+                return self._fit_on_codes(codes, targets, seed)
+        _, self.encoder_ = stages(self.preset, self.features_, self.encoder)
+        self._fit_dictionaries(source, seed, blur=True)
+        with self._training_codes(source, targets, seed) as codes:
+            return self._fit_on_codes(codes, targets, seed)
+
+    def _fit_dictionaries(self, source: ImageSource, seed: int, blur: bool = False) -> None:
+        with presets.without_advice_on_sizes(self.preset, is_default=self.encoder is None):
             fit_dictionaries(
-                self.encoder_, source, seed=seed, max_samples=self.max_samples, progress=self.progress
+                self.encoder_,
+                source,
+                seed=seed,
+                max_samples=self.max_samples,
+                progress=self.progress,
+                blur=blur,
             )
-        if needs_codes:
-            with self._training_codes(source, targets, seed) as codes:
-                if self.reducer_ is not None:
-                    codes = fit_reducer(self.reducer_, codes, targets and targets.labels, seed)
-                if targets is not None:
-                    self._fit_classifier(codes, targets)
+
+    def _fit_on_codes(self, codes: Shards, targets: Targets | None, seed: int) -> Self:
+        """Fit the reducer and the SVM."""
+        if targets is None:
+            fit_reducer(self.reducer_, codes, None, seed)
+        elif self.reducer_ is None:
+            self._fit_classifier(Codes(codes, targets.originals), targets)
+        else:
+            groups = targets.group_numbers() if has_fit_parameter(self.reducer_, "groups") else None
+            reduced_by = partial(fit_reducer, codes=codes, labels=targets.labels, seed=seed, groups=groups)
+
+            def made_without(held_out: Tensor) -> Shards:
+                try:
+                    return reduced_by(blank_reducer(self.reducer), held_out=held_out)
+                except ValueError as error:
+                    raise ValueError(
+                        f"the reducer learns from labels, and cannot be fitted without a fold: {error}. Give "
+                        "more images of the rarest class, or classifier=LinearSVM(), which does not validate"
+                    ) from error
+
+            remake = made_without if sees_labels(self.reducer_) else None
+            self._fit_classifier(Codes(reduced_by(self.reducer_), targets.originals, remake), targets)
         return self
+
+    def _survey(self, samples: Sequence[ImageLike]) -> Survey:
+        blank = clone(self)
+        pictures = blank._pictures(samples)
+        blank.features_, _ = stages(self.preset, self.features, self.encoder, pictures.survey())
+        return _survey_of(blank._training_source(pictures))
 
     def _default_part(self, name: str) -> Any:
         match name:
@@ -228,11 +274,24 @@ class ImageClassifier(Classifier, ImageTask):
         Returns:
             Their codes in order, after any reducer, as `(a few images, features)` tensors on the device.
         """
-        source = self._source(images)
+        return self._encoded(images)[0]
+
+    def _encoded(self, samples: Images) -> tuple[Iterator[Tensor], ImageSource]:
+        source = self._source(samples)
         # Blocks large enough that reading the next stage's weights is not the main cost.
         n_rows = min(len(source), max(1, shard_rows(self.encoder_.out_features) // 4))
         blocks = regrouped(encode(self.encoder_, source, self.progress), n_rows)
-        return (reduce(self.reducer_, block) for block in blocks)
+        return (reduce(self.reducer_, block) for block in blocks), source
+
+    def _codes_to_label(self, samples: Images) -> Iterator[Tensor]:
+        blocks, source = self._encoded(samples)
+        yield from blocks
+        self._refuse_blanks(source)
+
+    def _refuse_blanks(self, source: ImageSource) -> None:
+        if not self.labels_blanks_ and (blanks := source.blanks()):
+            remedy = "Such images were no class in fit, and get no label; leave them out (--skip-unreadable)."
+            raise InputsError.among(source.images, blanks, remedy)
 
     def transform(self, images: Images) -> Array:
         """Encode images.
@@ -297,7 +356,7 @@ class ImageClassifier(Classifier, ImageTask):
             sample_weight: How much each image counts.
 
         Returns:
-            The share of the images that are predicted exactly.
+            The share of the images that are predicted exactly. A blank one that gets no label is a miss.
         """
         return self._accuracy(image_list(X), y, sample_weight)
 
@@ -310,14 +369,16 @@ class ImageClassifier(Classifier, ImageTask):
         """
         check_is_fitted(self, "encoder_")
         if self.classifier_ is None:
-            return CodesModule(self.features_, self.encoder_, self.max_size, self.reducer_)
-        return ScoresModule(self.features_, self.encoder_, self.max_size, self.reducer_, self.classifier_)
+            return self._with_range(CodesModule(self.features_, self.encoder_, self.max_size, self.reducer_))
+        return self._with_range(
+            ScoresModule(self.features_, self.encoder_, self.max_size, self.reducer_, self.classifier_)
+        )
 
     def attributions(self, image: ImageLike, *, classes: Sequence[Any] | None = None) -> Array:
         """Show where in an image the evidence for each class lies.
 
         The sum over a region is, to first order, what the class's score would lose without that
-        region's descriptors. It takes one backward pass for each class.
+        region's descriptors. It takes one backward pass for each class. Max pooling is refused.
 
         Args:
             image: One image.
@@ -334,7 +395,14 @@ class ImageClassifier(Classifier, ImageTask):
         source = self._source([image])
         encoder = StreamEncoder.of(self.encoder_).to(source.device)
         [batch] = source.batches()
+        self._refuse_blanks(source)
         bags = {name: batch.bags(name) for name in encoder.feature_names}
         amounts = attributions(bags, encoder, classifier, self.reducer_, columns)
         xy = torch.cat([bag.xy for bag in bags.values() if bag.xy is not None])
         return as_kind_of(as_maps(amounts, xy, *source.pictures.full_sizes[0]), image)
+
+
+def _survey_of(source: ImageSource) -> Survey:
+    blanks = source.blanks()
+    keys = (row if row in blanks else digest for row, digest in enumerate(source.digests))
+    return Survey(originals_of(keys), blanks)

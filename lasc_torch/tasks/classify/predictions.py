@@ -45,10 +45,10 @@ class Predictions:
         return self._at(self.probabilities[row].tolist(), self.chosen[row])
 
     def likeliest(self, row: int, count: int) -> list[tuple[Any, float]]:
-        """A sample's `count` likeliest labels, each with its probability, the likeliest first."""
+        """A sample's `count` likeliest labels, each with its probability. Its own label comes first."""
         assert self.probabilities is not None
         # Probabilities that have rounded to 0 or 1 are still told apart by their scores.
-        order = np.lexsort((-self.scores[row], -self.probabilities[row]))
+        order = np.lexsort((-self.scores[row], -self.probabilities[row], ~self.chosen[row]))
         return [(self.classes[column], float(self.probabilities[row, column])) for column in order[:count]]
 
     def named(self, marks: NDArray[np.bool_]) -> Any:
@@ -70,7 +70,7 @@ def predict(model: Any, inputs: Sequence[Any]) -> Predictions:
     svm = fitted_svm(model)
     score_blocks = []
     probability_blocks = []
-    for codes in model.transform_batches(inputs):
+    for codes in model._codes_to_label(inputs):
         score_blocks.append(as_numpy(svm.decision_function(codes)))
         if svm.is_calibrated:
             probability_blocks.append(as_numpy(svm.predict_proba(codes)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from lasc_torch.dictionary.subspaces import SmallClustersWarning
+from lasc_torch.dictionary.kmeans import SmallClustersWarning
 from lasc_torch.encoders.average import Average
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.encoders.streams import Stream, StreamEncoder
@@ -29,9 +29,9 @@ NORMALIZATION: dict[str, Any] = {"power": 1.0, "block_norm": 0.75}
 _OTHER_NORMALIZATIONS = ({"power": 1.0, "block_norm": 1.0}, {"power": 0.5, "block_norm": 0.5})
 
 
-def without_advice_on_sizes(preset: str | None) -> AbstractContextManager[Any]:
-    """The sizes of these presets' dictionaries suit few images too, and are not the user's to change."""
-    has_own_sizes = preset in ("compact", "deep")
+def without_advice_on_sizes(preset: str | None, is_default: bool = False) -> AbstractContextManager[Any]:
+    """A preset's own dictionaries suit few images too, and their sizes were not the user's choice."""
+    has_own_sizes = preset in ("compact", "deep") or is_default
     return (
         warnings.catch_warnings(action="ignore", category=SmallClustersWarning)
         if has_own_sizes

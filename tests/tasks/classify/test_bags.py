@@ -2,6 +2,7 @@ import pickle
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
@@ -9,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 import lasc_torch as lt
+from lasc_torch.data.faults import InputsError
 from lasc_torch.tasks.classify import candidates as bag_candidates
 from lasc_torch.tasks.classify.bags import BagClassifier
 from tests.helpers import close, python
@@ -114,7 +116,8 @@ def test_a_fitted_encoder_must_come_with_its_scale():
 
 def test_validation_keeps_a_patient_s_bags_together():
     patients = np.repeat(np.arange(30), 3)
-    bags = list(np.random.default_rng(0).normal(size=(30, 5, 40))[patients])
+    rng = np.random.default_rng(0)
+    bags = list(rng.normal(size=(30, 5, 40))[patients] + 0.01 * rng.normal(size=(90, 5, 40)))
     assert min(BagClassifier().fit(bags, patients % 2).validation_losses_.values()) < 0.1
     assert min(BagClassifier().fit(bags, patients % 2, groups=patients).validation_losses_.values()) > 0.7
 
@@ -139,5 +142,80 @@ def test_bad_input_is_named_and_leaves_the_fit_whole(model, tmp_path):
         with pytest.raises(error, match=words):
             call()
     assert (model.decision_function(TEST[0]) == before).all()
-    with pytest.warns(UserWarning, match="1 of 2"):
-        model.predict([TEST[0][0], np.zeros((0, 12))])
+
+
+def test_every_bad_bag_is_named_at_once(model, tmp_path):
+    paths = [tmp_path / f"{number}.npy" for number in range(7)]
+    good = TEST[0][0]
+    for path, bag in zip(paths[:6], [good[:, :5], good, good * np.nan, good, good[:0], good], strict=True):
+        np.save(path, bag)
+    paths[3].write_text("damaged")
+    with pytest.raises(InputsError) as caught:
+        model.predict(paths)
+    assert list(caught.value.faults) == [0, 2, 3, 4, 6]
+    assert all(paths[place].name in fault for place, fault in caught.value.faults.items())
+    with pytest.raises(InputsError) as caught:
+        model.predict([good, paths[2], good, good * np.inf])
+    assert list(caught.value.faults) == [1, 3]
+
+
+EMPTY = np.zeros((0, 12), np.float32)
+
+
+def test_an_empty_bag_gets_no_label(model):
+    for method in (model.predict, model.predict_proba, model.decision_function):
+        with pytest.raises(InputsError, match="bag 1 is empty"):
+            method([TEST[0][0], EMPTY])
+    with pytest.raises(InputsError, match="empty"):
+        model.attributions(EMPTY)
+    assert model.score([EMPTY, EMPTY], ["sick", "well"]) == 0
+    assert not model.transform([EMPTY]).any()
+
+
+def test_a_stray_empty_bag_teaches_nothing(model):
+    with pytest.warns(UserWarning, match="bag 80 is empty"):
+        with_stray = BagClassifier(model.encoder_, standardize=model.standardizer_).fit(
+            [*TRAIN[0], EMPTY], [*TRAIN[1], "sick"]
+        )
+    expected = lt.LinearSVM(with_stray.classifier_.C_).fit(model.transform(TRAIN[0]), TRAIN[1])
+    close(with_stray.classifier_.intercept_, expected.intercept_, 1e-2)
+    with pytest.raises(InputsError):
+        with_stray.predict([EMPTY])
+
+
+def test_empty_bags_that_are_a_class_get_its_label(tmp_path):
+    lt.save(BagClassifier().fit([*TRAIN[0], *[EMPTY] * 20], [*TRAIN[1], *["void"] * 20]), tmp_path / "model")
+    model = lt.load(tmp_path / "model")
+    assert model.predict([EMPTY]).tolist() == ["void"]
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, lambda rows: lt.Bags.from_list([rows])])
+def test_a_generator_may_fill_one_buffer(model, wrap):
+    def refilled():
+        buffer = np.empty_like(TEST[0][0])
+        for bag in TEST[0]:
+            buffer[:] = bag
+            yield wrap(buffer)
+
+    close(model.decision_function(refilled()), model.decision_function(TEST[0]))
+
+
+@pytest.mark.parametrize("blank", [BagClassifier(), lt.BagEncoder(lt.VLAD(12, 2))], ids=str)
+def test_data_frames_are_matched_by_their_columns_names(blank, tmp_path):
+    names = list("abcdefghijkl")
+    frames = [pd.DataFrame(bag, columns=names) for bag in TRAIN[0]]
+    shuffled = [frame[np.roll(names, place)] for place, frame in enumerate(frames)]
+    lt.save(clone(blank).fit(shuffled, TRAIN[1]), tmp_path / "model")
+    model = lt.load(tmp_path / "model")
+    expected = clone(blank).fit(*TRAIN).transform(TRAIN[0])
+    close(model.transform(shuffled[1:]), expected[1:])
+    close(model.transform(TRAIN[0]), expected)
+    with pytest.raises(ValueError, match=r"bag 0.*'c'.*'z'"):
+        model.transform([frames[0].rename(columns={"c": "z"})])
+
+
+def test_classes_that_lie_far_apart_are_told_apart():
+    rng = np.random.default_rng(0)
+    labels = np.arange(90) % 2
+    bags = list(rng.normal(size=(90, 30, 16)) + 10 * rng.normal(size=(2, 1, 16))[labels])
+    assert BagClassifier().fit(bags[:30], labels[:30]).score(bags[30:], labels[30:]) == 1

@@ -12,6 +12,7 @@ from sklearn.manifold import TSNE
 from sklearn.model_selection import GridSearchCV
 
 import lasc_torch as lt
+from lasc_torch.data.faults import InputsError
 from lasc_torch.pipeline import codes
 from tests.helpers import close, forbid, python, small_classifier
 
@@ -46,11 +47,51 @@ def test_the_defaults_are_the_paper_s_sizes(train):
     )
 
 
-def test_blank_and_tiny_images(model):
-    with pytest.warns(UserWarning, match="2 of 2"):
-        blank, tiny = model.transform([np.zeros((50, 50)), np.ones((8, 8))])
+BLACK, TINY = np.zeros((50, 50), np.uint8), np.eye(8, dtype=np.uint8) * 255
+
+
+def test_blank_and_tiny_images_get_a_code_and_no_label(model, train):
+    blank, tiny = model.transform([BLACK, TINY])
     assert np.isfinite(blank).all()
     assert not tiny.any()
+    for method in (model.predict, model.predict_proba, model.decision_function):
+        with pytest.raises(InputsError) as caught:
+            method([BLACK, train[0][0], TINY])
+        assert list(caught.value.faults) == [0, 2]
+    with pytest.raises(InputsError):
+        model.attributions(BLACK)
+    assert model.score([train[0][0], *[BLACK] * 3], [train[1][0], *model.classes_]) == 0.25
+
+
+def test_blank_images_get_a_label_only_if_they_were_a_class(train):
+    paths, labels = train
+    model = small_classifier().fit([*paths, *[BLACK] * 6], [*labels, *["lens cap"] * 6])
+    assert model.predict([BLACK]).tolist() == ["lens cap"]
+    with pytest.warns(UserWarning, match=f"image {len(paths)} "):
+        model.fit([*paths, BLACK], [*labels, "flat"])
+    with pytest.raises(InputsError):
+        model.predict([BLACK])
+
+
+def _clear_stripes(seed):
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[:64, :64]
+    waves = [np.sin(0.6 * along + rng.uniform(0, 6)) for along in [y, 0.7 * (x + y), x] * 6]
+    return [(128 + 100 * wave + rng.normal(0, 3, wave.shape)).astype(np.uint8) for wave in waves], [
+        0,
+        1,
+        2,
+    ] * 6
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [pytest.param(None, marks=pytest.mark.slow), lt.VLAD(128, 16), lt.FisherVector(128, 16)],
+    ids=str,
+)
+@pytest.mark.filterwarnings("error")
+def test_classes_that_share_no_descriptors_are_told_apart(encoder):
+    assert lt.ImageClassifier(encoder=encoder).fit(*_clear_stripes(0)).score(*_clear_stripes(1)) == 1
 
 
 def test_a_dictionary_from_unlabelled_images_is_kept(train):
@@ -127,13 +168,11 @@ def test_a_grid_search_reaches_the_encoder(train):
     )
 
 
-def test_a_scikit_learn_reducer_works_but_cannot_be_saved(model, train, tmp_path):
+def test_a_scikit_learn_reducer_works_but_gives_no_attributions(model, train):
     reduced = small_classifier(reducer=PCA(2, svd_solver="full")).fit(*train)
     close(reduced.transform(train[0]), PCA(2, svd_solver="full").fit_transform(model.transform(train[0])))
     assert reduced.score(*train) == 1
     assert pickle.loads(pickle.dumps(reduced)).score(*train) == 1
-    with pytest.raises(TypeError, match=r"sklearn.*PCA.*pickle"):
-        lt.save(reduced, tmp_path / "model")
     with pytest.raises(TypeError, match="no gradient passes"):
         reduced.attributions(train[0][0])
 
