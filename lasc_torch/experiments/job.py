@@ -76,7 +76,9 @@ class Job:
         """A hash of all that an extractor's descriptors depend on besides the images."""
         if features not in self._feature_keys:
             identity = class_digests(type(features)), features.settings(), weights_digest(features)
-            self._feature_keys[features] = self.cache.key(identity, self.pictures.settings, self.device.type)
+            self._feature_keys[features] = self.cache.key(
+                identity, self.pictures.settings, self.pictures.ranges, self.device.type
+            )
         return self._feature_keys[features]
 
     def _stages(self, preset: str, split: Split) -> Stages:

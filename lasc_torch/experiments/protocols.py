@@ -1,7 +1,8 @@
 """From a data set and a config to training and test images."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,6 +24,16 @@ class Split:
     seed: int
     train: Labelled
     test: Labelled
+
+    def without_copies(self, digests: Mapping[Path, str]) -> "Split":
+        """The same split, in which no test image is a copy of a training image or of another test image."""
+        seen = {digests[path] for path in self.train.paths}
+        places = {
+            digests[path]: place for place, path in enumerate(self.test.paths) if digests[path] not in seen
+        }
+        if not places:
+            raise ValueError("every test image is a copy of a training image; add images that differ")
+        return replace(self, test=self.test.select(sorted(places.values())))
 
 
 def splits(dataset: Dataset, data: Data, first_seed: int) -> Iterator[Split]:

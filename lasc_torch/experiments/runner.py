@@ -21,7 +21,6 @@ from lasc_torch.experiments.protocols import Split
 from lasc_torch.experiments.proximities import proximity_maps
 from lasc_torch.experiments.results import best_by_name, result_rows
 from lasc_torch.experiments.split_run import Outcome, SplitRun
-from lasc_torch.pipeline.pictures import Pictures
 
 _PUBLISHED_N_CLASSES = {"voc2007": 20, "caltech256": 256, "mit67": 67, "sun397": 397}
 
@@ -74,6 +73,8 @@ def run(
                 else:
                     splits, skipped = images.complete_splits(dataset, config), []
                 job = _checked_job(config, splits, cache, watch, progress)
+            if dataset.name == "folders" and (config.data.validation or dataset.partitions[0][1] is None):
+                splits = [split.without_copies(job.digests) for split in splits]
             runs = [SplitRun(job, split) for split in splits]
             n_bytes = distributed.from_first(max(0, *(run.disk_needed() for run in runs)))
             require_disk(
@@ -111,8 +112,7 @@ def _outcomes(job: Job, runs: list[SplitRun], tell: Callable[[str], None]) -> li
 
 def _checked_job(config: Config, splits: list[Split], cache: Cache, watch: Stopwatch, progress: bool) -> Job:
     paths = images.images_of(splits)
-    pictures = Pictures(paths, config.features.image_settings())
-    pictures.survey()
+    pictures = images.surveyed(splits, config)
     job = Job(
         config=config,
         variants=config.variants(),
@@ -123,8 +123,7 @@ def _checked_job(config: Config, splits: list[Split], cache: Cache, watch: Stopw
         watch=watch,
         progress=progress and distributed.is_first(),
     )
-    if distributed.is_first():
-        images.check_exposure(job, splits)
+    images.check_exposure(job, splits)
     return job
 
 

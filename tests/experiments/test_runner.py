@@ -284,10 +284,11 @@ def test_an_output_beside_train_and_test_is_never_a_class(run, stripes, tmp_path
         assert run(out="data/runs", data=data, overrides=["data.repeats = 1"])["n_classes"] == 3
 
 
-def test_it_warns_of_an_image_with_nothing_to_describe(run, stripes, tmp_path):
+def test_many_test_images_with_nothing_to_describe_are_refused(run, stripes, tmp_path):
     data = shutil.copytree(stripes, tmp_path / "data")
-    Image.new("L", (64, 64), 200).save(data / "test/flat/1.png")
-    with pytest.warns(UserWarning, match=r"nothing to describe.*flat/1\.png"):
+    for file in (data / "test/flat").iterdir():
+        Image.new("L", (64, 64), 200).save(file)
+    with pytest.raises(ValueError, match=r"flat/1\.png"):
         run(data=data, overrides=["data.repeats = 1", "heat_map = false"])
 
 
