@@ -54,6 +54,14 @@ def test_an_id_that_fits_two_files_is_refused_and_one_that_fits_none_is_kept_to_
     assert [path.name for path in samples.inputs] == ["lost", "a.npy", "b.npy"]
 
 
+@pytest.mark.parametrize("table", ["n,file,label\n0,1.png,a\n1,0.png,b\n", ",id,label\n0,x,a\n1,y,b\n"])
+def test_a_rows_number_is_not_taken_for_a_files_id(table, tmp_path):
+    make_folders(make_folders(tmp_path, "pics"), "pics", "0.png")
+    (tmp_path / "t.csv").write_text(table)
+    with pytest.raises(ValueError, match="--root"):
+        read_labelled(tmp_path / "t.csv", Columns())
+
+
 def test_a_slide_in_two_formats_is_one_bag(tmp_path):
     for name in ("cat/h5_files/a.h5", "cat/pt_files/a.pt", "dog/a.h5", "dog/a.pt", "dog/pt_files/b.pt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

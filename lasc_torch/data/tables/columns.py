@@ -28,10 +28,12 @@ class FeatureColumns:
     Attributes:
         matrix: `(N, D)`, in the precision that it was read in.
         titles: What the user would type to name each column.
+        ids: The same for the id columns, which were left out.
     """
 
     matrix: NDArray[Any]
     titles: list[str]
+    ids: Sequence[str] = ()
 
 
 def named_columns(*columns: Column | None) -> list[Column]:
@@ -58,7 +60,8 @@ def feature_places(table: TextTable, taken: Sequence[int | None], columns: Colum
 
 def feature_columns(table: TextTable, places: Sequence[int]) -> FeatureColumns:
     """The columns at `places` as numbers."""
-    return FeatureColumns(as_matrix(table, places), [table.title(place) for place in places])
+    ids = [table.title(place) for place in sorted({*table.places} - {*places}) if is_id(table, place)]
+    return FeatureColumns(as_matrix(table, places), [table.title(place) for place in places], ids)
 
 
 def column_names(table: TextTable, places: Sequence[int]) -> list[str] | None:
@@ -82,9 +85,11 @@ def checked_features(
     if suspects:
         column, reason = next(iter(suspects.items()))
         titles = ",".join([*map(str, id_columns), *(columns.titles[place] for place in sorted(suspects))])
+        # `none` alone would bring the ids back too.
+        others = ",".join(dict.fromkeys([*map(str, id_columns), *columns.ids, NONE]))
         raise ValueError(
             f"column {columns.titles[column]} {reason}; leave it out with --id-columns {titles} or, "
-            f"if it is a feature, keep it with --id-columns {NONE}"
+            f"if it is a feature, keep it with --id-columns {others}"
         )
     return features
 
@@ -102,11 +107,12 @@ def _suspects(columns: FeatureColumns, labels: Sequence[str] | None) -> Iterator
         is_fixed_by_class = (sample == matrix[first_rows[classes[rows]]]).all(0)
         names = np.char.lower(columns.titles)
         is_named = np.isin(names, [*LABEL_NAMES, *_TIME_NAMES])
+        tie_breaks = np.random.default_rng(0).random(len(matrix))
         for column in np.flatnonzero(varies & (is_ordered | is_fixed_by_class | is_named)).tolist():
             values = matrix[:, column].astype(np.float64)
             if _keeps_rising(values) and _come_in_runs(classes):
                 yield column, "follows the order of the rows, which are sorted by class"
-            elif is_named[column] and _come_in_runs(classes[values.argsort()]):
+            elif is_named[column] and _come_in_runs(classes[np.lexsort((tie_breaks, values))]):
                 yield column, "has the name of a label or a time, and gives the label away"
             elif _copies_the_label(values, values[first_rows], classes):
                 yield column, "has one value for each class, and so gives the label away"

@@ -133,11 +133,14 @@ def _path_place(table: TextTable, folder: Folder, by_ids: bool, column: Column |
     places = [place for place in table.places if found[place]]
     if by_ids:
         # A label, a case or a row's number may happen to be some file's id.
+        for cell in table.frame.iloc[0].dropna():
+            if names_a_file(folder.root, cell):
+                raise ValueError(f"there is no {resolved(folder.root, cell)}; name its folder with --root")
+        found |= {place: [] for place in places if table.header and not table.name(place)}
         most = max(len(set(cells)) for cells in found.values())
         if 2 * most <= min(len(table.frame), _ROWS_TRIED):
             raise ValueError("no column names a file of its own for most rows; give --path-column and --root")
         places = [place for place in places if len(set(found[place])) == most]
-        places = [place for place in places if table.name(place)] or places
     places = [place for place in table.places_named(_PATH_NAMES) if place in places] or places
     if len({tuple(found[place]) for place in places}) != 1:
         titles = " and ".join(map(table.title, places))
@@ -157,14 +160,17 @@ def _label_places(table: TextTable, path_place: int, columns: Columns) -> list[i
     def is_ticked(place: int) -> bool:
         return bool(table.header) and set(map(whole, table.text(place))) <= {"0", "1"}
 
-    places = table.places_named(LABEL_NAMES) or [place for place in table.places if place not in taken]
+    places = table.places_named(LABEL_NAMES)
+    if not places and any(name.lower() in LABEL_NAMES for name in table.header):
+        return []
+    places = places or [place for place in table.places if place not in taken]
     if len(places) > 1:
         # Among columns of 0 and 1, `slide` is a class.
         asides = [place for place in places if is_id(table, place) or parts_in(table, place)]
         asides += [place for place in places if names_owners(table, place) and not is_ticked(place)]
         asides += table.places_named(["group"])
         places = [place for place in places if place not in asides] or places
-    elif places and table.name(places[0]).lower() in ("group", "split"):
+    elif places and table.name(places[0]).lower() in ("group", "split", "case_id"):
         return []
     if len(places) > 1 and not all(map(is_ticked, places)):
         titles = ", ".join(map(table.title, places))

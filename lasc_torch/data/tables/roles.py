@@ -11,7 +11,7 @@ from typing import Any
 
 from lasc_torch.data.classes import whole
 from lasc_torch.data.folders import split_named
-from lasc_torch.data.tables.reader import TextTable, as_label
+from lasc_torch.data.tables.reader import LABEL_NAMES, TextTable, as_label
 
 NONE = "none"
 """As the group column, this says that each row stands alone; among the id columns, that no other is one."""
@@ -161,10 +161,14 @@ def parts_in(table: TextTable, place: int) -> list[str] | None:
     cells = [whole(cell).lower() for cell in table.text(place)]
     distinct = set(cells) - {""}
     if ticked and distinct <= TICKS.keys():
+        # If most rows are valid, the word has its other sense.
+        if ticked == "validation" and 2 * sum(TICKS.get(cell, False) for cell in cells) > len(cells):
+            return None
         other = "test" if ticked == "train" else "train"
         return [cell and (ticked if TICKS[cell] else other) for cell in cells]
     splits = set(map(split_named, distinct))
-    are_parts = None not in splits or name == "split" or (is_named and "train" in splits)
+    are_parts = None not in splits and splits != {"validation"}
+    are_parts |= name == "split" or (is_named and "train" in splits)
     return cells if are_parts and 0 < len(distinct) <= _MOST_PARTS else None
 
 
@@ -236,9 +240,9 @@ def _group_place(
         if not is_owner and not is_id(table, place) and name not in _MAYBE_OWNER.split("|"):
             continue
         cells = [cell or (own,) for cell, own in zip(_group_names(table, place), names, strict=True)]
-        is_the_label = bool(labels) and _decides(cells, labels) and _decides(labels, cells)
         # A `class_id`, or a `group` of cases and controls, only repeats the label.
-        if is_the_label and (not is_owner or name in ("group", "case", "subject")):
+        is_of_the_class = name.startswith(LABEL_NAMES) or (bool(labels) and _decides(labels, cells))
+        if is_of_the_class and (not is_owner or name in ("group", "case", "subject")):
             continue
         if len(set(cells)) > 1 and not _decides(cells, names):
             if is_owner:

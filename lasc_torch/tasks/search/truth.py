@@ -1,19 +1,19 @@
 """Each query's true matches among an index's images, from a table or from class folders."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lasc_torch.data.classes import whole
 from lasc_torch.data.faults import naming
 from lasc_torch.data.folders import as_text
 from lasc_torch.data.tables.listed_files import names_a_file, resolved
-from lasc_torch.data.tables.reader import Row, Sheet, TextTable
+from lasc_torch.data.tables.reader import Row, Sheet, TextTable, is_number
 from lasc_torch.data.tables.roles import TICKS
 
 _TABLE_FORM = "give a CSV file with the columns query and match, and a row for each true pair"
-_GRADE_NAMES = ("relevance", "rel", "grade")
+_GRADE_NAMES = ("relevance", "relevant", "rel", "grade", "is_match", "correct")
 _DISTANCE_NAMES = ("distance", "metres", "meters", "offset", "rank")
 
 
@@ -168,9 +168,17 @@ def _table_rows(file: Path, queries: _Paths) -> Iterator[tuple[str, list[str], b
 def _marks(table: TextTable, place: int) -> list[bool] | None:
     """Whether each pair is true, if the column says so in 0 and 1 or the like, or in grades of relevance."""
     name = table.name(place).lower()
-    if name in _GRADE_NAMES:
-        return [float(cell.replace(",", ".")) > 0 for cell in table.filled(place, "grade")]
-    cells = [whole(cell).lower() for cell in table.text(place)]
-    if name in _DISTANCE_NAMES or not set(cells) <= {"", *TICKS}:
+    cells = [cell.lower() for cell in table.text(place)]
+    values = [
+        float(cell.replace(",", ".")) if is_number(cell) else TICKS.get(cell, math.nan) for cell in cells
+    ]
+    are_ticks = 2 * sum(value in (0, 1) for value in values) >= sum(map(bool, cells))
+    if name in _DISTANCE_NAMES or not (are_ticks or name in _GRADE_NAMES):
         return None
-    return [TICKS[whole(cell).lower()] for cell in table.filled(place, "mark")]
+    for row, value in enumerate(values):
+        if value not in (0, 1) and not (name in _GRADE_NAMES and math.isfinite(value)):
+            raise ValueError(
+                f"row {row + 1} has no mark of 0 or 1 in column {table.title(place)}; "
+                "mend it or, if the column is no mark, call it distance"
+            )
+    return [value > 0 for value in values]

@@ -94,6 +94,14 @@ def test_a_time_or_a_target_is_refused_only_if_it_tells_the_class(name, read):
         read(_csv(FRAME.assign(**{name: rising}).iloc[rows]), "\n".join(NAMES[rows]))
     features, _ = read(_csv(FRAME.assign(**{name: rising})), "\n".join(NAMES[rows]))
     assert np.array_equal(features[:, 4], rising)
+    assert read(_csv(FRAME.assign(**{name: np.arange(60) % 2})))[0].shape == (60, 5)
+
+
+def test_the_advice_that_keeps_a_column_still_leaves_out_the_index(read):
+    table = FRAME.assign(e=np.arange(60) / 8).to_csv()
+    with pytest.raises(ValueError, match=r"--id-columns 1,none$"):
+        read(table)
+    assert read(table, ids=["1", "none"])[0].shape == (60, 5)
 
 
 def test_stored_matrices_are_checked_too(tmp_path):

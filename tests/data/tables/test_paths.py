@@ -92,6 +92,7 @@ def test_columns_are_chosen_by_name_or_number(read):
     for table in (read(text, group="Ward"), read(text.replace("ward", "group"))):
         assert (table.labels, table.groups) == (["low", "high", "low"], ["p1", "p1", "p2"])
     assert read("{0}\n{1}\n{2}\n").labels is None
+    assert read("path,age,label\n{0},3,\n{1},4,\n{2},3,\n").labels is None
 
 
 @pytest.mark.parametrize(

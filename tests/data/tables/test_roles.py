@@ -73,6 +73,10 @@ def test_what_makes_no_groups(further, groups):
     assert groups(further) is None
 
 
+def test_an_id_of_the_class_makes_no_groups(groups):
+    assert groups({"label": PATIENTS.astype(str), "species_id": PATIENTS + 100}) is None
+
+
 def test_one_patient_in_two_spellings_is_one_and_a_blank_is_refused(groups):
     cells = [f"{'pP'[row % 2]}{row // 4}" for row in ROWS]
     assert len(set(groups({"patient": cells}))) == 12
@@ -117,6 +121,11 @@ def test_fitting_and_measuring_each_take_their_part(name, train, test, parts):
     assert parts(further) == list(range(32))
     assert parts(further, _Fitted()) == list(range(32, 48))
     assert parts(further, parts=("all",)) == list(ROWS)
+
+
+@pytest.mark.parametrize("further", [{"is_valid": ROWS > 2}, {"checked": np.where(ROWS > 2, "valid", "")}])
+def test_valid_in_its_other_sense_divides_nothing(further, parts):
+    assert parts(further, label="kind") == list(ROWS)
 
 
 def test_parts_can_be_named(parts):

@@ -41,8 +41,9 @@ def test_what_a_table_gets_wrong_is_said(read):
     for text in ("0.jpg,0.jpg,9.jpg", "9.jpg,1.jpg\n0.jpg,0.jpg", "query,match\n9.jp,9.jp\n0.jpg,0.jpg"):
         with pytest.raises(ValueError, match=r"9\.jp"):
             read(text)
-    with pytest.raises(ValueError, match="row 2 has no mark"):
-        read("0.jpg,0.jpg,1\n1.jpg,1.jpg,\n")
+    for mark in ("", "n/a", "7"):
+        with pytest.raises(ValueError, match="row 2 has no mark"):
+            read(f"query,match,x\n0.jpg,0.jpg,1\n1.jpg,1.jpg,{mark}\n")
 
 
 @pytest.mark.parametrize(
