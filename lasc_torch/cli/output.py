@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -64,7 +63,7 @@ def say(message: object) -> None:
 
 def print_json(result: Any) -> None:
     """Print strict JSON: a path becomes text, and a figure that is undefined becomes null."""
-    print_line(json.dumps(_for_json(result)))
+    print_line(json.dumps(_for_json(result), default=str))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -143,8 +142,6 @@ def _for_json(value: Any) -> Any:
             return {name: _for_json(item) for name, item in value.items()}
         case list() | tuple():
             return [_for_json(item) for item in value]
-        case os.PathLike():
-            return os.fspath(value)
         case float() if not math.isfinite(value):
             return None
         case _:

@@ -1,7 +1,6 @@
 """The page of `lasc evaluate --report`."""
 
 import math
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import torch.nn.functional as F
 from PIL import ImageColor
 from torch import Tensor
 
-from lasc_torch.data.images.image import ImageSettings
+from lasc_torch.pipeline.attributions import why_no_attributions
 from lasc_torch.reports import html
 from lasc_torch.tasks.classify.evaluation import Evaluation, accuracy_interval
 
@@ -91,12 +90,10 @@ def _pictures(evaluation: Evaluation, model: Any, row: int) -> list[str]:
     # 1 for a label that was wrongly given, and -1 for one that was wrongly withheld.
     errors = evaluation.predictions.chosen[row].astype(np.float32) - evaluation.truth[row]
     wrong = np.flatnonzero(errors)
-    # The image has had its warnings, when it was classified.
-    with warnings.catch_warnings(action="ignore"):
-        pixels = ImageSettings(html.THUMBNAIL_SIZE, model.value_range, model.bands).load(image)
-        if model.reducer_ is not None and not hasattr(model.reducer_, "to_module"):
-            return [html.picture_uri(pixels)]
-        maps = model.attributions(image, classes=model.classes_[wrong].tolist())
+    pixels = model._shown(image, html.THUMBNAIL_SIZE)
+    if why_no_attributions(model.encoder_, model.reducer_):
+        return [html.picture_uri(pixels)]
+    maps = model.attributions(image, classes=model.classes_[wrong].tolist())
     toward_the_mistake = torch.from_numpy(np.tensordot(errors[wrong], maps, axes=1))
     return [html.picture_uri(pixels), html.picture_uri(overlay(pixels, toward_the_mistake))]
 

@@ -74,6 +74,8 @@ def _loaded_facts(model: Any) -> dict[str, Any]:
     if hasattr(svm, "is_calibrated"):
         facts["C"] = svm.C_
         facts["probabilities"] = svm.is_calibrated
+    if getattr(model, "value_range_", None):
+        facts["value_range"] = list(model.value_range_)
     if hasattr(model, "names_"):
         facts["images"] = len(model.names_)
     return facts
@@ -96,8 +98,8 @@ def _plain(node: Any) -> Any:
             return [_plain(item) for item in items]
         case {"pairs": pairs}:
             return {str(key): _plain(value) for key, value in pairs}
-        case {"path": text} | {"dtype": text}:
-            return text
+        case dict() if len(node) == 1 and not node.keys() & {"array", "tensor"}:
+            return _plain(*node.values())
         case dict():
             return "an array"
         case _:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lasc_torch.data.images.image import ImageSettings, UnreadableImageError
+from lasc_torch.data.images.image import UnreadableImageError
 from lasc_torch.reports import html
 from lasc_torch.tasks.search.evaluation import Ranking, summarize
 from lasc_torch.tasks.search.index import ImageIndex
@@ -102,12 +102,10 @@ def _judged(index: ImageIndex, query: Path, ranking: Ranking) -> Strip:
 
 
 def _shared_values(index: ImageIndex, queries: Sequence[Path], strips: list[Strip]) -> dict[str, Any]:
-    settings = ImageSettings(_PICTURE_SIZE, index.value_range, index.bands)
-
     @functools.cache
     def picture(name: str) -> str | None:
         try:
-            return html.picture_uri(settings.load(name))
+            return html.picture_uri(index._shown(name, _PICTURE_SIZE))
         except UnreadableImageError:
             # An index outlives its files.
             return None

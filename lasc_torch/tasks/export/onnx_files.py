@@ -18,11 +18,11 @@ from torch import Tensor
 
 from lasc_torch import __version__
 from lasc_torch._support.files import replacing
-from lasc_torch.data.images.image import ImageLike, load_image
+from lasc_torch.data.images.image import ImageLike, ImageSettings, in_dtype, load_image
 from lasc_torch.encoders.llc import LLC
 from lasc_torch.encoders.sparse_coding import SparseCoding
 from lasc_torch.learning.estimator import as_numpy
-from lasc_torch.tasks.export.modules import ImageModule
+from lasc_torch.tasks.export.modules import ImageModule, as_stored
 
 try:
     import onnxruntime
@@ -44,8 +44,8 @@ def write_onnx(
 ) -> dict[str, float]:
     """Export `task.to_module()` with a dynamic batch, and check the file in onnxruntime.
 
-    The input is `images`, uint8 `(batch, 3, H, W)`. A classifier's class names are the JSON list
-    `classes` in the file's metadata.
+    The input is `images`, `(batch, 3, H, W)` in the module's `input_dtype`. A classifier's class names are
+    the JSON list `classes` in the file's metadata.
 
     Args:
         task: A fitted `ImageClassifier`, `AnomalyDetector` or `ImageIndex`.
@@ -57,13 +57,13 @@ def write_onnx(
         The largest difference between the file and the task, for each output by name.
     """
     settings = {"value_range": task.value_range, "bands": task.bands}
-    photos = [load_image(photo) for photo in load_sample_images().images]
-    photos += [load_image(image, None, dtype=torch.uint8, **settings) for image in check_images]
-    images = torch.cat([_resized(photo, image_size) for photo in photos])
-    # An odd number, so that some batch is unlike the traced one.
-    images = torch.cat([images, images[:1].flip(3)]) if len(images) == _TRACED_BATCH else images
-
     module = task.to_module().cpu()
+    photos = [_resized(load_image(photo), image_size) for photo in load_sample_images().images]
+    # An odd number, so that some batch is unlike the traced one.
+    samples = module.as_input(torch.cat([*photos, photos[0].flip(3)]))
+    own = (_resized(ImageSettings(None, **settings).load(image), image_size) for image in check_images)
+    images = torch.cat([samples, *(as_stored(levels, module.input_dtype) for levels in own)])
+
     with _quiet_exporter():
         program = _as_onnx(module, images[:_TRACED_BATCH].clone())
     metadata = {name: json.dumps(value) for name, value in settings.items() if value is not None}
@@ -87,7 +87,7 @@ def write_onnx(
 
 
 def run_onnx(path: Path, images: Tensor) -> Outputs:
-    """What the file gives for uint8 `images`, `(B, 3, H, W)`, by the outputs' names."""
+    """What the file gives for `images`, `(B, 3, H, W)`, by the outputs' names."""
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     results = [session.run(names, {"images": batch.numpy()}) for batch in images.split(_CHECKED_BATCH)]
@@ -96,19 +96,18 @@ def run_onnx(path: Path, images: Tensor) -> Outputs:
 
 def task_outputs(task: Any, module: ImageModule, images: Tensor) -> Outputs:
     """What the task's ordinary methods give for `images`, laid out as the module's outputs are."""
-    # The pixels are already as the task would load them.
+    # What the user gave has been applied to the pixels, and the graph answers for blank ones too.
     task = copy.copy(task).set_params(value_range=None, bands=None, progress=False)
+    task.labels_blanks_ = True
     methods = {
         "codes": "transform",
         "scores": "decision_function" if hasattr(task, "classes_") else "score_samples",
         "maps": "anomaly_maps",
     }
-    outputs = {}
-    with warnings.catch_warnings():
-        # Sample photos may well be unlike the training images.
-        warnings.simplefilter("ignore", UserWarning)
-        for name in module.output_names:
-            outputs[name] = np.stack([as_numpy(each) for each in getattr(task, methods[name])(list(images))])
+    outputs = {
+        name: np.stack([as_numpy(each) for each in getattr(task, methods[name])(list(images))])
+        for name in module.output_names
+    }
     if hasattr(task, "classes_") and outputs["scores"].ndim == 1:
         outputs["scores"] = np.stack([-outputs["scores"], outputs["scores"]], 1)
     return outputs
@@ -159,8 +158,9 @@ def _drop_stack_traces(model: Any) -> None:
 
 
 def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
-    """From uint8 `(1|3, h, w)` to `(1, 3, *size)`."""
-    return F.interpolate(image.expand(1, 3, -1, -1).cpu(), size, mode="bilinear", antialias=True).contiguous()
+    """From `(1|3, h, w)` to levels in [0, 1], `(1, 3, *size)`."""
+    levels = in_dtype(image, torch.float32).expand(1, 3, -1, -1).cpu()
+    return F.interpolate(levels, size, mode="bilinear", antialias=True).clamp(0, 1).contiguous()
 
 
 @contextmanager
