@@ -1,7 +1,10 @@
 """Generated tiles, good and stained, and small features to find the stains with."""
 
+import io
+
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
 import lasc_torch as lt
@@ -21,6 +24,24 @@ def stained(images, top=8, left=28):
     mask[top : top + 10, left : left + 10] = True
     noise = np.random.default_rng(1).integers(256, size=images.shape, dtype=np.uint8)
     return np.where(mask[:, :, None], noise, images), mask
+
+
+def frames(images, count, seed=0, noise=1.0):
+    """`count` frames of each image, which differ by a sensor's noise."""
+    repeated = np.repeat(images, count, 0)
+    noisy = repeated + np.random.default_rng(seed).normal(0, noise, repeated.shape)
+    return noisy.round().clip(0, 255).astype(np.uint8)
+
+
+def stray(seed=0):
+    """A picture that is no tile."""
+    return np.random.default_rng(seed).integers(256, size=(48, 48, 3), dtype=np.uint8)
+
+
+def once_jpeg(levels, quality=75):
+    """The levels as they come back from a JPEG file."""
+    Image.fromarray(levels.astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return np.array(Image.open(file))
 
 
 def small_features(sizes=(48,), **settings):

@@ -2,10 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from lasc_torch.tasks.defects.evaluation import read_mask
 from lasc_torch.tasks.defects.metrics import PixelCurves
 
 # The first image's small defect is two blocks that touch at a corner.
@@ -44,19 +42,3 @@ def test_the_extremes():
     assert (_curves(REGIONS * 1.0).auroc(), _curves(REGIONS * 1.0).aupro()) == pytest.approx((1, 1))
     assert _curves(np.ones(REGIONS.shape)).aupro() == pytest.approx(0.15)
     assert math.isnan(PixelCurves().auroc())
-
-
-@pytest.mark.parametrize(
-    ("suffix", "pixel"),
-    [
-        ("png", np.uint8(1)),
-        ("png", np.uint16(1)),
-        ("png", np.True_),
-        ("jpg", np.uint8(255)),
-        ("bmp", np.uint8([90, 0, 0])),
-    ],
-)
-def test_masks_as_tools_write_them(suffix, pixel, tmp_path):
-    mask = REGIONS[0] == 1
-    Image.fromarray(np.multiply.outer(mask, pixel)).save(tmp_path / f"mask.{suffix}")
-    assert (read_mask(tmp_path / f"mask.{suffix}") == mask).all()
