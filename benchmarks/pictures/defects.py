@@ -69,7 +69,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         write_parts(root)
-        fit([root / "train/good"], root / "model")
+        fit([root / "train/good"], root / "model", distinct_parts=True)
         score(root / "model", [root / "test"], report=root / "page.html")
         browser = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
         view = ["--hide-scrollbars", "--window-size=1200,1150", f"--screenshot={root / 'page.png'}"]

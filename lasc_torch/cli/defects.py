@@ -1,5 +1,6 @@
 """`lasc anomaly`: learn what good images look like, and find the places in others that differ."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,7 +14,7 @@ from lasc_torch.cli.bad_files import Answering, readable, readable_rows
 from lasc_torch.cli.failures import without_tracebacks
 from lasc_torch.cli.files import load_model
 from lasc_torch.cli.options import given, whole_numbers
-from lasc_torch.cli.output import print_facts, print_json, print_rows, print_table, shows_progress
+from lasc_torch.cli.output import print_facts, print_json, print_rows, print_table, say, shows_progress
 from lasc_torch.cli.overwriting import check_outputs
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ _NETWORK = "Features"
 Model = Annotated[Path, Argument(help="A file that `lasc anomaly fit` wrote.")]
 Output = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
 LabelledFolder = Annotated[
-    Path, Argument(help="As in MVTec AD: it holds test/good, test/KIND and perhaps ground_truth/KIND.")
+    Path,
+    Argument(help="As in MVTec AD: it holds test/good or test/OK, test/KIND and perhaps ground_truth/KIND."),
 ]
 FalseAlarmRate = Annotated[
     float | None, Option(help="The share of good images that may be flagged.", show_default="0.05")
@@ -39,6 +41,12 @@ def fit(
     good: Annotated[list[Path], Argument(help="Images without defects, or folders of them.")],
     output: Output,
     false_alarm_rate: FalseAlarmRate = None,
+    distinct_parts: Annotated[
+        bool, Option("--distinct-parts", help="Each image shows another part, however alike they are.")
+    ] = False,
+    all_good: Annotated[
+        bool, Option("--all-good", help="All images are good, whatever their folders are called.")
+    ] = False,
     backbone: Annotated[
         str | None, Option(help="The network.", show_default="resnet18.a1_in1k", rich_help_panel=_NETWORK)
     ] = None,
@@ -64,16 +72,18 @@ def fit(
     as_json: options.Json = False,
 ) -> None:
     """Learn from good images, and set the threshold on those that the dictionary has not seen."""
+    from lasc_torch.data.folders import find_images
     from lasc_torch.tasks.defects.defaults import defect_features
-    from lasc_torch.tasks.defects.evaluation import good_images
+    from lasc_torch.tasks.defects.folders import good_images
 
-    paths = good_images(good)
+    paths = find_images(good) if all_good else good_images(good)
     check_outputs(model=output, inputs=paths)
     layers = None if layer is None else options.names_in(layer)
     sizes = whole_numbers("--image-sizes", image_sizes)
     features = defect_features(**given(model=backbone, layer=layers, sizes=sizes))
     detector = lt.AnomalyDetector(
         features,
+        distinct_parts=distinct_parts,
         device=device,
         random_state=seed,
         progress=shows_progress(),
@@ -86,7 +96,7 @@ def fit(
         "subspaces": detector.encoder_.n_subspaces,
         "subspace_dim": detector.encoder_.subspace_dim,
     }
-    print_facts({"images": len(paths)} | sizes_chosen | _threshold_facts(detector, output), as_json)
+    print_facts({"images": len(paths)} | sizes_chosen | _threshold_facts(detector, paths, output), as_json)
 
 
 @app.command()
@@ -137,20 +147,38 @@ def evaluate(
     """Print the image AUROC, the false alarms and misses and, with masks, the pixel AUROC and AUPRO."""
     from lasc_torch.reports.defects import write_report
     from lasc_torch.reports.spreadsheets import write_csv
-    from lasc_torch.tasks.defects.evaluation import LabelledImages, pixel_curves, summarize
+    from lasc_torch.tasks.defects.evaluation import LabelledImages, pixel_curves, summarize, unseen_rows
+    from lasc_torch.tasks.defects.masks import require_usable
 
     truth = LabelledImages.find(folder)
-    check_outputs(csv=csv, report=report, inputs=[model, *truth.paths, *truth.masks.values()])
+    masks = [mask for some in truth.masks.values() for mask in some]
+    check_outputs(csv=csv, report=report, inputs=[model, *truth.paths, *masks])
     detector = _load(model, device)
     paths = truth.paths
+    fingerprints: list[Any] = []
+
+    def find(kept: list[Path]) -> "Findings":
+        fingerprints.clear()
+        findings = _find(detector, kept, fingerprints)
+        require_usable(kept, truth.masks, findings.sizes)
+        return findings
+
     with Answering(paths, skip_unreadable, detector) as inputs:
-        findings = inputs.answer(lambda kept: _find(detector, kept))
+        findings = inputs.answer(find)
         truth = truth.select(inputs.rows)
-        curves = pixel_curves(truth, findings.maps, findings.sizes) if truth.masks else None
-        figures = summarize(truth, findings.scores, curves)
         if csv:
             rows = [row | {"label": kind} for row, kind in zip(_rows(findings), truth.kinds, strict=True)]
             write_csv(csv, inputs.marked(rows, paths))
+        unseen = unseen_rows(fingerprints, detector.fingerprints_, truth)
+        if not unseen:
+            raise ValueError(
+                f"the model was fitted on all images in {folder}; give some that it has not seen"
+            )
+        if others := sorted(set(truth.paths) - {truth.paths[row] for row in unseen}):
+            say(f"Not counted, as copies or as training images: {len(others):,}, such as {others[0]}")
+        truth, findings = truth.select(unseen), findings.select(unseen)
+        curves = pixel_curves(truth, findings.maps, findings.sizes) if truth.masks else None
+        figures = summarize(truth, findings.scores, curves, findings.has_verdicts)
         if report:
             write_report(report, findings, truth, figures)
         if as_json:
@@ -166,7 +194,7 @@ def evaluate(
 def calibrate(
     model: Model,
     folder: Annotated[
-        Path, Argument(help="It holds a folder `good`, and perhaps one for each kind of defect.")
+        Path, Argument(help="It holds a folder `good` or `OK`, and perhaps one for each kind of defect.")
     ],
     output: Output,
     false_alarm_rate: Annotated[
@@ -177,7 +205,7 @@ def calibrate(
     backend: options.BackendName = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Set the threshold again, from labelled images that the model was not fitted on."""
+    """Set the threshold again, from labelled images, best those that the model was not fitted on."""
     from lasc_torch.tasks.defects.evaluation import LabelledImages
 
     examples = LabelledImages.find(folder, with_masks=False)
@@ -189,29 +217,37 @@ def calibrate(
     examples = examples.select(readable_rows(examples.paths, skip_unreadable, detector))
     detector.calibrate(examples.paths, [-1 if is_defective else 1 for is_defective in examples.is_defective])
     lt.save(detector, output)
-    print_facts({"images": len(examples.paths)} | _threshold_facts(detector, output), as_json)
+    print_facts({"images": len(examples.paths)} | _threshold_facts(detector, examples.paths, output), as_json)
 
 
 def _load(model: Path, device: str | None) -> "lt.AnomalyDetector":
     return load_model(model, lt.AnomalyDetector, "lasc anomaly fit", device)
 
 
-def _find(detector: "lt.AnomalyDetector", paths: Sequence[Path]) -> "Findings":
+def _find(
+    detector: "lt.AnomalyDetector", paths: Sequence[Path], fingerprints: list[Any] | None = None
+) -> "Findings":
     from lasc_torch.reports.defects import Findings
 
-    maps, sizes = zip(*detector._heat(paths), strict=True)
+    maps, sizes = zip(*detector._heat(paths, fingerprints), strict=True)
     return Findings(detector, paths, [coarse.cpu() for coarse in maps], sizes)
 
 
 def _rows(findings: "Findings") -> list[dict[str, Any]]:
+    verdicts = ("good", "defect") if findings.has_verdicts else (math.nan, math.nan)
     return [
-        {"path": path, "score": score, "verdict": "defect" if score > 1 else "good"}
+        {"path": path, "score": score, "verdict": verdicts[score > 1]}
         for path, score in zip(findings.paths, findings.scores.tolist(), strict=True)
     ]
 
 
-def _threshold_facts(detector: "lt.AnomalyDetector", output: Path) -> dict[str, Any]:
-    return {"threshold": detector.threshold_, "false_alarm_rate": detector.false_alarm_rate_, "saved": output}
+def _threshold_facts(detector: "lt.AnomalyDetector", paths: Sequence[Path], output: Path) -> dict[str, Any]:
+    return {
+        "set_aside": [str(paths[place]) for place in detector.set_aside_],
+        "threshold": detector.threshold_,
+        "false_alarm_rate": detector.false_alarm_rate_,
+        "saved": output,
+    }
 
 
 def _prepare_overlays(folder: Path, arguments: Sequence[Path], paths: Sequence[Path]) -> None:

@@ -1,12 +1,11 @@
 """Heat maps laid over their images, and the page that shows the worst of them."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -16,10 +15,9 @@ from PIL import Image
 from torch import Tensor
 
 from lasc_torch._support.files import replacing
-from lasc_torch.data.images.image import load_image
 from lasc_torch.reports import html
 from lasc_torch.tasks.defects.detector import AnomalyDetector
-from lasc_torch.tasks.defects.evaluation import GOOD, LabelledImages
+from lasc_torch.tasks.defects.evaluation import LabelledImages
 from lasc_torch.tasks.defects.maps import enlarged
 
 if TYPE_CHECKING:
@@ -33,16 +31,18 @@ COLOUR_SCALE = {
     2.0: (200, 10, 90, 0.55),
     3.0: (110, 20, 190, 0.6),
 }
+_HOTTEST_WITHOUT_THRESHOLD = 2
 _MOST_WORST_SHOWN = 24
 _MOST_MISTAKES_SHOWN = 12
 
 
-def overlay(pixels: Tensor, coarse_map: Tensor) -> Tensor:
+def overlay(pixels: Tensor, coarse_map: Tensor, with_line: bool = True) -> Tensor:
     """Colour an image by its heat, and draw a white line round whatever passes the threshold.
 
     Args:
         pixels: uint8, `(1 or 3, H, W)`.
         coarse_map: Its heat on any grid, `(h, w)`.
+        with_line: Whether there is a threshold to draw.
 
     Returns:
         uint8, `(3, H, W)`.
@@ -55,12 +55,13 @@ def overlay(pixels: Tensor, coarse_map: Tensor) -> Tensor:
     blended = pixels.float().expand(3, -1, -1).lerp(torch.stack(colours), opacity)
     line_width = max(1, max(pixels.shape) // 400)
     is_near_defect = F.max_pool2d(heat, 2 * line_width + 1, stride=1, padding=line_width) > 1
-    return blended.masked_fill(is_near_defect & (heat <= 1), 255).round().to(torch.uint8)
+    return blended.masked_fill(is_near_defect & (heat <= 1) & with_line, 255).round().to(torch.uint8)
 
 
 def overlay_files(paths: Sequence[Path], folder: Path) -> list[Path]:
     """Where each image's overlay goes. Subfolders are kept, so that equal names do not collide."""
-    return [folder / f"{name}.heat.png" for name in _short_names(paths)]
+    names = html.short_names(paths)
+    return [folder / f"{names[path]}.heat.png" for path in paths]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Findings:
     Attributes:
         detector: The fitted detector.
         paths: The images.
-        maps: Each one's coarse map, where 1 is the threshold.
+        maps: Each one's coarse map, where 1 is the threshold if there is one.
         sizes: Each one's height and width.
     """
 
@@ -84,22 +85,30 @@ class Findings:
         """Each image's peak heat."""
         return np.array([float(coarse.max()) for coarse in self.maps])
 
-    def pixels(self, row: int, max_size: int | None) -> Tensor:
-        """An image as the detector reads it, in uint8."""
-        detector = self.detector
-        return load_image(
-            self.paths[row],
-            max_size,
-            dtype=torch.uint8,
-            value_range=detector.value_range,
-            bands=detector.bands,
-        )
+    @property
+    def has_verdicts(self) -> bool:
+        """Whether the detector has a threshold."""
+        return not math.isnan(self.detector.threshold_)
+
+    def select(self, rows: Sequence[int]) -> Self:
+        """The findings at these rows."""
+        paths, maps = [self.paths[row] for row in rows], [self.maps[row] for row in rows]
+        return replace(self, paths=paths, maps=maps, sizes=[self.sizes[row] for row in rows])
+
+    def pictures(self, row: int, max_size: int | None) -> tuple[Tensor, Tensor]:
+        """An image as the detector reads it, and with its heat over it, in uint8."""
+        pixels = self.detector._shown(self.paths[row], max_size)
+        return pixels, overlay(pixels, self.maps[row] * self._gain, self.has_verdicts)
+
+    @cached_property
+    def _gain(self) -> float:
+        return 1.0 if self.has_verdicts else _HOTTEST_WITHOUT_THRESHOLD / (float(self.scores.max()) or 1)
 
 
 def write_overlays(findings: Findings, folder: Path) -> None:
     """Write each image at its own size, with its heat over it, as a PNG file below `folder`."""
     for row, file in enumerate(overlay_files(findings.paths, folder)):
-        picture = overlay(findings.pixels(row, None), findings.maps[row])
+        _, picture = findings.pictures(row, None)
         file.parent.mkdir(parents=True, exist_ok=True)
         with replacing(file) as partial_file:
             Image.fromarray(picture.permute(1, 2, 0).numpy()).save(partial_file, "PNG", compress_level=1)
@@ -120,16 +129,24 @@ def write_report(
         figures: What `summarize` gave for those labels.
     """
     scores = findings.scores
-    is_flagged = scores > 1
+    has_verdicts = findings.has_verdicts
+    is_flagged = (scores > 1) & has_verdicts
     is_defective = is_flagged if truth is None else truth.is_defective
-    names = _short_names(findings.paths)
+    names = html.short_names(findings.paths)
     worst_first = np.argsort(-scores, kind="stable")
 
     def cards(rows: NDArray[np.intp], most: int) -> list[dict[str, Any]]:
-        kinds = None if truth is None else truth.kinds
-        return [_card(findings, row, names[row], kinds[row] if kinds else None) for row in rows[:most]]
+        return [
+            _card(findings, row)
+            | {
+                "name": names[findings.paths[row]],
+                "kind": truth and truth.kinds[row],
+                "is_wrong": is_miss[row] or is_false_alarm[row],
+            }
+            for row in rows[:most]
+        ]
 
-    is_miss = is_defective & ~is_flagged
+    is_miss = is_defective & ~is_flagged & has_verdicts
     is_false_alarm = is_flagged & ~is_defective
     labels = ("passed", "flagged") if truth is None else ("good", "defective")
     worst = cards(worst_first, _MOST_WORST_SHOWN)
@@ -138,13 +155,14 @@ def write_report(
     html.write_page(
         path,
         "defects.html",
-        folder=_common_folder(findings.paths).name,
+        has_verdicts=has_verdicts,
         n_images=len(scores),
         n_flagged=int(is_flagged.sum()),
         highest_score=float(scores.max()),
         expected_false_alarm_rate=findings.detector.false_alarm_rate_,
         figures=figures,
-        histogram=html.plot_uri(partial(_draw_histogram, scores, is_defective, labels), plot_inches, 2.2),
+        histogram=has_verdicts
+        and html.plot_uri(partial(_draw_histogram, scores, is_defective, labels), plot_inches, 2.2),
         colour_scale=COLOUR_SCALE,
         picture_shape=float(np.clip(np.median([card["shape"] for card in worst]), 0.5, 2)),
         worst=worst,
@@ -153,16 +171,12 @@ def write_report(
     )
 
 
-def _card(findings: Findings, row: int, name: str, kind: str | None) -> dict[str, Any]:
-    pixels = findings.pixels(row, html.THUMBNAIL_SIZE)
-    coarse = findings.maps[row]
+def _card(findings: Findings, row: int) -> dict[str, Any]:
+    pixels, coloured = findings.pictures(row, html.THUMBNAIL_SIZE)
     return {
-        "pictures": [html.picture_uri(pixels), html.picture_uri(overlay(pixels, coarse))],
+        "pictures": [html.picture_uri(pixels), html.picture_uri(coloured)],
         "shape": pixels.shape[2] / pixels.shape[1],
-        "name": name,
-        "score": float(coarse.max()),
-        "kind": kind,
-        "is_wrong": kind is not None and (kind == GOOD) == bool(coarse.max() > 1),
+        "score": float(findings.maps[row].max()),
     }
 
 
@@ -184,12 +198,3 @@ def _draw_histogram(
     axes.set(xlabel="score", ylabel="images")
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-
-
-def _common_folder(paths: Sequence[Path]) -> Path:
-    return Path(os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths]))
-
-
-def _short_names(paths: Sequence[Path]) -> list[str]:
-    folder = _common_folder(paths)
-    return [os.path.relpath(path, folder) for path in paths]

@@ -1,5 +1,7 @@
 import csv
 import html
+import json
+import re
 import shutil
 
 import numpy as np
@@ -11,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 import lasc_torch as lt
 from lasc_torch.reports.defects import overlay
 from tests.cli.helpers import facts, lasc, refusal
-from tests.tasks.tiles import stained, tiles
+from tests.tasks.tiles import frames, once_jpeg, small_features, stained, stray, tiles
 
 timm = pytest.importorskip("timm")
 
@@ -101,6 +103,68 @@ def test_calibrate(model, product, tmp_path):
     assert (figures["false_alarms"], figures["misses"]) == (0, 0)
     lasc("anomaly", "calibrate", model, product, "-o", tmp_path / "rate", "--false-alarm-rate", 0.4)
     assert facts("anomaly", "evaluate", tmp_path / "rate", product)["false_alarms"] == 1
+
+
+def test_other_names_and_masks_give_the_same_figures(model, product, tmp_path):
+    shutil.copytree(product / "test/good", tmp_path / "test/OK")
+    shutil.copytree(product / "test/stain", tmp_path / "test/NG")
+    mask = stained(tiles(1))[1]
+    halves = [mask & (np.arange(48) < 33), mask & (np.arange(48) >= 33)]
+    for image in (tmp_path / "test/NG").iterdir():
+        _write(tmp_path / "ground_truth/NG" / image.stem, [once_jpeg(255 * half) for half in halves])
+    figures = facts("anomaly", "evaluate", model, tmp_path, "--report", tmp_path / "a.html")
+    expected = facts("anomaly", "evaluate", model, product)
+    assert [kind["kind"] for kind in figures["kinds"]] == ["NG", "OK"]
+    assert figures | {"kinds": 0} == pytest.approx(expected | {"kinds": 0})
+    assert str(tmp_path) not in (tmp_path / "a.html").read_text()
+    assert facts("anomaly", "calibrate", model, tmp_path, "-o", tmp_path / "new")["false_alarm_rate"] == 0.2
+
+
+def test_bad_masks_are_named_and_the_other_images_judged(model, product, tmp_path):
+    masks = shutil.copytree(product, tmp_path / "copy") / "ground_truth/stain"
+    (masks / "0_mask.png").write_bytes((masks / "0_mask.png").read_bytes()[:45])
+    Image.new("L", (48, 48)).save(masks / "1.bmp")
+    result = lasc("anomaly", "evaluate", model, tmp_path / "copy", "--json", code=1)
+    assert "0_mask.png" in result.stderr
+    assert "1.bmp" in result.stderr
+    assert json.loads(result.stdout)["defective"] == 1
+
+
+def test_evaluate_counts_neither_copies_nor_training_images(model, product, tmp_path):
+    copy = shutil.copytree(product, tmp_path / "copy")
+    shutil.copy(copy / "test/good/0.png", copy / "test/good/again.png")
+    shutil.copy(copy / "train/good/7.png", copy / "test/good/learnt.png")
+    assert facts("anomaly", "evaluate", model, copy) == facts("anomaly", "evaluate", model, product)
+    assert "has not seen" in refusal("anomaly", "evaluate", model, copy / "train")
+
+
+def test_fit_names_a_stray_and_refuses_a_bad_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("lasc_torch.tasks.defects.defaults.defect_features", small_features)
+    monkeypatch.setattr(lt, "save", lambda model, path: None)
+    _write(tmp_path / "OK", [*tiles(5), stray()])
+    _write(tmp_path / "NG", tiles(2, 1))
+    fit = ("anomaly", "fit", "-o", tmp_path / "model")
+    assert facts(*fit, tmp_path / "OK")["set_aside"] == [str(tmp_path / "OK/5.png")]
+    assert "--all-good" in refusal(*fit, tmp_path / "OK", tmp_path / "NG")
+    assert facts(*fit, tmp_path, "--all-good")["images"] == 8
+    _write(tmp_path / "frames", frames(tiles(3), 3))
+    assert facts(*fit, tmp_path / "frames")["false_alarm_rate"] == 1 / 4
+    assert facts(*fit, tmp_path / "frames", "--distinct-parts")["false_alarm_rate"] == 1 / 10
+
+
+def test_a_model_of_one_image_gives_no_verdict_in_any_command(model, product, tmp_path):
+    with pytest.warns(UserWarning, match="no verdicts"):
+        lt.save(lt.load(model).fit(tiles(1)), one := tmp_path / "one")
+    outputs = ("--overlays", tmp_path / "heat", "--report", tmp_path / "a.html")
+    rows = facts("anomaly", "score", one, product / "test", *outputs)
+    assert {row["verdict"] for row in rows} == {None}
+    assert max(row["score"] for row in rows[:4]) < min(row["score"] for row in rows[4:])
+    figures = facts("anomaly", "evaluate", one, product, "--report", tmp_path / "b.html")
+    assert (figures["image_auroc"], figures["false_alarms"], figures["miss_rate"]) == (1, None, None)
+    for page in ("a.html", "b.html"):
+        assert not re.search("flagged|passed|misses", (tmp_path / page).read_text(), re.IGNORECASE)
+    lasc("anomaly", "calibrate", one, product, "-o", tmp_path / "new")
+    assert facts("anomaly", "evaluate", tmp_path / "new", product)["misses"] == 0
 
 
 def test_refusals_name_the_remedy(model, product, tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lasc_torch.encoders.lasc import LASC
-from lasc_torch.features.backbone import DEFAULT_SIZES, Backbone
+from lasc_torch.features.backbone import Backbone, PreferredSizes
 
 _DESCRIPTORS_A_SUBSPACE = 512
 _MOST_SUBSPACES = 64
@@ -20,12 +20,12 @@ def defect_features(
         layer: By default a ResNet's two middle stages, and any other network's last layer.
         sizes: By default 256 pixels, or the nearest size in whole patches.
     """
-    network = Backbone(model, layer, sizes or DEFAULT_SIZES)
+    network = Backbone(model, layer, sizes or PreferredSizes((256,)))
     if layer is None and hasattr(network.model, "layer3"):
         layer = ("layer2", "layer3")
     return network.with_settings(
         layer=layer or network.layer,
-        sizes=sizes or [min(network.sizes, key=lambda size: abs(size - 256))],
+        sizes=network.sizes,
         window=1 if network.patch_size else 3,
         unit_length=True,
     )

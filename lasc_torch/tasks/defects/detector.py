@@ -1,10 +1,8 @@
 """Finding defects, having seen only good images."""
 
 import copy
-import hashlib
 import math
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, Self
@@ -20,34 +18,51 @@ from lasc_torch._support import checks
 from lasc_torch._support.progress import counted
 from lasc_torch._support.resources import Device
 from lasc_torch._support.seeds import seeded
-from lasc_torch.bags import Bags
+from lasc_torch.data.images.image import ImageLike, is_path
+from lasc_torch.data.images.loading import map_in_threads
 from lasc_torch.dictionary.subspaces import SmallClustersWarning
 from lasc_torch.encoders.lasc import LASC
-from lasc_torch.encoders.streams import ONLY
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
 from lasc_torch.learning.precision import full_precision
-from lasc_torch.pipeline.image_source import ImageSource
-from lasc_torch.pipeline.sampling import fit_dictionaries
+from lasc_torch.pipeline.image_source import ImageBatch, ImageSource
+from lasc_torch.pipeline.sampling import MOST_SAMPLED_BAGS, fit_dictionaries
 from lasc_torch.pipeline.sources import Batch
 from lasc_torch.storage.forms import Stored
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.defects import thresholds
 from lasc_torch.tasks.defects.defaults import defect_encoder, defect_features
-from lasc_torch.tasks.defects.maps import AnomalyModule, coarse_maps, enlarged
+from lasc_torch.tasks.defects.maps import AnomalyModule, coarse_maps, enlarged, of_blanks, unit_of
+from lasc_torch.tasks.defects.screening import (
+    MEAN,
+    PEAK,
+    alike,
+    fingerprint,
+    first_frames,
+    stand_out,
+    stand_out_all_over,
+)
 
 GOOD = 1
 DEFECTIVE = -1
 
 _N_FOLDS = 5
-# Up to this many images, their descriptors are kept, and every image serves the threshold in its turn.
+# Up to this many parts, their descriptors are kept, and every part serves the threshold in its turn.
 _MOST_IMAGES_IN_FOLDS = 500
 _FEWEST_HELD_OUT = 200
 _FEWEST_LEFT_IN = 250
 # So many held-out images are to lie above the threshold, which then rests on no single one.
 _IMAGES_ABOVE_THRESHOLD = 10
-# Another good part differs from an image by more than its own mirror image does.
-_MIRROR_MARGIN = 1.5
+# Another product's image is at least so much farther from a dictionary that has seen none of its kind.
+_KINSHIP = 1.6
+_MOST_NAMED = 10
+_NO_VERDICTS = (
+    "no verdicts, as it was fitted on one good part and had none to hold out. Give images of other good "
+    "parts to `fit` or `calibrate`; if near copies do show different parts, fit with distinct_parts=True "
+    "(--distinct-parts)"
+)
+
+Rows = NDArray[np.int64]
 
 
 class _DetectorForm(TaskForm):
@@ -65,7 +80,8 @@ class AnomalyDetector(OutlierMixin, ImageTask):
 
     A dictionary of affine subspaces is fitted on the good images' descriptors. A place's heat is its
     descriptor's distance from that dictionary, and an image's score comes from its hottest place. The
-    threshold is set on good images that the dictionary which scored them had not seen.
+    threshold is set on good parts of which the dictionary that scored them had seen no image. A frame that
+    shows nothing, such as a black one, is a defect.
 
     Images are paths, PIL images, arrays or tensors, of any sizes. The conventions are scikit-learn's:
     a higher score is more normal, 1 is good and -1 is a defect.
@@ -76,6 +92,8 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             descriptors there are. One that is already fitted keeps its dictionary, and then the images
             given to `fit` only set the threshold.
         false_alarm_rate: The share of new good images that may be called defective.
+        distinct_parts: Take each image for another part, however alike they are. By default near copies,
+            such as frames of one part, are held out together and count once. Exact copies always do.
         max_size: Larger images are scaled down to this longer side. None keeps them as they are.
         value_range: The levels that stand for black and white, such as `(0, 4095)` for 12-bit data.
         bands: Which one or three bands to take from an image that has many, counted from 0.
@@ -87,9 +105,13 @@ class AnomalyDetector(OutlierMixin, ImageTask):
     Attributes:
         features_: The copy of `features` that is in use.
         encoder_: The fitted `LASC`.
-        threshold_: The distance from the dictionary above which a place is defective.
-        false_alarm_rate_: The rate to expect at that threshold. It is above `false_alarm_rate` only if
-            there were too few images.
+        threshold_: The distance from the dictionary above which a place is defective. After a fit on one
+            part it is NaN, and there are scores and maps but no verdicts.
+        false_alarm_rate_: The rate to expect at that threshold. It is above `false_alarm_rate` if there
+            were too few parts, and may be after `calibrate` with defects.
+        set_aside_: The places of the strays among the images given to `fit`, or since to `calibrate`.
+        fingerprints_: 576 bytes for each image that was learnt or set aside, by which it is known again.
+        held_out_distances_: For each of those, the largest distance of its part when held out, or NaN.
 
     Example:
         >>> import lasc_torch as lt
@@ -107,6 +129,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
     encoder: LASC | None
     encoder_: LASC
     _form = _DetectorForm()
+    _widens_range = False
 
     def __init__(
         self,
@@ -114,6 +137,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         encoder: LASC | None = None,
         *,
         false_alarm_rate: float = 0.05,
+        distinct_parts: bool = False,
         max_size: int | None = 640,
         value_range: tuple[float, float] | None = None,
         bands: Sequence[int] | None = None,
@@ -125,6 +149,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self.features = features
         self.encoder = encoder
         self.false_alarm_rate = false_alarm_rate
+        self.distinct_parts = distinct_parts
         self.max_size = max_size
         self.value_range = value_range
         self.bands = bands
@@ -135,7 +160,9 @@ class AnomalyDetector(OutlierMixin, ImageTask):
 
     @fits_afresh
     def fit(self, images: Images, labels: Array = None) -> Self:
-        """Fit the dictionary and set the threshold. It warns if the images are too few for the rate.
+        """Fit the dictionary and set the threshold.
+
+        A stray, which is blank or unlike all the other images, is set aside and named in a warning.
 
         Args:
             images: Good images, from one to any number, of one product or of several.
@@ -152,21 +179,31 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             check_same_dimension(self.features_, self.encoder)
         pictures = self._pictures(compress(images, is_good))
         pictures.survey()
-        source = _without_copies(self._training_source(pictures))
+        source = self._training_source(pictures)
+        digests, blanks = source.digests, source.blanks()
+        # The last place of each image, in the order of the first.
+        places = list({digest: place for place, digest in enumerate(digests) if place not in blanks}.values())
         seed = seed_from(self.random_state)
-        order = torch.randperm(len(source), generator=seeded(seed), device="cpu")
-        self.encoder_, threshold = self._fit_stages(source.select(order.tolist()), seed)
-        self._set_threshold(threshold)
+        order = torch.randperm(len(places), generator=seeded(seed), device="cpu")
+        peaks, strays = self._fit_stages(source.select(places).select(order.tolist()), seed)
+        of_strays = {digests[place] for place in (*blanks, *strays)}
+        self._set_aside(images, np.flatnonzero(is_good)[[digest in of_strays for digest in digests]])
+        self.threshold_ = self.false_alarm_rate_ = math.nan
+        if len(peaks):
+            self._set_threshold(thresholds.threshold_for_rate(peaks, self.false_alarm_rate))
+        else:
+            warnings.warn(f"the detector gives scores and maps, but {_NO_VERDICTS}", stacklevel=2)
         return self
 
     def calibrate(self, images: Images, labels: Array = None) -> Self:
         """Set the threshold again, and keep the dictionary.
 
         With good images alone, it is set for `false_alarm_rate`. With defective ones too, it is set where
-        the sum of the false-alarm rate and the miss rate is least.
+        the sum of the false-alarm rate and the miss rate is least. As in `fit`, near copies count once and
+        strays are set aside. A good part that `fit` saw counts with the score that it had when held out.
 
         Args:
-            images: Images that `fit` has not seen.
+            images: Good images, and perhaps defective ones.
             labels: For each, 1 if it is good and -1 if it is defective. By default all are good.
 
         Returns:
@@ -175,11 +212,19 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         images = image_list(images)
         is_good = _is_good(labels, len(images))
         self._check_settings()
-        peaks = -self.score_samples(images)
-        if is_good.all():
-            self._set_threshold(thresholds.threshold_for_rate(peaks, self.false_alarm_rate))
+        source = self._source(images)
+        fingerprints: list[NDArray[np.uint8]] = []
+        heat = _heat_of(self._coarse_maps(source, fingerprints))
+        # A blank is a defect at any threshold, and so says nothing of where that belongs.
+        is_blank = np.isin(range(len(images)), list(source.blanks()))
+        good, defective = np.flatnonzero(is_good & ~is_blank), np.flatnonzero(~is_good & ~is_blank)
+        peaks, is_stray = self._good_peaks(heat[good], np.stack(fingerprints)[good])
+        defective = defective[np.unique(np.stack(fingerprints)[defective], axis=0, return_index=True)[1]]
+        if len(defective):
+            self._set_threshold(thresholds.threshold_between(peaks, heat[defective, PEAK]))
         else:
-            self._set_threshold(thresholds.threshold_between(peaks[is_good], peaks[~is_good]))
+            self._set_threshold(thresholds.threshold_for_rate(peaks, self.false_alarm_rate))
+        self._set_aside(images, np.union1d(good[is_stray], np.flatnonzero(is_good & is_blank)))
         return self
 
     def score_samples(self, images: Images) -> NDArray[np.float32]:
@@ -192,7 +237,10 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             The negative of each one's largest distance from the dictionary, `(images,)`.
         """
         source = self._source(images)
-        return -_peaks(self.encoder_, _bags(source.counted("Scoring", self.progress)))
+        peaks = torch.stack([coarse.amax((0, 1), keepdim=True) for coarse in self._coarse_maps(source)]).cpu()
+        for row in source.blanks():
+            peaks[row] = of_blanks(peaks[row], self.threshold_)
+        return -as_numpy(peaks.flatten())
 
     def decision_function(self, images: Images) -> NDArray[np.float32]:
         """Score images against the threshold.
@@ -203,6 +251,8 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         Returns:
             `score_samples` less `offset_`, which is negative for a defect, `(images,)`.
         """
+        if math.isnan(self.offset_):
+            raise ValueError(f"this detector gives {_NO_VERDICTS}")
         return self.score_samples(images) - self.offset_
 
     def predict(self, images: Images) -> NDArray[np.int64]:
@@ -224,8 +274,8 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             full_size: If false, give the small square maps from which the full ones are enlarged.
 
         Returns:
-            For each image its heat, `(H, W)`, in units of the threshold. It is a tensor for a tensor, and
-            otherwise a NumPy array.
+            For each image its heat, `(H, W)`, in units of the threshold if there is one. It is a tensor for
+            a tensor, and otherwise a NumPy array.
         """
         images = image_list(images)
         return [
@@ -233,15 +283,26 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             for image, (heat, size) in zip(images, self._heat(images), strict=True)
         ]
 
-    @torch.no_grad()
-    @full_precision()
-    def _heat(self, images: Images) -> list[tuple[Tensor, tuple[int, int]]]:
+    def _heat(
+        self, images: Images, fingerprints: list[NDArray[np.uint8]] | None = None
+    ) -> list[tuple[Tensor, tuple[int, int]]]:
         """Each image's small map, in units of the threshold, and its own height and width."""
         source = self._source(images)
-        maps = _coarse_maps(self.encoder_, _bags(source.counted("Scoring", self.progress)))
-        return [
-            (each / self.threshold_, source.pictures.full_sizes[place]) for place, each in enumerate(maps)
-        ]
+        maps = list(self._coarse_maps(source, fingerprints))
+        for row in source.blanks():
+            maps[row] = of_blanks(maps[row], self.threshold_)
+        unit = unit_of(self.threshold_)
+        return [(each / unit, source.pictures.full_sizes[place]) for place, each in enumerate(maps)]
+
+    def _coarse_maps(
+        self, source: ImageSource, fingerprints: list[NDArray[np.uint8]] | None = None
+    ) -> Iterator[Tensor]:
+        """Each image's distances. The same decoding fills `fingerprints`, if that is given."""
+        for batch in source.counted("Scoring", self.progress):
+            if fingerprints is not None:
+                assert isinstance(batch, ImageBatch)
+                fingerprints += map(fingerprint, batch.pixels)
+            yield from _maps(self.encoder_, batch)
 
     def to_module(self) -> AnomalyModule:
         """The fitted detector as one module, which `torch.export` takes.
@@ -252,7 +313,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         """
         check_is_fitted(self, "threshold_")
         module = AnomalyModule(self.features_, self.encoder_, self.max_size, self.threshold_)
-        return module.to(self._device)
+        return self._with_range(module).to(self._device)
 
     @property
     def offset_(self) -> float:
@@ -272,40 +333,89 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         if self.encoder is not None and self.encoder.subspace_dim == self.encoder.in_features:
             raise ValueError("the encoder's subspaces hold every descriptor; lower its subspace_dim")
 
-    def _fit_stages(self, source: ImageSource, seed: int) -> tuple[LASC, thresholds.Threshold]:
-        """The dictionary and the threshold, from images in a random order."""
-        rate = self.false_alarm_rate
-        n_wanted = max(_FEWEST_HELD_OUT, math.ceil(_IMAGES_ABOVE_THRESHOLD / rate))
+    def _fit_stages(self, source: ImageSource, seed: int) -> tuple[NDArray[np.float32], list[int]]:
+        """Fit on images in a random order, and give the held-out parts' peaks and the strays' places."""
+        n_wanted = max(_FEWEST_HELD_OUT, math.ceil(_IMAGES_ABOVE_THRESHOLD / self.false_alarm_rate))
+        source = source.split(n_wanted + MOST_SAMPLED_BAGS)[0]
+        load = source.pictures.load
+        fingerprints = np.stack(list(map_in_threads(lambda place: fingerprint(load(place)), source.places)))
+        is_near = alike(fingerprints, self.distinct_parts)
+        firsts = first_frames(is_near)
+        parts = np.unique(firsts)
+        is_learnt = np.ones(len(source), bool)
+        heat = np.full((len(source), 2), np.nan, np.float32)
+
         if self.encoder is not None and self.encoder.is_fitted:
-            encoder, held_out = copy.deepcopy(self.encoder), source.split(n_wanted)[0]
-        elif len(source) > _MOST_IMAGES_IN_FOLDS:
+            self.encoder_, parts = copy.deepcopy(self.encoder), parts[:n_wanted]
+            is_learnt[:] = False
+            heat[parts] = self._held_out_heat(self.encoder_, source.select(parts), self.progress)
+            strays = parts[stand_out_all_over(heat[parts], math.nan)]
+        elif len(parts) > _MOST_IMAGES_IN_FOLDS:
             source.keeping = "nothing"
-            n_held_out = min(n_wanted, len(source) - _FEWEST_LEFT_IN)
-            encoder = self._fit_dictionary(source.select(range(n_held_out, len(source))), seed, self.progress)
-            held_out = source.select(range(n_held_out))
+            parts = parts[: min(n_wanted, len(parts) - _FEWEST_LEFT_IN)]
+            is_learnt[is_near[parts].any(0)] = False
+            self.encoder_ = self._fit_dictionary(source, is_learnt, seed, self.progress)
+            heat[parts] = self._held_out_heat(self.encoder_, source.select(parts), self.progress)
+            strays = self._strays(source, parts, heat, seed)
         else:
-            encoder = self._fit_dictionary(source, seed, self.progress)
-            if len(source) == 1:
-                return encoder, _guessed_threshold(encoder, source)
-            return encoder, thresholds.threshold_for_rate(self._out_of_fold_peaks(source, seed), rate)
-        peaks = _peaks(encoder, _bags(held_out.counted("Setting the threshold", self.progress)))
-        return encoder, thresholds.threshold_for_rate(peaks, rate)
+            is_learnt[np.setdiff1d(range(len(source)), parts)[_MOST_IMAGES_IN_FOLDS - len(parts) :]] = False
+            parts = parts if len(parts) > 1 else parts[:0]
+            folds = [parts[first::_N_FOLDS] for first in range(min(_N_FOLDS, len(parts)))]
+            # These dictionaries see fewer images than the final one, which errs toward fewer false alarms.
+            for fold in counted(folds, "Setting the threshold", len(parts), self.progress):
+                encoder = self._fit_dictionary(source, is_learnt & ~is_near[fold].any(0), seed)
+                heat[fold] = self._held_out_heat(encoder, source.select(fold))
+            strays = self._strays(source, parts, heat, seed)
+            is_learnt &= ~np.isin(firsts, strays)
+            self.encoder_ = self._fit_dictionary(source, is_learnt, seed, self.progress)
 
-    def _out_of_fold_peaks(self, source: ImageSource, seed: int) -> NDArray[np.float32]:
-        """Each image's distance from a dictionary of the other folds.
+        is_stray = np.isin(firsts, strays)
+        heat[strays] = np.nan
+        self.fingerprints_ = fingerprints[is_learnt | is_stray]
+        self.held_out_distances_ = heat[firsts[is_learnt | is_stray], PEAK]
+        return heat[np.setdiff1d(parts, strays), PEAK], list(compress(source.places, is_stray))
 
-        That has seen fewer images than the final one, so the threshold errs toward fewer false alarms.
-        """
-        rows = range(len(source))
-        folds = [rows[first::_N_FOLDS] for first in rows[:_N_FOLDS]]
-        peaks = []
-        for fold in counted(folds, "Setting the threshold", len(source), self.progress):
-            others = source.select(row for row in rows if row not in fold)
-            encoder = self._fit_dictionary(others, seed, progress=False)
-            peaks.append(_peaks(encoder, _bags(source.select(fold).batches())))
-        return np.concatenate(peaks)
+    def _held_out_heat(
+        self, encoder: LASC, source: ImageSource, progress: bool = False
+    ) -> NDArray[np.float32]:
+        batches = source.counted("Setting the threshold", progress) if progress else source.batches()
+        return _heat_of(coarse for batch in batches for coarse in _maps(encoder, batch))
 
-    def _fit_dictionary(self, source: ImageSource, seed: int, progress: bool) -> LASC:
+    def _strays(self, source: ImageSource, parts: Rows, heat: NDArray[np.float32], seed: int) -> Rows:
+        """The parts that stand out, less those of a more varied product, which explain each other."""
+        suspects = parts[stand_out(heat[parts])]
+        if not len(suspects):
+            return suspects
+        plainest = np.setdiff1d(parts[heat[parts, MEAN] <= np.median(heat[parts, MEAN])], suspects)
+        encoder = self._fit_dictionary(source, np.isin(range(len(source)), plainest), seed)
+        alone = self._held_out_heat(encoder, source.select(suspects))
+        return suspects[alone[:, MEAN] < _KINSHIP * heat[suspects, MEAN]]
+
+    def _good_peaks(
+        self, heat: NDArray[np.float32], fingerprints: NDArray[np.uint8]
+    ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """For `calibrate`, the held-out peak of each good part, and which of the images are strays."""
+        n_seen = len(self.fingerprints_)
+        is_near = alike(np.concatenate([self.fingerprints_, fingerprints]), self.distinct_parts)[n_seen:]
+        firsts = first_frames(is_near[:, n_seen:])
+        parts = np.unique(firsts)
+        strays = parts[stand_out_all_over(heat[parts], self.threshold_)]
+        parts = np.setdiff1d(parts, strays)
+        # The score that a seen part has today counts too, as the light may have changed since.
+        seen = [self.held_out_distances_[is_near[row, :n_seen]].max(initial=0) for row in parts]
+        peaks = np.maximum(heat[parts, PEAK], np.array(seen, np.float32))
+        peaks = peaks[~np.isnan(peaks)]
+        if not len(peaks):
+            raise ValueError(
+                "the good images are blank, or `fit` saw them and has no held-out score for them, so they "
+                "say nothing of false alarms; give images of other good parts"
+            )
+        return peaks, np.isin(firsts, strays)
+
+    def _fit_dictionary(
+        self, source: ImageSource, is_learnt: NDArray[np.bool_], seed: int, progress: bool = False
+    ) -> LASC:
+        source = source.select(np.flatnonzero(is_learnt))
         if self.encoder is None:
             n_descriptors = min(sum(source.lengths()), self.max_samples)
             encoder = defect_encoder(self.features_.out_features, n_descriptors)
@@ -323,47 +433,28 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self.threshold_ = float(np.float32(threshold.distance))
         self.false_alarm_rate_ = threshold.false_alarm_rate
 
-
-def _bags(batches: Iterable[Batch]) -> Iterator[Bags]:
-    return (batch.bags() for batch in batches)
-
-
-def _coarse_maps(encoder: LASC, batches: Iterable[Bags]) -> Iterator[Tensor]:
-    for bags in batches:
-        yield from coarse_maps(encoder.to(bags.values.device), bags)
+    def _set_aside(self, images: Sequence[ImageLike], places: Rows) -> None:
+        self.set_aside_ = places
+        if len(places):
+            names = [str(images[place]) if is_path(images[place]) else f"image {place}" for place in places]
+            more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+            warnings.warn(
+                f"set aside as blank, or as unlike all other good images: {', '.join(names[:_MOST_NAMED])}"
+                f"{more}. To learn another kind of good part, give `fit` several of that kind",
+                stacklevel=3,
+            )
 
 
 @torch.no_grad()
 @full_precision()
-def _peaks(encoder: LASC, batches: Iterable[Bags]) -> NDArray[np.float32]:
-    """Each image's largest distance from the dictionary."""
-    return as_numpy(torch.stack([coarse.max() for coarse in _coarse_maps(encoder, batches)]))
+def _maps(encoder: LASC, batch: Batch) -> list[Tensor]:
+    bags = batch.bags()
+    return coarse_maps(encoder.to(bags.values.device), bags)
 
 
-def _guessed_threshold(encoder: LASC, source: ImageSource) -> thresholds.Threshold:
-    """With one image there is none to hold out, so its mirror image stands in for a second."""
-    warnings.warn(
-        "one good image is too few for any false-alarm rate, so the threshold is a guess, from its mirror "
-        "image. Give more good images, now or to `calibrate`",
-        stacklevel=2,
-    )
-    mirrored = source.extractors[ONLY]([source.pictures.load(source.places[0]).to(source.device).flip(-1)])
-    return thresholds.Threshold(_MIRROR_MARGIN * float(_peaks(encoder, [mirrored])[0]), math.nan)
-
-
-def _without_copies(source: ImageSource) -> ImageSource:
-    """One of each set of identical images. A copy of a held-out image would lower the threshold."""
-    glances = source.glances
-    counts = Counter(glances)
-    rows: dict[object, int] = {}
-    for row, (place, seen) in enumerate(zip(source.places, glances, strict=True)):
-        # Only images that look alike at a glance are compared.
-        if counts[seen] == 1:
-            rows[seen] = row
-        else:
-            pixels = as_numpy(source.pictures.load(place))
-            rows.setdefault((seen, hashlib.sha256(pixels.tobytes()).digest()), row)
-    return source.select(rows.values())
+def _heat_of(maps: Iterable[Tensor]) -> NDArray[np.float32]:
+    """Each map's peak and mean, `(images, 2)`."""
+    return as_numpy(torch.stack([torch.stack([coarse.max(), coarse.mean()]) for coarse in maps]))
 
 
 def _is_good(labels: Array, n_images: int) -> NDArray[np.bool_]:

@@ -13,6 +13,7 @@ from lasc_torch.tasks.export.modules import ImageModule, frozen_copy
 
 _BLUR_IN_STEPS = 0.75
 _MOST_CELLS_A_SIDE = 256
+_BLANK_HEAT = 2
 # Smaller weights change nothing, and as denormals they would slow a CPU.
 _LEAST_LOG_WEIGHT = -30.0
 _TINY = torch.finfo(torch.float32).tiny
@@ -28,13 +29,21 @@ def coarse_maps(encoder: LASC, bags: Bags) -> list[Tensor]:
     """Each image's heat on a square grid. The largest value in it is the image's score."""
     assert bags.xy is not None
     lengths = bags.lengths
-    if min(lengths) == 0:
-        raise ValueError("an image is too small to give any descriptor, so it has no score; enlarge it")
     heat = distances(encoder, bags.values)
-    if len(set(lengths)) == 1:
+    if len(set(lengths)) == 1 and lengths[0]:
         return list(spread(heat.view(len(lengths), -1), bags.xy.view(len(lengths), -1, 2)))
     images = zip(heat.split(lengths), bags.xy.split(lengths), strict=True)
-    return [spread(values[None], xy[None])[0] for values, xy in images]
+    return [spread(each[None], xy[None])[0] if len(each) else each.new_zeros(1, 1) for each, xy in images]
+
+
+def of_blanks(maps: Tensor, threshold: float) -> Tensor:
+    """Raise the maps `(..., h, w)` of blank frames, which would pass if good parts have plain places."""
+    return maps.masked_fill(maps.amax((-2, -1), keepdim=True) <= threshold, _BLANK_HEAT * threshold)
+
+
+def unit_of(threshold: float) -> float:
+    """The distance that is 1 in a map. Without a threshold, a map holds the distances themselves."""
+    return 1.0 if math.isnan(threshold) else threshold
 
 
 def spread(values: Tensor, xy: Tensor) -> Tensor:
@@ -84,7 +93,7 @@ class AnomalyModule(ImageModule):
         features: The detector's feature extractor.
         encoder: Its fitted encoder.
         max_size: Larger images are scaled down to this longer side.
-        threshold: The distance that is 1.0 in a map.
+        threshold: The distance that is 1.0 in a map, or NaN if there is none.
     """
 
     output_names = ("scores", "maps")
@@ -97,4 +106,8 @@ class AnomalyModule(ImageModule):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         descriptors, xy = self.describe(images)
         maps = spread(distances(self.encoder, descriptors), xy[None])
-        return -maps.amax((1, 2)), enlarged(maps / self.threshold, *images.shape[2:])
+        if not math.isnan(self.threshold):
+            levels = images.float().flatten(2)
+            contrast = (levels.amax(2) - levels.amin(2)).amax(1)
+            maps = maps.where(contrast[:, None, None] > 0, of_blanks(maps, self.threshold))
+        return -maps.amax((1, 2)), enlarged(maps / unit_of(self.threshold), *images.shape[2:])

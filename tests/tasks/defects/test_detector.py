@@ -1,9 +1,11 @@
 import math
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
+from scipy.stats import norm
 from sklearn.base import clone, is_outlier_detector
 from sklearn.exceptions import NotFittedError
 
@@ -108,12 +110,52 @@ def test_copies_of_an_image_count_once():
     assert _detector().fit([*tiles(20), *tiles(20)]).threshold_ == once.threshold_
 
 
-@pytest.mark.parametrize(("count", "message", "rate"), [(1, "a guess", math.nan), (4, "takes 19", 0.2)])
-def test_too_few_images_work_and_warn(count, message, rate):
-    with pytest.warns(UserWarning, match=message):
+@pytest.mark.parametrize(("count", "rate"), [(2, 1 / 3), (4, 0.2), (10, 1 / 11)])
+def test_few_images_state_the_rate_that_they_allow(count, rate):
+    with pytest.warns(UserWarning, match=f"{rate:.1%}"):
         detector = _detector().fit(tiles(count))
-    assert detector.false_alarm_rate_ == pytest.approx(rate, nan_ok=True)
+    assert detector.false_alarm_rate_ == pytest.approx(rate)
     assert MASK[_hottest(detector.anomaly_maps(DEFECTIVE[:1])[0])]
+
+
+@pytest.mark.parametrize("n_copies", [1, 3])
+def test_one_good_image_gives_scores_and_maps_but_no_verdicts(n_copies):
+    one = tiles(1)
+    with pytest.warns(UserWarning, match="no verdicts"):
+        detector = _detector().fit([*one] * n_copies)
+    assert math.isnan(detector.threshold_)
+    assert detector.score_samples(GOOD).min() > detector.score_samples(DEFECTIVE).max()
+    (heat,) = detector.anomaly_maps(DEFECTIVE[:1])
+    assert MASK[_hottest(heat)]
+    close(heat.max(), -detector.score_samples(DEFECTIVE[:1])[0])
+    for verdicts in (detector.predict, detector.decision_function):
+        with pytest.raises(ValueError, match="`calibrate`"):
+            verdicts(GOOD)
+    with pytest.raises(ValueError, match="other good parts"):
+        detector.calibrate(one)
+    assert (detector.calibrate(tiles(19, 3)).predict(DEFECTIVE) == -1).all()
+
+
+@pytest.mark.parametrize("level", [0, 128, 255])
+def test_a_blank_frame_is_a_defect_though_good_parts_are_plain_in_places(level):
+    good = tiles(19)
+    good[:, :, :24] = level
+    detector = _detector().fit(good)
+    blank = np.full_like(good[:1], level)
+    assert detector.predict([good[0], *blank]).tolist() == [1, -1]
+    (heat,) = detector.anomaly_maps(blank)
+    scores, maps = detector.to_module().cpu()(torch.tensor(blank).permute(0, 3, 1, 2))
+    close(scores, detector.score_samples(blank))
+    close(maps[0], heat)
+    assert heat.max() > 1
+
+
+def test_to_dense_sift_a_dark_frame_and_one_too_small_are_defects():
+    good = tiles(19)
+    good[:, :, :30] = 0
+    detector = _detector(features=lt.DenseSIFT((3,), stride=4), max_samples=600).fit(good)
+    dark = np.random.default_rng(0).integers(2, size=good[0].shape, dtype=np.uint8)
+    assert detector.predict([dark, good[0, :6, -6:], good[0]]).tolist() == [-1, -1, 1]
 
 
 @pytest.mark.parametrize(("n_images", "rate"), [(19, 0.05), (99, 0.01), (50, 0.1), (9, 0.95)])
@@ -133,6 +175,18 @@ def test_the_line_between_is_the_best_of_all():
         return (good > line).mean() + (defective <= line).mean()
 
     assert errors(threshold_between(good, defective).distance) == min(map(errors, range(15)))
+
+
+@pytest.mark.parametrize(("n_good", "n_defective", "shift"), [(2, 5, 4), (10, 10, 1), (12, 60, 0.5)])
+def test_the_rate_of_the_line_between_holds(n_good, n_defective, shift):
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(500):
+        with suppress(ValueError):
+            found.append(threshold_between(rng.normal(size=n_good), rng.normal(shift, 1, n_defective)))
+    lines, stated = np.transpose(found)
+    assert norm.sf(lines).mean() < stated.mean() + 0.01
+    assert stated.min() >= 1 / (n_good + 1)
 
 
 def test_calibrating_moves_only_the_threshold(detector):
@@ -158,10 +212,10 @@ def test_a_fitted_encoder_keeps_its_dictionary(detector):
     assert again.threshold_ == pytest.approx(-detector.score_samples(tiles(19, 3)).min())
 
 
-def test_the_file_keeps_the_threshold_and_does_not_grow_with_the_images(detector, tmp_path):
+def test_the_file_keeps_the_threshold_and_grows_only_by_fingerprints(detector, tmp_path):
     lt.save(detector, tmp_path / "few")
     lt.save(_detector().fit(tiles(120)), tmp_path / "many")
-    assert abs((tmp_path / "few").stat().st_size - (tmp_path / "many").stat().st_size) < 64
+    assert abs((tmp_path / "few").stat().st_size - (tmp_path / "many").stat().st_size) < (120 - 39) * 600
     again = lt.load(tmp_path / "few", backbone=small_features().model)
     assert (again.decision_function(DEFECTIVE) == detector.decision_function(DEFECTIVE)).all()
 
