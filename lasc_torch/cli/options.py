@@ -104,7 +104,6 @@ LabelColumn = Annotated[str | None, _column("The column of labels, by its name o
 GroupColumn = Annotated[
     str | None, _column("The column that says whose a row is, such as a site's; or none.")
 ]
-SplitColumn = Annotated[str | None, _column("The column that puts each row in a part, such as train.")]
 Split = Annotated[
     str | None,
     Option(

@@ -30,7 +30,6 @@ def reduce(
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
     id_columns: options.IdColumns = None,
-    split_column: options.SplitColumn = None,
     split: options.Split = None,
     exact_labels: options.ExactLabels = False,
     as_json: options.Json = False,
@@ -64,14 +63,8 @@ def reduce(
         if min(dimensions) < 1:
             raise ValueError(f"each of --sizes must be at least 1; got {sizes!r}")
         study = study.with_sizes(list(dimensions))
-    columns = Columns(
-        label=label_column,
-        ids=options.names_in(id_columns),
-        group=group_column,
-        split=split_column,
-        parts=options.names_in(split),
-        exact_labels=exact_labels,
-    )
+    ids, parts = options.names_in(id_columns), options.names_in(split)
+    columns = Columns(label=label_column, ids=ids, group=group_column, parts=parts, exact_labels=exact_labels)
     table = read_labelled_table(features, labels, columns)
     out = out or Path("runs", features.stem)
     check_report_folder(out)

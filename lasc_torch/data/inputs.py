@@ -17,7 +17,7 @@ from lasc_torch.data.tables.roles import NONE, Columns
 _KINDS = (IMAGES, FEATURE_FILES, BAG_TABLES)
 _ANY_KIND = FileKind("images or feature files", frozenset().union(*(kind.suffixes for kind in _KINDS)))
 _FLAGS = {
-    **{name: f"--{name}-column" for name in ("path", "label", "bag", "group", "split")},
+    **{name: f"--{name}-column" for name in ("path", "label", "bag", "group")},
     **{"ids": "--id-columns", "parts": "--split", "root": "--root"},
 }
 

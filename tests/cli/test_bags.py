@@ -53,7 +53,7 @@ def test_every_source_gives_what_python_gives(source, column, bags, slides, tmp_
 
 def test_cross_validation_on_a_table_of_instances_with_groups(slides):
     assert facts("fit", slides / "instances.csv", *QUICK, "--cv", 2)["cv_accuracy"] > 0.9
-    assert "number of groups, which is 12" in refusal("fit", slides / "instances.csv", "--cv", 13)
+    assert "which is 12" in refusal("fit", slides / "instances.csv", "--cv", 13)
 
 
 def test_a_dictionary_keeps_its_scales(bags, slides, tmp_path):

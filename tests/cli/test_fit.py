@@ -25,16 +25,13 @@ def test_cross_validation_alone_writes_nothing(stripes, tmp_path, monkeypatch):
     assert "--cv" in lasc("fit", stripes / "train", code=2).stderr
 
 
-def test_cross_validation_keeps_groups_together_or_says_that_it_does_not(stripes, tmp_path):
+def test_cross_validation_keeps_named_groups_together(stripes, tmp_path):
     rows = [
         (path, label, int(path.stem) % 2)
         for path, label in zip(*lt.class_folders(stripes / "train"), strict=True)
     ]
     table = write_table(tmp_path / "train.csv", ["path", "label", "site"], rows)
-    assert "--group-column" in lasc("fit", table, *SMALL, "--cv", 2).stderr
-    assert "number of groups, which is 2" in refusal(
-        "fit", table, *SMALL, "--cv", 3, "--group-column", "site"
-    )
+    assert "which is 2" in refusal("fit", table, *SMALL, "--cv", 3, "--group-column", "site")
     found = facts("fit", table, *SMALL, "--cv", 2, "--group-column", "site")
     assert found["cv_accuracy"] == 1
     assert found["cv_interval_95"][0] < 0.5

@@ -72,7 +72,7 @@ def test_stray_files_from_a_shells_star_are_skipped(model, stripes, tmp_path):
     np.save(strays[1], np.eye(2))
     result = lasc("predict", model, *strays, image, "--skip-unreadable")
     assert result.stdout == f"{image}\tflat\n"
-    assert "not read as a table" in result.stderr
+    assert "labels.csv" in result.stderr
 
 
 def test_a_label_that_is_a_float_is_not_rounded(model, stripes, tmp_path):

@@ -27,7 +27,6 @@ def evaluate(
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
     id_columns: options.IdColumns = None,
-    split_column: options.SplitColumn = None,
     split: options.Split = None,
     root: options.Root = None,
     report: options.Report = None,
@@ -43,7 +42,7 @@ def evaluate(
 
     classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
     ids, parts = options.names_in(id_columns), options.names_in(split)
-    columns = Columns(path_column, label_column, bag_column, ids, group_column, split_column, parts, root)
+    columns = Columns(path_column, label_column, bag_column, ids, group_column, parts, root)
     samples = read_labelled(folder, columns, classifier)
     check_outputs(csv=csv, report=report, inputs=[model, folder, *samples.files])
 

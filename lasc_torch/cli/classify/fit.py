@@ -87,7 +87,6 @@ def fit(
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
     id_columns: options.IdColumns = None,
-    split_column: options.SplitColumn = None,
     split: options.Split = None,
     root: options.Root = None,
     exact_labels: options.ExactLabels = False,
@@ -134,9 +133,7 @@ def fit(
         device=device,
     )
     ids, parts = options.names_in(id_columns), options.names_in(split)
-    columns = Columns(
-        path_column, label_column, bag_column, ids, group_column, split_column, parts, root, exact_labels
-    )
+    columns = Columns(path_column, label_column, bag_column, ids, group_column, parts, root, exact_labels)
     samples = read_inputs([folder], columns) if unlabelled else read_labelled(folder, columns)
     check_outputs(model=output, inputs=[dictionary, folder, *samples.files])
     model = recipe.blank_model(samples)

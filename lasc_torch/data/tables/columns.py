@@ -43,11 +43,7 @@ def named_columns(*columns: Column | None) -> list[Column]:
 
 def feature_places(table: TextTable, taken: Sequence[int | None], columns: Columns) -> list[int]:
     """The columns of a table that are not `taken` or named by a flag, and hold no ids, owners or parts."""
-    flags = {
-        "--id-columns": columns.ids,
-        "--group-column": [columns.group],
-        "--split-column": [columns.split],
-    }
+    flags = {"--id-columns": columns.ids, "--group-column": [columns.group]}
     excluded = {table.place(name, flag) for flag, names in flags.items() for name in named_columns(*names)}
     excluded.update(place for place in taken if place is not None)
     return [

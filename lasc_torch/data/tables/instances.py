@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from lasc_torch.data.classes import label_sets
 from lasc_torch.data.faults import naming
 from lasc_torch.data.samples import Samples, sample_labels
 from lasc_torch.data.tables.columns import (
@@ -55,7 +54,7 @@ def read_instance_table(
     """
     import pandas as pd
 
-    named = named_columns(columns.bag, columns.label, columns.group, columns.split, *columns.ids)
+    named = named_columns(columns.bag, columns.label, columns.group, *columns.ids)
     with naming(file):
         table = read_number_table(file, named, (*LABEL_NAMES, *_BAG_NAMES, "group"))
         bag_place = table.role(columns.bag, "--bag-column", _BAG_NAMES)
@@ -69,10 +68,7 @@ def read_instance_table(
         chosen = select(table, table.filled(bag_place, "bag"), columns, part, taken, cells)
         labels = None
         if cells:
-            rows = [row for own in chosen.rows.values() for row in own]
-            sets = dict(
-                zip(rows, label_sets([cells[row] for row in rows], columns.exact_labels, known), strict=True)
-            )
+            sets = chosen.labels_by_row(cells, columns.exact_labels, known)
             cells = [";".join(sorted(sets[row])) if row in sets else cell for row, cell in enumerate(cells)]
             one_for_each(chosen.rows, cells, "label")
             labels = sample_labels({own[0]: sets[own[0]] for own in chosen.rows.values()})

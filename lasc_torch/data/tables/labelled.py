@@ -120,15 +120,13 @@ def _from_text(
     """The features, the labels, and the other columns of each file."""
     own_label = columns.label if labels_file is None else None
     with naming(file):
-        table = read_number_table(file, named_columns(own_label, columns.group, columns.split, *columns.ids))
+        table = read_number_table(file, named_columns(own_label, columns.group, *columns.ids))
         place = table.role(own_label, "--label-column", LABEL_NAMES if labels_file is None else ())
         if labels_file is None and place is None:
             raise ValueError("name the labels' column with --label-column, or their file with --labels")
-        own = {
-            role: None if labels_file and name and find_column(table.header, name) is None else name
-            for role, name in {"group": columns.group, "split": columns.split}.items()
-        }
-        places = feature_places(table, [place], replace(columns, group=own["group"], split=own["split"]))
+        if labels_file and columns.group and find_column(table.header, columns.group) is None:
+            columns = replace(columns, group=None)
+        places = feature_places(table, [place], columns)
         found = feature_columns(table, places)
         asides = TextTable(table.frame.drop(columns=[*places, place], errors="ignore"), table.header)
         if place is not None:
@@ -210,10 +208,10 @@ def _from_arrays(
             labels = without_titles(labels_file, given.lines, len(matrix))
         asides = _others(given, len(labels))
     with naming(file):
-        if not asides:
-            roles = [_matrix_place(matrix, column) for column in named_columns(columns.group, columns.split)]
-            asides = [TextTable(pd.DataFrame({place: matrix[:, place] for place in roles}), [])]
-            dropped += named_columns(columns.group, columns.split)
+        for column in [] if asides else named_columns(columns.group):
+            place = _matrix_place(matrix, column)
+            asides = [TextTable(pd.DataFrame({place: matrix[:, place]}), [])]
+            dropped.append(column)
         places = {_matrix_place(matrix, column) for column in dropped}
     kept = [place for place in range(matrix.shape[1]) if place not in places]
     found = FeatureColumns(matrix[:, kept] if places else matrix, [str(place + 1) for place in kept])

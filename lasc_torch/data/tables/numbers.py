@@ -55,7 +55,7 @@ def read_number_table(
             return False
         has_a_fraction = any(is_number(cell) and not cell.isdecimal() for cell in values)
         has_values = bool(values) if is_below_a_header else has_a_fraction or 2 * len(values) > len(cells)
-        return has_values or sheet.repeats_a_word(row, sound)
+        return has_values or sheet.repeats_a_cell(row, sound)
 
     header, start = sheet.layout(sound, names, is_faulty)
     if len(header) == len(rows[sound]) - 1 and _names_its_rows(rows[sound:]):

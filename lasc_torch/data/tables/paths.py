@@ -5,16 +5,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from lasc_torch.data.classes import label_sets, whole
+from lasc_torch.data.classes import whole
 from lasc_torch.data.faults import naming
 from lasc_torch.data.features.feature_files import one_file_for_each_bag
 from lasc_torch.data.samples import Samples, sample_labels
+from lasc_torch.data.tables.columns import named_columns
 from lasc_torch.data.tables.listed_files import BAG_SUFFIXES, Folder, names_a_file, resolved
 from lasc_torch.data.tables.reader import LABEL_NAMES, MARKS, WORKBOOK_SUFFIXES, Column, Row, Sheet, TextTable
-from lasc_torch.data.tables.roles import NONE, Columns, is_id, names_owners, parts_in, select
+from lasc_torch.data.tables.roles import Columns, is_id, names_owners, parts_in, select
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _PATH_NAMES = ("path", "file", "filename", "filepath", "file_name", "file_path", "image", "image_path")
+_HEADER_WORDS = (*_PATH_NAMES, *LABEL_NAMES)
 _ROWS_TRIED = 60
 # If fewer files than this share have several labels, and only by being listed twice, that is a slip.
 _LEAST_SHARE_LISTED_TWICE = 0.05
@@ -59,14 +61,14 @@ def read_path_table(
         cells = table.text(label_places[0]) if len(label_places) == 1 else []
         chosen = select(table, paths, columns, part, (path_place, *label_places), cells)
         labels = None
-        if label_places:
-            rows = [row for own in chosen.rows.values() for row in own]
-            if cells:
-                sets = label_sets([cells[row] for row in rows], columns.exact_labels, known)
-            else:
-                ticks = {table.name(place): table.text(place) for place in label_places}
-                sets = [[name for name in ticks if float(ticks[name][row])] for row in rows]
-            labels = sample_labels(_merged(chosen.rows, dict(zip(rows, sets, strict=True))))
+        if cells:
+            labels = sample_labels(
+                _merged(chosen.rows, chosen.labels_by_row(cells, columns.exact_labels, known))
+            )
+        elif label_places:
+            ticks = {table.name(place): table.text(place) for place in label_places}
+            sets = {row: [name for name in ticks if float(ticks[name][row])] for row in range(len(paths))}
+            labels = sample_labels(_merged(chosen.rows, sets))
     paths = list(chosen.rows)
     return Samples(paths, paths, are_bags, labels, chosen.groups, (file,), chosen.facts)
 
@@ -109,13 +111,16 @@ def _read(file: Path, folder: Folder) -> tuple[TextTable, bool]:
         cell = row[place] if place < len(row) else ""
         if names_a_file(folder.root, cell) or re.fullmatch(r"\S*[/\\]\S*", cell):
             return True
-        if is_below_a_header:
-            return bool(cell) or sum(map(bool, row)) > 1 or sheet.repeats_a_word(row, sound)
         # A header may share a word with its column, as `tumor` does above `tumor` and `normal`.
-        pairs = (pair for later in sheet.rows[sound:] for pair in zip(row, later, strict=False))
-        return not re.fullmatch(r"[^\W\d]+( \w+)*", cell) and any(own == other != "" for own, other in pairs)
+        is_a_name = re.fullmatch(r"[^\W\d]+( \w+)*", cell)
+        repeats = sheet.repeats_a_cell(row, sound)
+        if is_below_a_header:
+            # What lies above may be a title as wide as the table, unless it has a header's words.
+            words = {cell.lower() for earlier in sheet.rows[: sheet.rows.index(row)] for cell in earlier}
+            return not is_a_name or repeats or not words.isdisjoint(_HEADER_WORDS)
+        return not is_a_name and repeats
 
-    header, start = sheet.layout(sound, (*_PATH_NAMES, *LABEL_NAMES), is_faulty)
+    header, start = sheet.layout(sound, _HEADER_WORDS, is_faulty)
     table = TextTable(sheet.read_text(start), header)
     if table.header and table.places[-1] >= len(table.header):
         raise ValueError(
@@ -152,10 +157,7 @@ def _label_places(table: TextTable, path_place: int, columns: Columns) -> list[i
     """The labels' column; or a column of 0 and 1 for each class; or nothing."""
     if columns.label is not None:
         return [table.place(columns.label, "--label-column")]
-    flags = {"--group-column": columns.group, "--split-column": columns.split}
-    taken = {path_place} | {
-        table.place(name, flag) for flag, name in flags.items() if name not in (None, NONE)
-    }
+    taken = [path_place, *(table.place(name, "--group-column") for name in named_columns(columns.group))]
 
     def is_ticked(place: int) -> bool:
         return bool(table.header) and set(map(whole, table.text(place))) <= {"0", "1"}

@@ -180,10 +180,10 @@ class Sheet:
             header = header[1:]
         return [name.removeprefix("# ") for name in header], next(faulty, sound)
 
-    def repeats_a_word(self, row: Row, start: int) -> bool:
-        """Whether a cell that is no number comes again in its column from `start` on, as a label does."""
+    def repeats_a_cell(self, row: Row, start: int) -> bool:
+        """Whether a cell comes again in its column from `start` on, as a label does."""
         pairs = (pair for later in self.rows[start:] for pair in zip(row, later, strict=False))
-        return any(cell and cell == other and not is_number(cell) for cell, other in pairs)
+        return any(cell and cell == other for cell, other in pairs)
 
     def read(self, start: int = 0, **options: Any) -> "pd.DataFrame":
         """The rows from `start` on, less blank rows and columns. Only an empty cell counts as missing."""

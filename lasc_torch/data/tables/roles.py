@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lasc_torch.data.classes import whole
+from lasc_torch.data.classes import label_sets, whole
 from lasc_torch.data.folders import split_named
 from lasc_torch.data.tables.reader import LABEL_NAMES, TextTable, as_label
 
@@ -36,8 +36,7 @@ class Columns:
     """What the flags say of a table. A column goes by its header, or its number from 1.
 
     Attributes:
-        split: The column of parts.
-        parts: Those to take, or `all`.
+        parts: The parts of the rows to take, or `all`.
         root: The folder that its paths start from, if that is not its own.
         exact_labels: Whether every spelling is a class of its own.
     """
@@ -47,7 +46,6 @@ class Columns:
     bag: str | None = None
     ids: tuple[str, ...] = ()
     group: str | None = None
-    split: str | None = None
     parts: tuple[str, ...] = ()
     root: Path | None = None
     exact_labels: bool = False
@@ -66,6 +64,13 @@ class Selection:
     rows: dict[Any, list[int]]
     groups: list[str] | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+
+    def labels_by_row(
+        self, cells: Sequence[str], exact: bool, known: Collection[str]
+    ) -> dict[int, list[str]]:
+        """What `label_sets` gives for the rows that were taken. The others need no labels."""
+        rows = [row for own in self.rows.values() for row in own]
+        return dict(zip(rows, label_sets([cells[row] for row in rows], exact, known), strict=True))
 
 
 def select(
@@ -184,15 +189,14 @@ def _is_train(part: str) -> bool:
 def _parts_column(table: TextTable, places: Sequence[int], columns: Columns) -> list[str] | None:
     if columns.parts == ("all",):
         return None
-    if columns.split is not None:
-        place = table.place(columns.split, "--split-column")
-        return parts_in(table, place) or [whole(cell).lower() for cell in table.text(place)]
     found = {table.title(place): parts_in(table, place) for place in places}
     dividing = {title: parts for title, parts in found.items() if parts and len(set(parts)) > 1}
     if len(set(map(tuple, dividing.values()))) > 1:
-        raise ValueError(f"the columns {', '.join(dividing)} all divide the rows; choose with --split-column")
+        raise ValueError(
+            f"the columns {', '.join(dividing)} all divide the rows; keep one, or give --split all"
+        )
     if columns.parts and not dividing:
-        raise ValueError("no column divides the rows into parts; name one with --split-column")
+        raise ValueError("no column divides the rows into parts; call one split, or drop --split")
     return next(iter(dividing.values()), None)
 
 

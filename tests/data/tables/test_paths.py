@@ -30,6 +30,7 @@ def read(tmp_path):
     [
         "path,label\n{0},NA\n{1},007\n{2},caf\u00e9 noir\n",
         "{0},NA\n{1},007\n{2},caf\u00e9 noir",
+        "Exported,today\nscan,kind\n{0},NA\n{1},007\n{2},caf\u00e9 noir",
         "\ufeffMy photos\r\n\r\nKind;Bild;\r\nNA;{0};\r\n;;\r\n007;{1};\r\ncafe\u0301\u00a0noir ;{2};\r\n",
         ",file,kind\n0,{root}/{0},NA\n1,{1},007\n2,{2},caf\u00e9 noir\n",
         "pics\\a b.jpg\tNA\npics\\cafe\u0301.png\t007\n{2}\tcaf\u00e9 noir\n",

@@ -133,7 +133,7 @@ def test_parts_can_be_named(parts):
     assert parts(further, _Fitted()) == list(range(32, 48))
     assert parts(further, _Fitted(), parts=("val",)) == list(range(16, 32))
     assert parts(further, parts=("train", "val")) == list(range(32))
-    assert parts({"k": ROWS // 16}, split="k", parts=("1",)) == list(range(16, 32))
+    assert parts({"split": ROWS // 16}, parts=("1",)) == list(range(16, 32))
 
 
 def test_the_test_part_needs_no_labels_for_a_fit(parts):
@@ -148,7 +148,7 @@ def test_the_test_part_needs_no_labels_for_a_fit(parts):
     [
         ({"split": np.repeat(["train", "trian", "test"], 16)}, "'trian'.*--split"),
         ({"split": ROWS % 3}, "--split"),
-        ({"a": ["train", "test"] * 24, "b": ["test", "train"] * 24}, "--split-column"),
+        ({"a": ["train", "test"] * 24, "b": ["test", "train"] * 24}, "a, b.*--split all"),
         ({"split": ["train", "test"] * 24, "patient": PATIENTS}, "patient '0'.*--group-column none"),
         ({"split": ["train", "test"] * 24, "file": "0.png"}, "two parts"),
     ],
