@@ -23,7 +23,7 @@ _RANGE_REMEDY = "if its levels have another scale, give black and white with --v
 
 def exposure_of(glances: Sequence[Glance]) -> Exposure:
     """How bright, how blank, how strong in contrast and how large these images are."""
-    measures = {
+    measures: dict[str, list[float]] = {
         "brightness": [seen.brightness for seen in glances],
         "blankness": [seen.blankness for seen in glances],
         "contrast": [seen.contrast for seen in glances],

@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -19,6 +18,7 @@ from lasc_torch.data.images.ranges import (
     extent,
     learn_ranges,
     require_full_depth,
+    require_within_range,
     stretch_for,
 )
 from lasc_torch.pipeline.glances import Glance, glance
@@ -26,15 +26,6 @@ from lasc_torch.pipeline.glances import Glance, glance
 T = TypeVar("T")
 
 _HOST = torch.device("cpu")
-
-
-class _Notes(NamedTuple):
-    """What a survey notes of an image, before any range is learnt."""
-
-    digest: bytes
-    depth: str
-    low: float
-    high: float
 
 
 class Pictures:
@@ -71,6 +62,7 @@ class Pictures:
         self._widens = widens
         self._depths: dict[int, str] = {}
         self._kept: dict[int, Tensor] = {}
+        self._room = 0
 
     def survey(self, training_places: Iterable[int] | None = None) -> list[Glance]:
         """Decode every image now, and keep the files' pixels in up to an eighth of the free memory.
@@ -85,15 +77,16 @@ class Pictures:
         """
         places = range(len(self.images))
         mine = distributed.my_share(places)
-        notes = self._of_all(self._noted(mine))
-        self.digests = {place: noted.digest for place, noted in enumerate(notes)}
-        self._depths = {place: noted.depth for place, noted in enumerate(notes)}
+        self._room = distributed.my_memory(free_memory(_HOST), _HOST) // 8
+        notes = self._unless_faults(places, distributed.gathered(_tried(self._note, mine)))
+        for place, (digest, depth, _) in enumerate(notes):
+            self.digests[place], self._depths[place] = digest, depth
         if self.ranges is None:
             self.ranges = learn_ranges(notes[place][1:] for place in training_places or places)
             for place in mine:
                 if self._stretch(place) or self._depths[place] not in self.ranges:
                     del self.glances[place]
-        glances = self._of_all(map_in_threads(partial(_or_fault, self._glance), mine))
+        glances = self._unless_faults(places, distributed.gathered(_tried(self._glance, mine)))
         self.glances = dict(enumerate(glances))
         return glances
 
@@ -108,17 +101,15 @@ class Pictures:
     def load(self, place: int) -> Tensor:
         """One image's pixels."""
         # A user's `prepare` may work in place.
-        return self._stretched(
-            place, self._kept[place].clone() if place in self._kept else self._decoded(place)
-        )
+        pixels = self._kept[place].clone() if place in self._kept else self._decoded(place)
+        return self._stretched(place, pixels)
 
     def batches(self, places: Sequence[int], device: torch.device) -> Iterator[list[Tensor]]:
         """The pixels of these images on the device. If one cannot be read, all such are named."""
         try:
             yield from image_batches(self.load, places, self.settings.max_size, device)
         except UnreadableImageError:
-            tried = zip(places, map_in_threads(partial(_or_fault, self._glance), places), strict=True)
-            refuse_unreadable(self.images, {place: each for place, each in tried if isinstance(each, str)})
+            self._unless_faults(places, _tried(self._glance, places))
             raise
 
     def name(self, place: int) -> str:
@@ -136,11 +127,14 @@ class Pictures:
 
     def _stretched(self, place: int, pixels: Tensor) -> Tensor:
         depth = self._depths[place]
-        if stretch := self._stretch(place):
-            pixels = stretch(pixels)
-        elif self.settings.value_range is None and self.ranges is not None and depth not in self.ranges:
+        stretch = self._stretch(place)
+        pixels = stretch(pixels) if stretch else pixels
+        if self.settings.value_range is None and self.ranges is not None and depth not in self.ranges:
             with naming(self.name(place), is_a_file=False):
-                require_full_depth(pixels, depth)
+                if stretch is None:
+                    require_full_depth(pixels, depth)
+                elif not stretch.widens:
+                    require_within_range(pixels, depth)
         if place not in self.glances:
             self.glances[place] = glance(pixels)
         return pixels
@@ -150,38 +144,31 @@ class Pictures:
             self.load(place)
         return self.glances[place]
 
-    def _noted(self, places: Sequence[int]) -> Iterator[_Notes | str]:
-        room = distributed.my_memory(free_memory(_HOST), _HOST) // 8
-        for place, found in zip(places, map_in_threads(partial(_or_fault, self._note), places), strict=True):
-            if isinstance(found, str):
-                yield found
-                continue
-            pixels, notes = found
-            if is_path(self.images[place]) and pixels.nbytes <= room:
-                self._kept[place] = pixels
-                room -= pixels.nbytes
-            yield notes
-
-    def _note(self, place: int) -> tuple[Tensor, _Notes]:
+    def _note(self, place: int) -> tuple[bytes, str, list[float]]:
+        """An image's digest, depth and extent, none of which depends on the ranges."""
         pixels = self._decoded(place)
         self._stretched(place, pixels)
+        if is_path(self.images[place]) and pixels.nbytes <= self._room:
+            self._room -= pixels.nbytes
+            self._kept[place] = pixels
         digest = hashlib.sha256(repr(tuple(pixels.shape)).encode())
         digest.update(pixels.contiguous().numpy(force=True).data)
         depth = self._depths[place]
-        low, high = torch.cat(extent(pixels, depth)).flatten().tolist()
-        return pixels, _Notes(digest.digest()[:16], depth, low, high)
+        return digest.digest()[:16], depth, torch.cat(extent(pixels, depth)).flatten().tolist()
 
-    def _of_all(self, my_results: Iterable[T | str]) -> list[T]:
-        """The results of all processes, unless a fault is among them."""
-        results = distributed.gathered(list(my_results))
-        refuse_unreadable(
-            self.images, {place: each for place, each in enumerate(results) if isinstance(each, str)}
-        )
-        return [each for each in results if not isinstance(each, str)]
+    def _unless_faults(self, places: Sequence[int], results: list[T | str]) -> list[T]:
+        faults = {place: each for place, each in zip(places, results, strict=True) if isinstance(each, str)}
+        refuse_unreadable(self.images, faults)
+        return cast(list[T], results)
 
 
-def _or_fault(work: Callable[[int], T], place: int) -> T | str:
-    try:
-        return work(place)
-    except UnreadableImageError as error:
-        return str(error)
+def _tried(work: Callable[[int], T], places: Sequence[int]) -> list[T | str]:
+    """For each place the result, or why its image cannot be read."""
+
+    def attempt(place: int) -> T | str:
+        try:
+            return work(place)
+        except UnreadableImageError as error:
+            return str(error)
+
+    return list(map_in_threads(attempt, places))

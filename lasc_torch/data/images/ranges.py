@@ -18,19 +18,20 @@ Ranges = Mapping[str, tuple[float, float]]
 """The stored values of black and white at each depth that training images had, the commonest first."""
 
 # Images that reach higher and span more of their type's range are read as they are.
-_DARK = 0.4
+_DARK = 0.51
 _NARROW = 0.125
 _FEWEST_STEPS = {"uint8": 3, "uint16": 3, "float32": 1e-5}
 _STRAY_SHARE = 0.05
 # Scaling down smears a hot pixel, but not so far.
 _STEP = 3
+_FARTHEST = (-1, 2)
 
 
 class Stretch(NamedTuple):
     """From the levels of an image's type to those between a learnt black and white.
 
     Attributes:
-        depth: That of the images which it was learnt from.
+        depth: That of the images which it is for.
         black: The level that becomes 0.
         white: The level that becomes 1.
         widens: Whether the range grows for an image that exceeds it. If not, the excess is kept, up to the
@@ -45,7 +46,7 @@ class Stretch(NamedTuple):
     def __call__(self, pixels: Tensor) -> Tensor:
         """From `(..., 1|3, H, W)` in uint8 or in floats, to floats."""
         if not self.widens:
-            return ((_levels(pixels) - self.black) / (self.white - self.black)).clamp(-1, 2)
+            return ((_levels(pixels) - self.black) / (self.white - self.black)).clamp(*_FARTHEST)
         low, high = extent(pixels, self.depth)
         black, white = low.clamp(max=self.black), high.clamp(min=self.white)
         return ((_levels(pixels) - black) / (white - black)).clamp(0, 1)
@@ -60,7 +61,7 @@ def stretch_for(ranges: Ranges, depth: str, widens: bool) -> Stretch | None:
     """How an image of this depth is stretched, if at all. A new depth takes the range of the commonest."""
     known = depth if depth in ranges else next(iter(ranges), depth)
     black, white = (end / WHITES[known] for end in ranges.get(known, (0, WHITES[known])))
-    return None if (black, white) == (0, 1) else Stretch(known, black, white, widens or known != depth)
+    return None if (black, white) == (0, 1) else Stretch(depth, black, white, widens)
 
 
 def extent(pixels: Tensor, depth: str) -> tuple[Tensor, Tensor]:
@@ -84,11 +85,11 @@ def extent(pixels: Tensor, depth: str) -> tuple[Tensor, Tensor]:
     return 1 - highest(1 - grid), highest(grid)
 
 
-def learn_ranges(extents: Iterable[tuple[str, float, float]]) -> Ranges:
+def learn_ranges(extents: Iterable[tuple[str, list[float]]]) -> Ranges:
     """The ranges for training images, from the depth and the `extent` of each."""
-    by_depth: dict[str, list[tuple[float, float]]] = {}
-    for depth, low, high in extents:
-        by_depth.setdefault(depth, []).append((low, high))
+    by_depth: dict[str, list[list[float]]] = {}
+    for depth, ends in extents:
+        by_depth.setdefault(depth, []).append(ends)
     depths = sorted(by_depth, key=lambda depth: -len(by_depth[depth]))
     return {depth: _learnt_range(depth, by_depth[depth]) for depth in depths}
 
@@ -106,7 +107,16 @@ def require_full_depth(pixels: Tensor, depth: str) -> None:
         )
 
 
-def _learnt_range(depth: str, extents: list[tuple[float, float]]) -> tuple[float, float]:
+def require_within_range(stretched: Tensor, depth: str) -> None:
+    """Refuse an image of a new depth that a `Stretch` has mostly cut off."""
+    if ((stretched <= _FARTHEST[0]) | (stretched >= _FARTHEST[1])).float().mean() > 0.5:
+        raise ValueError(
+            f"it is {depth}, and lies outside the range that was learnt from images of another type; give "
+            "black and white with --value-range (value_range= in Python)"
+        )
+
+
+def _learnt_range(depth: str, extents: list[list[float]]) -> tuple[float, float]:
     white = WHITES[depth]
     ends = np.array(extents) * white
     ends = ends if depth == "float32" else ends.round()

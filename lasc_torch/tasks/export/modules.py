@@ -19,7 +19,7 @@ class ImageModule(nn.Module):
 
     Each holds copies of the task's stages, on the device where those were. Its input is a batch
     `(B, 1|3, H, W)` in uint8, with any `value_range` and `bands` that the user gave applied. A range that
-    `fit` learnt is applied here, and the values may then come in the type that they are stored in.
+    `fit` learnt is applied here, and the values then come in the type that the training images had.
 
     Args:
         features: The task's feature extractor.
@@ -42,11 +42,10 @@ class ImageModule(nn.Module):
 
     def take_ranges(self, ranges: Ranges, widens: bool) -> None:
         """Apply these learnt ranges to the input, as `Pictures` does."""
-        self._stretches[torch.uint8] = stretch_for(ranges, "uint8", widens)
-        for place, depth in enumerate(ranges):
-            if stretch := stretch_for(ranges, depth, widens):
-                self._stretches[getattr(torch, depth)] = stretch
-                self.input_dtype = self.input_dtype if place else getattr(torch, depth)
+        stretches = {getattr(torch, depth): stretch_for(ranges, depth, widens) for depth in ranges}
+        if any(stretches.values()):
+            self._stretches = stretches
+            self.input_dtype = next(iter(stretches))
 
     def as_input(self, levels: Tensor) -> Tensor:
         """The input that `pixels` would turn into these levels in [0, 1], to try the module on."""
