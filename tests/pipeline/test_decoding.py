@@ -64,7 +64,9 @@ def test_with_no_room_for_the_pixels_a_fit_decodes_again_to_the_same_model(strip
 def test_maps_have_the_size_that_a_viewer_shows(suffix, orientation, shape, stripes, tmp_path):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    pixels = np.random.default_rng(0).integers(256, size=(1400, 900, 3), dtype=np.uint8)
+    pixels = (
+        np.random.default_rng(0).integers(256, size=(28, 18, 3), dtype=np.uint8).repeat(50, 0).repeat(50, 1)
+    )
     Image.fromarray(pixels).save(path := tmp_path / f"large.{suffix}", exif=exif)
     with warnings.catch_warnings(action="ignore"):
         assert _fitted("detector", stripes).set_params(max_size=100).anomaly_maps([path])[0].shape == shape

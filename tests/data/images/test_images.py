@@ -57,11 +57,11 @@ def test_files_give_what_a_viewer_shows(tmp_path):
         close(_floats(tmp_path / name), _floats(expected), 1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:a 16-bit image")
 def test_real_files(data):
     formats = data / "image_formats"
     paths = find_images([formats, data / "sun397"])
-    assert [paths[i].name for i in lt.find_unreadable(paths)] == ["testorig12.jpg", "10ct_32bit_128.tiff"]
+    refused = [paths[i].name for i in lt.find_unreadable(paths)]
+    assert refused == ["testorig12.jpg", "10ct_32bit_128.tiff", "multipage.tiff"]
     for original, twins in (
         ("exif/Landscape_1.jpg", ["exif/Landscape_3.jpg", "exif/Landscape_6.jpg", "exif/Landscape_8.jpg"]),
         (

@@ -6,7 +6,7 @@ from PIL import Image
 
 import lasc_torch as lt
 from lasc_torch.data.images.image import ImageSettings
-from lasc_torch.data.images.loading import decoding_threads, image_batches, map_in_threads, require_readable
+from lasc_torch.data.images.loading import decoding_threads, image_batches, map_in_threads
 from tests.data.images.test_images import RGB
 
 CPU = torch.device("cpu")
@@ -29,8 +29,11 @@ def test_the_settings_decide_what_is_readable(tmp_path):
     tifffile.imwrite(scan := tmp_path / "scan.tif", RGB[:, :, 0].astype(np.int16) - 1000)
     assert lt.find_unreadable([scan], value_range=[-1000, 0]) == {}
     assert "--bands" in lt.find_unreadable([scan], value_range=[-1000, 0], bands=[1])[0]
-    with pytest.raises(lt.UnreadableImageError, match=r"(?s)scan.tif: .*--value-range.* and 2 more"):
-        require_readable([scan] * 12, ImageSettings())
+    with pytest.raises(
+        lt.UnreadableImageError, match=r"(?s)scan.tif: .*--value-range.* and 2 more"
+    ) as caught:
+        lt.ImageClassifier().fit([RGB, *[scan] * 11, RGB.astype(float)])
+    assert list(caught.value.faults) == list(range(1, 13))
 
 
 def test_batches_keep_the_order():

@@ -82,18 +82,20 @@ def test_files_that_say_enough_need_no_flag(write, values, picture, tmp_path):
 @pytest.mark.parametrize("write", [_tiff(), _png, _pnm, _jpeg2000])
 def test_twelve_bits_in_sixteen(write, picture, tmp_path):
     path = _written(tmp_path, write, picture * np.uint16(16))
-    with pytest.warns(UserWarning, match="--value-range 0,4095"):
-        close(lt.load_image(path).amax(), 16 * int(picture.max()) / 65535, 1e-6)
+    with pytest.raises(lt.UnreadableImageError, match=r"image: .*--value-range.*0,4095"):
+        lt.load_image(path)
+    close(lt.load_image(path, value_range=(0, 65535)).amax(), 16 * int(picture.max()) / 65535, 1e-6)
+    assert lt.find_unreadable([path]) == {}
     _assert_shows(path, picture, value_range=(0, 16 * 255))
 
 
 def test_hot_pixels_and_an_offset_do_not_hide_a_narrow_range():
     with_hot_pixels = GRAY * np.uint16(16)
     with_hot_pixels[:9] = 65535
-    with_hot_pixels[20, 20] = 60000
-    with pytest.warns(UserWarning, match="0,4095"):
+    with_hot_pixels[21, 21] = 60000
+    with pytest.raises(ValueError, match="0,4095"):
         lt.load_image(with_hot_pixels)
-    with pytest.warns(UserWarning, match="nearly blank.*--value-range"):
+    with pytest.raises(ValueError, match=r"--value-range.*29\d\d\d,29\d\d\d"):
         lt.load_image(GRAY + np.uint16(29000))
 
 
@@ -119,21 +121,43 @@ def test_types_without_a_usual_range(values, value_range, tmp_path):
 
 def test_a_value_range_clips_and_says_what_does_not_fit():
     _assert_shows(GRAY, (GRAY.clip(100, 151) - 100) * 5, value_range=(100, 151))
-    with pytest.warns(UserWarning, match="NaN pixels"):
-        _assert_shows(np.where(MASK, GRAY, np.nan), GRAY & MASK, value_range=(0, 255))
-    with pytest.warns(UserWarning, match="8-bit.*4095"):
+    _assert_shows(np.where(MASK, GRAY, np.nan), GRAY & MASK, value_range=(0, 255))
+    with pytest.raises(ValueError, match=r"8 bits.*4095.*--value-range"):
         lt.load_image(GRAY, value_range=(0, 4095))
 
 
-@pytest.mark.parametrize(
-    "write", [_tiff(), _tiff(extrasamples=["unspecified"]), _planar(photometric="rgb"), _png]
-)
-def test_near_infrared_is_not_silently_alpha_or_dropped(write, tmp_path):
-    for image in (_written(tmp_path, write, FOUR_BANDS), FOUR_BANDS):
-        with pytest.warns(UserWarning, match="--bands"):
-            lt.load_image(image)
-        _assert_shows(image, RGB, bands=(0, 1, 2))
-        _assert_shows(image, FOUR_BANDS[:, :, [3, 0, 1]], bands=(3, 0, 1))
+@pytest.mark.parametrize("write", [_tiff(), _tiff(extrasamples=["unspecified"]), _planar(photometric="rgb")])
+def test_a_tiff_s_near_infrared_is_refused_until_the_bands_are_named(write, tmp_path):
+    path = _written(tmp_path, write, FOUR_BANDS)
+    with pytest.raises(lt.UnreadableImageError, match="--bands 0,1,2"):
+        lt.load_image(path)
+    _assert_shows(path, RGB, bands=(0, 1, 2))
+    _assert_shows(path, FOUR_BANDS[:, :, [3, 0, 1]], bands=(3, 0, 1))
+
+
+@pytest.mark.parametrize("fourth", [INFRARED, 255 - GRAY, GRAY // 64 + 5, np.zeros_like(GRAY)])
+def test_a_fourth_band_that_is_no_opacity_veils_nothing(fourth, tmp_path):
+    values = np.dstack([RGB, fourth])
+    for image in (_written(tmp_path, _png, values), values, Image.fromarray(values)):
+        _assert_shows(image, RGB)
+        _assert_shows(image, fourth, bands=3)
+
+
+@pytest.mark.parametrize("write", [_png, _tiff()])
+@pytest.mark.parametrize("opacity", [np.full_like(GRAY, 100), np.tile(np.linspace(0, 255, 60), (40, 1))])
+def test_a_veil_and_a_fade_are_opacity(opacity, write, tmp_path):
+    values = np.dstack([RGB, opacity.round().astype(np.uint8)])
+    expected = Image.alpha_composite(Image.new("RGBA", (60, 40), "white"), Image.fromarray(values))
+    pixels = lt.load_image(_written(tmp_path, write, values))
+    assert np.abs(pixels.permute(1, 2, 0).numpy() - np.array(expected, int)[:, :, :3]).max() <= 1
+
+
+@pytest.mark.parametrize("write", [_png, _tiff()])
+@pytest.mark.parametrize("strokes", [MASK, np.where(MASK, GRAY, 0)], ids=["hard", "soft"])
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_lies_on_a_ground_that_shows_it(ink, strokes, write, tmp_path):
+    path = _written(tmp_path, write, np.dstack([np.full_like(RGB, ink), strokes]))
+    _assert_shows(path, np.dstack([strokes if ink else 255 - strokes] * 3))
 
 
 def test_a_value_range_does_not_turn_near_infrared_into_a_veil(tmp_path):
@@ -153,21 +177,48 @@ def test_many_bands(write, tmp_path):
         _assert_shows(image, INFRARED, bands=12)
 
 
-def test_stacks(tmp_path):
-    path = _written(tmp_path, _pages, THIRTEEN_BANDS)
-    with pytest.warns(UserWarning, match="several pages.*--bands"):
-        _assert_shows(path, INFRARED)
+@pytest.mark.parametrize(
+    "write",
+    [
+        _pages,
+        lambda path, values: _tiff(imagej=True)(path, values.transpose(2, 0, 1)),
+        lambda path, values: _tiff(volumetric=True, tile=(16, 16, 16))(path, values.transpose(2, 0, 1)),
+    ],
+)
+def test_a_stack_is_refused_until_its_pages_are_named(write, tmp_path):
+    path = _written(tmp_path, write, THIRTEEN_BANDS)
+    with pytest.raises(lt.UnreadableImageError, match=r"stack.*--bands 0 "):
+        lt.load_image(path)
+    _assert_shows(path, INFRARED, bands=0)
     _assert_shows(path, RGB, bands=(3, 2, 1))
     with pytest.raises(lt.UnreadableImageError, match="band 13"):
         lt.load_image(path, bands=(13,))
-    with pytest.warns(UserWarning, match="several pages"):
-        _assert_shows(_written(tmp_path, _tiff(), np.stack([RGB, ~RGB])), RGB)
 
 
-def test_a_thumbnail_makes_no_stack(tmp_path):
-    thumbnail = Image.fromarray(GRAY[::4, ::4])
-    Image.fromarray(GRAY).save(tmp_path / "a.tif", save_all=True, append_images=[thumbnail])
+def test_the_bands_of_colour_pages_count_on_past_their_thumbnails(tmp_path):
+    first, *others = map(Image.fromarray, [RGB, RGB[::4, ::4], ~RGB, ~RGB[::4, ::4]])
+    first.save(path := tmp_path / "a.tif", save_all=True, append_images=others)
+    with pytest.raises(lt.UnreadableImageError, match="--bands 0,1,2"):
+        lt.load_image(path)
+    _assert_shows(path, RGB, bands=(0, 1, 2))
+    _assert_shows(path, ~RGB, bands=(3, 4, 5))
+
+
+def test_a_thumbnail_a_pyramid_and_a_mask_make_no_stack(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(GRAY, metadata=None)
+        tiff.write(MASK > 0, photometric="mask", subfiletype=4, metadata=None)
+        for step in (2, 4):
+            tiff.write(GRAY[::step, ::step], subfiletype=1, metadata=None)
     _assert_shows(tmp_path / "a.tif", GRAY)
+
+
+@pytest.mark.parametrize("kind", ["MPO", "PNG", "WEBP"])
+def test_a_phone_s_jpeg_and_an_animation_give_their_first_frame(kind, tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a", kind, save_all=True, append_images=[Image.fromarray(~RGB)])
+    with Image.open(tmp_path / "a") as image:
+        assert image.n_frames == 2
+        _assert_shows(tmp_path / "a", np.array(image.convert("RGB")))
 
 
 def test_complex_values_are_refused(tmp_path):
