@@ -1,0 +1,26 @@
+"""Files of format version 3 keep opening, and earlier ones take no range. `format_3.py` wrote them."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import lasc_torch as lt
+from tests.helpers import close
+from tests.release.format_3 import TWELVE_BITS
+
+RELEASES = Path(__file__).parent
+
+
+def test_a_learnt_range_gives_the_same_scores():
+    model = lt.load(RELEASES / "format-3/learnt_range.safetensors", "cpu")
+    assert model.value_range_[1] < 4096
+    close(model.decision_function(TWELVE_BITS), np.load(RELEASES / "format-3/outputs.npz")["scores"], 1e-3)
+
+
+def test_an_earlier_model_reads_every_image_as_it_did():
+    model = lt.load(RELEASES / "format-2/image_classifier.safetensors", "cpu")
+    images = [*TWELVE_BITS, np.zeros_like(TWELVE_BITS[0])]
+    codes = model.encoder_(model.features_(torch.tensor(np.stack(images) / 65535)))
+    close(model.transform(images), codes)
+    assert len(model.predict(images)) == len(images)
