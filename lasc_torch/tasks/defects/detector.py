@@ -63,6 +63,7 @@ _NO_VERDICTS = (
 )
 
 Rows = NDArray[np.int64]
+Fingerprints = list[NDArray[np.uint8]] | None
 
 
 class _DetectorForm(TaskForm):
@@ -214,7 +215,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self._check_settings()
         source = self._source(images)
         fingerprints: list[NDArray[np.uint8]] = []
-        heat = _heat_of(self._coarse_maps(source, fingerprints))
+        heat = _heat_of(_maps(self.encoder_, source.counted("Scoring", self.progress), fingerprints))
         # A blank is a defect at any threshold, and so says nothing of where that belongs.
         is_blank = np.isin(range(len(images)), list(source.blanks()))
         good, defective = np.flatnonzero(is_good & ~is_blank), np.flatnonzero(~is_good & ~is_blank)
@@ -237,7 +238,8 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             The negative of each one's largest distance from the dictionary, `(images,)`.
         """
         source = self._source(images)
-        peaks = torch.stack([coarse.amax((0, 1), keepdim=True) for coarse in self._coarse_maps(source)]).cpu()
+        maps = _maps(self.encoder_, source.counted("Scoring", self.progress))
+        peaks = torch.stack([coarse.amax((0, 1), keepdim=True) for coarse in maps]).cpu()
         for row in source.blanks():
             peaks[row] = of_blanks(peaks[row], self.threshold_)
         return -as_numpy(peaks.flatten())
@@ -284,25 +286,15 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         ]
 
     def _heat(
-        self, images: Images, fingerprints: list[NDArray[np.uint8]] | None = None
+        self, images: Images, fingerprints: Fingerprints = None
     ) -> list[tuple[Tensor, tuple[int, int]]]:
         """Each image's small map, in units of the threshold, and its own height and width."""
         source = self._source(images)
-        maps = list(self._coarse_maps(source, fingerprints))
+        maps = list(_maps(self.encoder_, source.counted("Scoring", self.progress), fingerprints))
         for row in source.blanks():
             maps[row] = of_blanks(maps[row], self.threshold_)
         unit = unit_of(self.threshold_)
         return [(each / unit, source.pictures.full_sizes[place]) for place, each in enumerate(maps)]
-
-    def _coarse_maps(
-        self, source: ImageSource, fingerprints: list[NDArray[np.uint8]] | None = None
-    ) -> Iterator[Tensor]:
-        """Each image's distances. The same decoding fills `fingerprints`, if that is given."""
-        for batch in source.counted("Scoring", self.progress):
-            if fingerprints is not None:
-                assert isinstance(batch, ImageBatch)
-                fingerprints += map(fingerprint, batch.pixels)
-            yield from _maps(self.encoder_, batch)
 
     def to_module(self) -> AnomalyModule:
         """The fitted detector as one module, which `torch.export` takes.
@@ -345,26 +337,27 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         is_learnt = np.ones(len(source), bool)
         heat = np.full((len(source), 2), np.nan, np.float32)
 
+        title = "Setting the threshold"
         if self.encoder is not None and self.encoder.is_fitted:
             self.encoder_, parts = copy.deepcopy(self.encoder), parts[:n_wanted]
             is_learnt[:] = False
-            heat[parts] = self._held_out_heat(self.encoder_, source.select(parts), self.progress)
+            heat[parts] = _heat_of(_maps(self.encoder_, source.select(parts).counted(title, self.progress)))
             strays = parts[stand_out_all_over(heat[parts], math.nan)]
         elif len(parts) > _MOST_IMAGES_IN_FOLDS:
             source.keeping = "nothing"
             parts = parts[: min(n_wanted, len(parts) - _FEWEST_LEFT_IN)]
             is_learnt[is_near[parts].any(0)] = False
             self.encoder_ = self._fit_dictionary(source, is_learnt, seed, self.progress)
-            heat[parts] = self._held_out_heat(self.encoder_, source.select(parts), self.progress)
+            heat[parts] = _heat_of(_maps(self.encoder_, source.select(parts).counted(title, self.progress)))
             strays = self._strays(source, parts, heat, seed)
         else:
             is_learnt[np.setdiff1d(range(len(source)), parts)[_MOST_IMAGES_IN_FOLDS - len(parts) :]] = False
             parts = parts if len(parts) > 1 else parts[:0]
             folds = [parts[first::_N_FOLDS] for first in range(min(_N_FOLDS, len(parts)))]
             # These dictionaries see fewer images than the final one, which errs toward fewer false alarms.
-            for fold in counted(folds, "Setting the threshold", len(parts), self.progress):
+            for fold in counted(folds, title, len(parts), self.progress):
                 encoder = self._fit_dictionary(source, is_learnt & ~is_near[fold].any(0), seed)
-                heat[fold] = self._held_out_heat(encoder, source.select(fold))
+                heat[fold] = _heat_of(_maps(encoder, source.select(fold).batches()))
             strays = self._strays(source, parts, heat, seed)
             is_learnt &= ~np.isin(firsts, strays)
             self.encoder_ = self._fit_dictionary(source, is_learnt, seed, self.progress)
@@ -375,12 +368,6 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self.held_out_distances_ = heat[firsts[is_learnt | is_stray], PEAK]
         return heat[np.setdiff1d(parts, strays), PEAK], list(compress(source.places, is_stray))
 
-    def _held_out_heat(
-        self, encoder: LASC, source: ImageSource, progress: bool = False
-    ) -> NDArray[np.float32]:
-        batches = source.counted("Setting the threshold", progress) if progress else source.batches()
-        return _heat_of(coarse for batch in batches for coarse in _maps(encoder, batch))
-
     def _strays(self, source: ImageSource, parts: Rows, heat: NDArray[np.float32], seed: int) -> Rows:
         """The parts that stand out, less those of a more varied product, which explain each other."""
         suspects = parts[stand_out(heat[parts])]
@@ -388,7 +375,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             return suspects
         plainest = np.setdiff1d(parts[heat[parts, MEAN] <= np.median(heat[parts, MEAN])], suspects)
         encoder = self._fit_dictionary(source, np.isin(range(len(source)), plainest), seed)
-        alone = self._held_out_heat(encoder, source.select(suspects))
+        alone = _heat_of(_maps(encoder, source.select(suspects).batches()))
         return suspects[alone[:, MEAN] < _KINSHIP * heat[suspects, MEAN]]
 
     def _good_peaks(
@@ -437,19 +424,22 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self.set_aside_ = places
         if len(places):
             names = [str(images[place]) if is_path(images[place]) else f"image {place}" for place in places]
-            more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
             warnings.warn(
-                f"set aside as blank, or as unlike all other good images: {', '.join(names[:_MOST_NAMED])}"
-                f"{more}. To learn another kind of good part, give `fit` several of that kind",
+                f"{len(names):,} set aside, as blank or as unlike all other good images: "
+                f"{', '.join(names[:_MOST_NAMED])}. To learn another kind of part, give `fit` several of it",
                 stacklevel=3,
             )
 
 
-@torch.no_grad()
-@full_precision()
-def _maps(encoder: LASC, batch: Batch) -> list[Tensor]:
-    bags = batch.bags()
-    return coarse_maps(encoder.to(bags.values.device), bags)
+def _maps(encoder: LASC, batches: Iterable[Batch], fingerprints: Fingerprints = None) -> Iterator[Tensor]:
+    """Each image's distances. The same decoding fills `fingerprints`, if that is given."""
+    for batch in batches:
+        if fingerprints is not None and isinstance(batch, ImageBatch):
+            fingerprints += map(fingerprint, batch.pixels)
+        with torch.no_grad(), full_precision():
+            bags = batch.bags()
+            maps = coarse_maps(encoder.to(bags.values.device), bags)
+        yield from maps
 
 
 def _heat_of(maps: Iterable[Tensor]) -> NDArray[np.float32]:
