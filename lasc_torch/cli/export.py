@@ -42,9 +42,7 @@ def export(
         )
     differences = write_onnx(model, output, (height, width), check_images)
     given = options.given(value_range=model.value_range, bands=model.bands)
-    applied = (
-        f", with {' and '.join(f'{name}={value}' for name, value in given.items())} applied" if given else ""
-    )
+    applied = "".join(f", after {name}={value}" for name, value in given.items())
     facts = {
         "file": output,
         "input": f"images, {depth_of(model.to_module().input_dtype)} (batch, 3, {height}, {width}){applied}",

@@ -18,8 +18,7 @@ _RANGE_FLAG = "--value-range LOW,HIGH (value_range= in Python)"
 _WHITE_IN_16_BITS = 2**16 - 1
 # Resampling overshoots [0, 1] a little, while 0 to 255 and standardised pixels are far outside.
 _OVERSHOOT = 0.25
-# Opacity is judged on about so many rows.
-_JUDGED_SIDE = 128
+_JUDGED_ROWS = 128
 _NEARLY_WHITE = 0.85
 
 
@@ -132,39 +131,39 @@ def _with_opacity(picture: Picture, raster: Raster) -> Picture:
             _full_scale(raster.values, raster.bits)
         )
     least, most = opacity.min(), opacity.max()
-    if least == most == 0:
-        # Padding, as in a screen grab.
+    # A band of zeros is padding, as in a screen grab.
+    if least == most and most in (0, 1):
         return replace(picture, opacity=np.ones_like(opacity))
-    is_dim = raster.values.dtype.kind in "iu" and raster.values.itemsize > 1 and most < 0.25
-    is_data = is_dim or not -_OVERSHOOT <= least <= most <= 1 + _OVERSHOOT
-    picture = replace(picture, opacity=opacity, is_premultiplied=raster.layout == "premultiplied alpha")
-    if least == 1 and not is_data:
-        return picture
-    step = max(1, min(opacity.shape) // _JUDGED_SIDE)
-    shown = _shown_colours(picture, step)
-    # A drawing of one colour has all its shape in the opacity, however that looks.
-    is_drawing = shown.size and np.ptp(shown, axis=0).max() < 1 - _NEARLY_WHITE and least == 0
-    is_measured = not (picture.is_premultiplied or is_drawing) and _looks_measured(opacity[::step])
-    if is_data or (is_measured and raster.may_be_scientific):
-        raise ValueError(
-            "its last band is marked as opacity, but looks like data, such as near-infrared; "
-            f"choose with {_BANDS_FLAG}, {_example(raster)}"
-        )
-    if is_measured:
-        return replace(picture, opacity=np.ones_like(opacity))
-    is_white = shown.size and np.quantile(shown.min(1), 0.05) > _NEARLY_WHITE
-    return replace(picture, ground=0.0) if is_white and (opacity < most / 2).mean() > 0.1 else picture
-
-
-def _shown_colours(picture: Picture, step: int) -> NDArray[np.float32]:
-    """The levels of the more opaque pixels in every so many rows, `(pixels, 1|3)`."""
-    assert picture.opacity is not None
-    opacity = picture.opacity[::step]
-    is_shown = opacity > opacity.max() / 2
-    levels = (picture.colour[::step][is_shown].astype(np.float32) - picture.black) / (
-        picture.white - picture.black
+    refusal = ValueError(
+        "its last band is marked as opacity, but looks like data, such as near-infrared; "
+        f"choose with {_BANDS_FLAG}, {_example(raster)}"
     )
-    return levels / opacity[is_shown][:, None] if picture.is_premultiplied else levels
+    is_dim = raster.values.dtype.kind in "iu" and raster.values.itemsize > 1 and most < 0.25
+    if is_dim or not -_OVERSHOOT <= least <= most <= 1 + _OVERSHOOT or most <= 0:
+        raise refusal
+    is_premultiplied = raster.layout == "premultiplied alpha"
+    shown = _shown_colours(picture, opacity, is_premultiplied)
+    # A drawing of one colour has all its shape in the opacity, however that looks.
+    is_drawing = least == 0 and np.ptp(shown, axis=0).max() < 1 - _NEARLY_WHITE
+    if not (is_premultiplied or is_drawing) and _looks_measured(_some(opacity)):
+        if raster.may_be_scientific:
+            raise refusal
+        return replace(picture, opacity=np.ones_like(opacity))
+    is_white = np.quantile(shown.min(1), 0.05) > _NEARLY_WHITE and (opacity < most / 2).mean() > 0.1
+    return replace(picture, opacity=opacity, is_premultiplied=is_premultiplied, ground=0 if is_white else 1)
+
+
+def _shown_colours(picture: Picture, opacity: NDArray[np.float32], is_premultiplied: bool) -> NDArray[Any]:
+    """The levels of a sample of the more opaque pixels, `(pixels, 1|3)`."""
+    is_shown = opacity >= opacity.max() / 2
+    rows = _some(np.flatnonzero(is_shown.any(1)))
+    values = picture.colour[rows][is_shown[rows]].astype(np.float32)
+    levels = (values - picture.black) / (picture.white - picture.black)
+    return levels / opacity[rows][is_shown[rows], None] if is_premultiplied else levels
+
+
+def _some(rows: NDArray[Any]) -> NDArray[Any]:
+    return rows[:: max(1, len(rows) // _JUDGED_ROWS)]
 
 
 def _looks_measured(opacity: NDArray[np.float32]) -> bool:

@@ -160,6 +160,12 @@ def test_a_drawing_lies_on_a_ground_that_shows_it(ink, strokes, write, tmp_path)
     _assert_shows(path, np.dstack([strokes if ink else 255 - strokes] * 3))
 
 
+def test_one_thin_white_line_on_a_large_clear_ground_shows():
+    drawing = np.full((600, 600, 4), (255, 255, 255, 0), np.uint8)
+    drawing[301, :, 3] = 255
+    _assert_shows(drawing, drawing[:, :, [3, 3, 3]])
+
+
 def test_a_value_range_does_not_turn_near_infrared_into_a_veil(tmp_path):
     path = _written(tmp_path, _tiff(), FOUR_BANDS * np.uint16(16))
     with pytest.raises(lt.UnreadableImageError, match="--bands 0,1,2"):
