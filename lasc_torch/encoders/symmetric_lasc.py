@@ -74,6 +74,10 @@ class SymmetricLASC(LASC):
         merged = pooled.unflatten(2, (N_POSES // n_merged, n_merged, self.size // N_POSES)).sum(3)
         return super().normalize(merged.flatten(2, 3))
 
+    def _mirrored(self, pooled: Tensor) -> Tensor:
+        """The sums that the images' mirrored copies would have."""
+        return pooled.unflatten(2, (N_POSES // 2, 2, -1)).flip(3).flatten(2, 4)
+
     def _fit_subspaces(self, points: Tensor, seed: int, kmeans: str) -> Tensor:
         return fit_in_all_poses(self.dictionary, sift_poses(points), points, seed, kmeans, self.shrinkage)
 

@@ -4,17 +4,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch._support.seeds import seeded
-from lasc_torch.encoders.streams import StreamEncoder
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import Stream, StreamEncoder
+from lasc_torch.encoders.symmetric_lasc import SymmetricLASC
 from lasc_torch.learning.precision import full_precision
 from lasc_torch.learning.shards import Shards, shard_rows
 from lasc_torch.ops.scatter import gram_matrix
 from lasc_torch.pipeline.codes import stored_rows
 from lasc_torch.pipeline.sources import Batch, Source
-from lasc_torch.svm.kernel_choice import can_choose, choose_mixture, samples_to_choose_on
+from lasc_torch.svm.kernel_choice import (
+    FEWEST_IN_A_CLASS_TO_CHOOSE,
+    can_choose,
+    choose_mixture,
+    samples_to_choose_on,
+)
 from lasc_torch.svm.problems import Problems
+
+# Between mirrored arrows it is -0.2 to -0.7, and between classes of photos seldom below -0.1.
+_MOST_COSINE_OF_OTHER_HANDS = -0.15
 
 
 @torch.no_grad()
@@ -37,20 +48,50 @@ def choose(
         groups: A number for each item. Those that share one are held out together.
         seed: Decides which items the choice is made on, if there are very many.
     """
-    prior = [0] * len(encoder.streams), [stream.share for stream in encoder.streams.values()]
+    prior = [stream.share for stream in encoder.streams.values()]
     if not encoder.has_choices:
-        return prior
+        return [0], prior
     is_used = samples_to_choose_on(problems, seeded(seed))
     problems = problems.of_samples(is_used)
     groups = None if groups is None else groups.to(is_used.device)[is_used]
-    if not can_choose(problems, groups):
-        return prior
     sums_by_name = encoder.unpack(sums.rows(is_used))
+    offered = {
+        name: _offered(stream, sums_by_name[name], problems) for name, stream in encoder.streams.items()
+    }
+    if not can_choose(problems, groups):
+        return [next(iter(variants)) for variants in offered.values()], prior
     grams = [
-        [gram_matrix(variant.normalize(sums_by_name[name])) for variant in stream.variants()]
-        for name, stream in encoder.streams.items()
+        [gram_matrix(variant.normalize(sums_by_name[name])) for variant in variants.values()]
+        for name, variants in offered.items()
     ]
-    return choose_mixture(grams, list(encoder.shares.values()), problems, groups)
+    chosen, shares = choose_mixture(grams, list(encoder.shares.values()), problems, groups)
+    return [list(variants)[place] for variants, place in zip(offered.values(), chosen, strict=True)], shares
+
+
+def _offered(stream: Stream, sums: Tensor, problems: Problems) -> dict[int, Encoder]:
+    """The stream's variants by number, or only the one that keeps hands apart, if small classes need it."""
+    variants = dict(enumerate(stream.variants()))
+    for number, variant in variants.items():
+        if not (number and isinstance(variant, SymmetricLASC) and variant.invariance == "none"):
+            continue
+        if _has_small_mirror_classes(variant, sums, problems):
+            return {number: variant}
+    return variants
+
+
+def _has_small_mirror_classes(handed: SymmetricLASC, sums: Tensor, problems: Problems) -> bool:
+    """Whether a class that is too small to validate on is the mirror image of another.
+
+    The two are then nearest in the part of the code that mirroring keeps, and opposed in the rest.
+    """
+    marks = torch.from_numpy(problems.marks()).T.to(sums)
+    is_small = marks.sum(1) < FEWEST_IN_A_CLASS_TO_CHOOSE
+    if not is_small.any():
+        return False
+    codes, mirrored = (marks @ handed.normalize(each) for each in (sums, handed._mirrored(sums)))
+    kept, flipped = F.normalize(codes + mirrored), F.normalize(codes - mirrored)
+    nearest = (kept @ kept.T).fill_diagonal_(-torch.inf).argmax(1)
+    return bool((is_small & ((flipped * flipped[nearest]).sum(1) < _MOST_COSINE_OF_OTHER_HANDS)).any())
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from lasc_torch.svm.ridge_proxy import held_out_scores
 
 _MOST_SAMPLES = 1000
 _LEAST_IN_A_CLASS = 10
-_FEWEST_IN_A_CLASS_TO_CHOOSE = 3
+FEWEST_IN_A_CLASS_TO_CHOOSE = 3
 _RIDGE = 0.1
 
 _FACTORS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
@@ -61,7 +61,7 @@ def can_choose(problems: Problems, groups: Tensor | None) -> bool:
     """Whether enough of a class is left when a sample, or its group, is held out."""
     classes = problems.class_numbers
     n_units = len(classes) if groups is None else len((groups * len(problems.classes) + classes).unique())
-    return n_units >= _FEWEST_IN_A_CLASS_TO_CHOOSE * len(classes.unique())
+    return n_units >= FEWEST_IN_A_CLASS_TO_CHOOSE * len(classes.unique())
 
 
 def choose_mixture(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageDraw
 from sklearn.base import clone
 from torch import nn
 
@@ -76,6 +77,30 @@ def test_compact_tells_mirror_images_apart_within_its_size():
     _, prior = stages("compact", None, None)
     largest = [max(each.out_features for each in stream.variants()) for stream in prior.streams.values()]
     assert sum(largest) == 40_800
+
+
+def arrows(labels, seed=0):
+    """Pointing right for 0, left for 1, down for 2 and up for 3, each a little off centre."""
+    rng = np.random.default_rng(seed)
+    outline = np.array([(-20, -4), (4, -4), (4, -14), (22, 0), (4, 14), (4, 4), (-20, 4)])
+    images = []
+    for label in labels:
+        corners = (outline * ((-1) ** label, 1))[:, :: 1 if label < 2 else -1] + rng.uniform(28, 36, 2)
+        image = Image.new("L", (64, 64), 200)
+        ImageDraw.Draw(image).polygon(corners.ravel().tolist(), fill=50)
+        images.append((np.array(image) + rng.normal(0, 8, (64, 64))).astype(np.uint8))
+    return images
+
+
+@pytest.mark.parametrize("labels", [[0, 1], [0, 0, 1, 1], [0, 0, 1, 1, *[2] * 8]], ids=len)
+def test_compact_tells_left_from_right_with_too_few_images_to_validate(labels):
+    model = lt.ImageClassifier(preset="compact").fit(arrows(labels), labels)
+    assert (model.predict_proba(arrows(LABELS, seed=1))[:, :2].argmax(1) == LABELS).mean() > 0.9
+
+
+def test_few_images_of_other_classes_keep_the_blindness_to_mirroring():
+    model = lt.ImageClassifier(preset="compact").fit(arrows([0, 0, 2, 2]), [0, 0, 2, 2])
+    assert model.predict(arrows([1] * 4, seed=1)).tolist() == [0] * 4
 
 
 def test_compact_knows_turned_copies_of_what_it_has_seen():
