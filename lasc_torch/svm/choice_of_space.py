@@ -1,10 +1,8 @@
 """Which space an SVM is solved in: the cheapest in which its samples lose nothing that matters."""
 
 import math
-import warnings
 
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from lasc_torch._support.resources import free_memory
@@ -19,7 +17,6 @@ _MOST_CONDITION = 1e4
 _MOST_FLOAT32_STIFFNESS = 1e5
 _MOST_FLOAT32_GRAM_STIFFNESS = 1e3
 _LEAST_FLOAT32_TOL = 1e-4
-_MOST_PRINCIPAL_AXES = 4096
 _PRINCIPAL_BYTES_A_NUMBER = 40
 _PROBED_ROWS = 128
 
@@ -47,15 +44,8 @@ def choose_space(rows: Shards, bias: float, cost: float, tol: float, hinge: bool
 
     gram = rows.gram() if dim > n_samples else None
     longest = _longest_squared_length(rows) if gram is None else float(gram.diagonal().max())
-    if not _is_well_conditioned(rows, cost, longest):
-        if min(n_samples, dim) <= _MOST_PRINCIPAL_AXES and _has_room(rows, _PRINCIPAL_BYTES_A_NUMBER):
-            return PrincipalSpace(rows, bias)
-        warnings.warn(
-            "the features are of very unlike scale or far from zero, and too many for LinearSVM's exact "
-            "method, so it may be slow or lose the small ones; standardise them, or lower C",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+    if not _is_well_conditioned(rows, cost, longest) and _has_room(rows, _PRINCIPAL_BYTES_A_NUMBER):
+        return PrincipalSpace(rows, bias)
 
     # A multiplier is C times a small difference from 1, and the gradient is that times a sample.
     stiffness = cost * (longest + bias**2)
@@ -104,4 +94,7 @@ def _weak_squared_length(block: Tensor) -> float:
     """A sample's squared length, were every direction only as strong as the lower quartile of them."""
     probe = block[:: max(1, len(block) // _PROBED_ROWS)][:_PROBED_ROWS]
     strengths = torch.linalg.svdvals(probe.T).double().square() / len(probe)
-    return len(strengths) * float(strengths[3 * len(strengths) // 4])
+    # So few rows show only the strongest directions. Weaker ones that lie along columns show in those.
+    columns = probe.double().square().mean(0)
+    columns = columns[columns > 0].sort(descending=True).values[: len(block)]
+    return min(len(each) * float(each[3 * len(each) // 4]) for each in (strengths, columns) if len(each))

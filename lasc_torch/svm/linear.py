@@ -46,6 +46,8 @@ _NOT_CALIBRATED = (
 # How far the odds of a class may be tilted in training before the probabilities need offsets.
 _MOST_TILT_BY_CLASS_WEIGHTS = 1.01
 _MOST_TILT_BY_COPIES = 2.01
+_MOST_HARMLESS_GAP = 0.01
+_MAX_ITER = 1000
 
 
 def _offers_probabilities(svm: "LinearSVM") -> bool:
@@ -65,7 +67,8 @@ class LinearSVM(ClassifierMixin, Estimator):
             accuracy or, with several labels a sample, on mean average precision.
         loss: `"squared_hinge"` or `"hinge"`.
         tol: Stop once each objective is proven within this share of its minimum.
-        max_iter: The most Newton steps. Running out of them warns.
+        max_iter: The most Newton steps. Running out of them warns. It is an error if the default or more
+            leave the objective over 1% from its minimum.
         fit_intercept: Whether the scores have an intercept.
         intercept_scaling: The value of that constant feature. A larger one regularises the intercept less.
         class_weight: `"balanced"`, or a factor on C for the samples of each class, in its own problem.
@@ -98,7 +101,7 @@ class LinearSVM(ClassifierMixin, Estimator):
         *,
         loss: str = "squared_hinge",
         tol: float = 1e-3,
-        max_iter: int = 1000,
+        max_iter: int = _MAX_ITER,
         fit_intercept: bool = True,
         intercept_scaling: float = 1.0,
         class_weight: ClassWeight = None,
@@ -316,12 +319,13 @@ class LinearSVM(ClassifierMixin, Estimator):
         solution = solve(space, problems.signs, costs, hinge=hinge, tol=self.tol, max_iter=self.max_iter)
         gap = float(solution.gaps.max())
         if not gap <= self.tol:
-            warnings.warn(
+            message = (
                 f"LinearSVM stopped after {solution.n_iter} steps, up to {gap:.1e} from its minimum; "
-                "raise max_iter or tol, lower C, or scale the features",
-                ConvergenceWarning,
-                stacklevel=4,
+                "raise max_iter or tol, lower C, or scale the features, as StandardScaler does"
             )
+            if self.max_iter >= _MAX_ITER and not gap <= _MOST_HARMLESS_GAP:
+                raise ValueError(message)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         self.n_iter_ = max(1, solution.n_iter)
         return space.weights(solution.coordinates)
 

@@ -2,7 +2,8 @@
 
 The SVM's objective does not change when the features are rotated. On their principal axes, all that
 is left of a bad scale or offset is a few very long columns, and a Cholesky factorisation does not
-mind how long a column is. So Newton's steps are solved exactly here, in float64.
+mind how long a column is. So Newton's steps are solved exactly here, in float64. With many axes that
+is dear, so conjugate gradients on columns of one length are tried first, for about as long.
 """
 
 import torch
@@ -11,10 +12,12 @@ from torch import Tensor
 
 from lasc_torch.learning.shards import Shards
 from lasc_torch.ops.eigen import cholesky_with_least_ridge
-from lasc_torch.svm.spaces import Space
+from lasc_torch.svm.spaces import MOST_CG_STEPS, Space
 
 _BATCH_FLOATS = 2**23
 _FIRST_STIFFNESS = 1e3
+_MOST_CHEAP_AXES = 256
+_AXES_A_CG_STEP = 32
 # Along an axis with more curvature than this, the gradient's own rounding error would look like a gap.
 _MOST_RESOLVED_CURVATURE = 1e20
 
@@ -38,6 +41,9 @@ class PrincipalSpace(Space):
         # Any steeper, the multipliers of long samples would jump between their bounds at every step.
         typical_squared_length = float(self.squared_samples.sum(1).median())
         self.steepest_first_slope = _FIRST_STIFFNESS / (typical_squared_length or 1)
+        if self.n_coordinates > _MOST_CHEAP_AXES:
+            # A few long axes make no problem harder, so they are not counted.
+            self.longest = self.n_coordinates * float(self.squared_samples.mean(0).quantile(0.9))
 
     def vectors(self, coordinates: Tensor) -> Tensor:
         return torch.cat([coordinates, coordinates @ self.samples.T], 1)
@@ -57,10 +63,23 @@ class PrincipalSpace(Space):
         return (self.coordinates(gradient).square() / discounts).sum(1, keepdim=True) / 2
 
     def newton_step(self, gradient: Tensor, curvature: Tensor) -> Tensor:
+        if self.n_coordinates > _MOST_CHEAP_AXES:
+            diagonal = 1 + curvature @ self.squared_samples
+            n_steps = min(MOST_CG_STEPS, len(gradient) * self.n_coordinates // _AXES_A_CG_STEP)
+            step, is_good = self._conjugate_gradients(
+                gradient,
+                curvature,
+                n_steps,
+                lambda residual: self.vectors(self.coordinates(residual) / diagonal),
+            )
+            if is_good:
+                return step
         batch = max(1, _BATCH_FLOATS // self.samples.numel())
         steps = []
         for gradients, curvatures in zip(gradient.split(batch), curvature.split(batch), strict=True):
-            hessians = (self.samples.T * curvatures[:, None]) @ self.samples
+            is_in_margin = curvatures.any(0)
+            samples = self.samples[is_in_margin]
+            hessians = (samples.T * curvatures[:, None, is_in_margin]) @ samples
             diagonals = hessians.diagonal(dim1=1, dim2=2).add_(1)
             factors = cholesky_with_least_ridge(hessians, 1e-15 * diagonals)
             steps.append(torch.cholesky_solve(-self.coordinates(gradients)[:, :, None], factors)[:, :, 0])

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import nnls
 from scipy.spatial.distance import cdist, pdist
 from sklearn import decomposition
 from sklearn.base import clone
@@ -164,10 +165,31 @@ def test_svm_on_wide_raw_values_finds_the_widest_margin(loss, scale):
     assert np.linalg.norm(scale * svm.coef_ - peer.coef_) < svm.tol**0.5 * np.linalg.norm(peer.coef_)
 
 
-def test_svm_warns_where_it_has_no_room_for_its_exact_method(monkeypatch):
+@pytest.mark.parametrize("shape", [(330, 300), (300, 700)])
+@pytest.mark.parametrize("offsets", [0, 1])
+def test_svm_on_many_unscaled_columns_reaches_the_minimum_in_few_steps(shape, offsets):
+    rng = np.random.default_rng(0)
+    y = np.arange(shape[0]) % 2
+    x = rng.normal(size=shape) + 0.2 * y[:, None] + offsets * rng.choice([0, 300], shape[1])
+    x *= 10 ** rng.uniform(-4, 2, shape[1])
+    svm = lt.LinearSVM(fit_intercept=False).fit(x, y)
+    # The dual is a least-squares problem in multipliers that are not negative.
+    matrix = np.r_[x.T * (2 * y - 1), np.eye(len(x)) / 2**0.5]
+    target = np.r_[np.zeros(shape[1]), np.full(len(x), 2**0.5)]
+    minimum = len(x) - nnls(matrix, target)[1] ** 2 / 2
+    assert _objectives(svm, x, y) == pytest.approx(minimum, rel=2e-3)
+    assert svm.n_iter_ < 200
+
+
+@pytest.mark.slow
+def test_svm_with_no_room_for_its_exact_method_is_right_or_refuses(monkeypatch):
+    x, y = _table(TALL, 0, 6, wild=True)
+    expected = _objectives(lt.LinearSVM().fit(x, y), x, y)
     monkeypatch.setattr("lasc_torch.svm.choice_of_space.free_memory", lambda _: 0)
-    with pytest.warns(match="standardise them"):
-        lt.LinearSVM(max_iter=1, tol=1e30).fit(*_table(TALL, 0, 6, wild=True))
+    close(_objectives(lt.LinearSVM().fit(x, y), x, y) / expected, np.ones(3), 2e-3)
+    x[:, 3] *= 1e12
+    with pytest.raises(ValueError, match="StandardScaler"):
+        lt.LinearSVM().fit(x, y)
 
 
 @given(table=tables(TALL, WIDE), power=st.sampled_from([0, -25, 20]))
