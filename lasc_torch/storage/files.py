@@ -27,11 +27,11 @@ def save(model: Any, path: FilePath) -> None:
 
     Args:
         model: A feature extractor, a fitted encoder or estimator, or a scikit-learn `Pipeline` of such
-            estimators. A subclass of one's own must be registered.
+            estimators and scikit-learn's own. A subclass of one's own must be registered.
         path: The file to write, or the folder for an `ImageIndex`.
 
     Raises:
-        TypeError: If the model holds an object of a class that `load` could not build.
+        TypeError: If the model holds code, such as a lambda, or an object that `load` could not build.
 
     Example:
         >>> import tempfile
@@ -132,7 +132,7 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, Any]]]:
         raise ValueError(f"cannot load {path}: {error}") from error
     except torch.OutOfMemoryError:
         raise
-    except (LookupError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
+    except (LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError) as error:
         raise ValueError(f"cannot load {path}: it is damaged ({type(error).__name__}: {error})") from error
 
 

@@ -8,11 +8,11 @@ Most classes say nothing, as there is a form for each kind:
 | an estimator | `get_params()` but `device` and `progress` | the attributes that end in `_` |
 | a dataclass | its fields | |
 | scikit-learn's `Pipeline` | its steps | |
+| another of scikit-learn's estimators | `get_params()` | its other attributes |
 
 A class with other needs has one hook: its attribute `_form`, which holds a subclass of one of these.
 
-A value may be None, a number, a string, a path, a dtype, a tensor, an array, a list, a tuple, a dict, or
-an object of a public or registered class.
+`tree.py` has the values that these may hold.
 """
 
 import dataclasses
@@ -26,12 +26,12 @@ import torch
 from torch import nn
 
 from lasc_torch._support import registration
+from lasc_torch.storage import foreign
 
 FILE_IN_A_FOLDER = "model.safetensors"
 
-_LEARNT_NAME = re.compile(r"[A-Za-z]\w*_")
+_LEARNT_NAME = re.compile(r"[A-Za-z]\w*_|_sklearn_output_config")
 _CHOSEN_BY_THE_READER = ("device", "progress")
-_PIPELINE = "sklearn.pipeline.Pipeline"
 
 
 class Stored(NamedTuple):
@@ -112,6 +112,25 @@ class _PipelineForm(Form):
         return kind(stored.settings["steps"])
 
 
+class _ScikitLearnForm(Form):
+    def take_apart(self, model: Any) -> Stored:
+        state = dict(model.__getstate__())
+        return Stored(
+            {name: state.pop(name) for name in model.get_params(deep=False) if name in state}, state
+        )
+
+    def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
+        state = stored.settings | stored.state
+        if any(name.startswith("__") or callable(getattr(kind, name, None)) for name in state):
+            raise ValueError(f"it holds attributes that no {kind.__name__} learns")
+        if "memory" in state:
+            # A later fit would unpickle what lies in that folder.
+            state["memory"] = None
+        estimator = object.__new__(kind)
+        estimator.__setstate__(state)
+        return estimator
+
+
 def form_of(kind: type[Any]) -> Form:
     """The form of a class that has a `stored_name`."""
     if hasattr(kind, "_form"):
@@ -120,23 +139,21 @@ def form_of(kind: type[Any]) -> Form:
         return ModuleForm()
     if dataclasses.is_dataclass(kind):
         return Form()
-    return _PipelineForm() if stored_name(kind) == _PIPELINE else EstimatorForm()
+    if name := foreign.name_of(kind):
+        return _PipelineForm() if name == foreign.PIPELINE else _ScikitLearnForm()
+    return EstimatorForm()
 
 
 def stored_name(kind: type[Any]) -> str | None:
     """What a file calls this class, or None if it cannot be saved."""
-    if f"{kind.__module__}.{kind.__name__}" == _PIPELINE:
-        return _PIPELINE
-    return kind.__name__ if registration.is_known(kind) and _is_storable(kind) else None
+    if registration.is_known(kind) and _is_storable(kind):
+        return kind.__name__
+    return foreign.name_of(kind) if _is_storable(kind) else None
 
 
 def stored_class(name: str) -> type[Any] | None:
     """The class that a file calls `name`, or None if there is none."""
-    if name == _PIPELINE:
-        from sklearn.pipeline import Pipeline
-
-        return Pipeline
-    kind = registration.class_named(name)
+    kind = registration.class_named(name) or foreign.estimator_named(name)
     return kind if kind is not None and _is_storable(kind) else None
 
 

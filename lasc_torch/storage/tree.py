@@ -7,18 +7,39 @@
 where `model.state.mean_` is the key of one of the file's tensors.
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence, Set
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lasc_torch.backends.registry import BACKENDS
-from lasc_torch.storage import forms
+from lasc_torch.storage import foreign, forms
 from lasc_torch.storage.forms import Loading, Stored
 from lasc_torch.storage.migrations import migrate
+
+_BY_THEIR_PARTS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "path": (os.PathLike, os.fsdecode, Path),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "seconds": (timedelta, timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
+    "decimal": (Decimal, str, Decimal),
+    "fraction": (Fraction, Fraction.as_integer_ratio, lambda parts: Fraction(*map(int, parts))),
+    "device": (torch.device, str, torch.device),
+    "slice": (slice, lambda each: (each.start, each.stop, each.step), lambda parts: slice(*parts)),
+    "pairs": (Mapping, lambda each: tuple(each.items()), dict),
+    "set": (Set, tuple, frozenset),
+    "list": (Sequence, tuple, list),
+}
+"""By its node's one key: a type, what is stored of a value, and the way back. The first to fit is taken."""
 
 
 class Writer:
@@ -29,32 +50,58 @@ class Writer:
 
     def node(self, value: Any, key: str) -> Any:
         match value:
+            case np.floating():
+                return float(value)
+            case np.generic() if value.dtype.kind in "biuUS":
+                return self.node(value.item(), key)
             case np.generic():
-                return value.item()
+                return {"scalar": self.node(np.asarray(value), key)}
             case None | bool() | int() | float() | str():
                 return value
             case Tensor():
                 copy = value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
                 return {"tensor": self._keep(copy, key)}
-            case np.ndarray() if value.dtype.kind in "biuf":
-                return {"array": self._keep(torch.from_numpy(value.copy()), key)}
-            case np.ndarray() if value.dtype.kind == "U":
-                return {"names": value.tolist()}
-            case np.ndarray() if value.dtype.kind == "O":
-                return {"objects": self._nodes(value.tolist(), key)}
+            case np.ndarray() if value.dtype.kind != "V":
+                return self._array_node(value, key)
             case tuple():
                 return self._nodes(value, key)
-            case list():
-                return {"list": self._nodes(value, key)}
-            case Mapping():
-                return {"pairs": self._nodes(list(value.items()), key)}
-            case Path():
-                return {"path": str(value)}
             case torch.dtype():
                 return {"dtype": str(value).removeprefix("torch.")}
-            case np.random.RandomState():
+            case np.dtype():
+                return {"dtype_of": self.node(np.empty(0, value), key)}
+            case np.random.RandomState() | np.random.Generator() | torch.Generator():
                 return None
-        return self._object_node(value, key)
+        return None if value is np.random else self._other_node(value, key)
+
+    def _array_node(self, array: NDArray[Any], key: str) -> dict[str, Any]:
+        dtype = array.dtype
+        if dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8:
+            return {"array": self._keep(torch.from_numpy(array.copy()), key)}
+        if dtype.kind == "U" and array.ndim:
+            return {"names": array.tolist()}
+        if dtype.hasobject:
+            return {"objects": self._nodes(array.ravel().tolist(), key), "shape": array.shape}
+        raw = torch.from_numpy(array.flatten().view(np.uint8))
+        return {"raw": self._keep(raw, key), "type": dtype.str, "shape": array.shape}
+
+    def _other_node(self, value: Any, key: str) -> Any:
+        if name := forms.stored_name(type(value)):
+            return self._object_node(name, value, key)
+        for name, (kind, take_apart, _) in _BY_THEIR_PARTS.items():
+            if isinstance(value, kind):
+                return {name: self.node(take_apart(value), key)}
+        if callable(value) and foreign.function_named(name := foreign.name_of(value) or ""):
+            return {"function": name}
+        if hasattr(value, "tocoo"):
+            entries = value.tocoo()
+            return {"sparse": self.node((entries.data, entries.coords, entries.shape), key)}
+        if hasattr(value, "__array__") and not isinstance(value, np.ndarray):
+            return self.node(np.asarray(value), key)
+        raise TypeError(
+            f"cannot save {key}, a {type(value).__name__}: a model file holds no code, and so only "
+            "lasc_torch's classes, subclasses under @lt.register, and scikit-learn's estimators that are "
+            "made of arrays. Use one of those, or pickle the model"
+        )
 
     def _nodes(self, items: list[Any] | tuple[Any, ...], key: str) -> list[Any]:
         return [self.node(item, f"{key}.{place}") for place, item in enumerate(items)]
@@ -63,13 +110,7 @@ class Writer:
         self.tensors[key] = tensor
         return key
 
-    def _object_node(self, model: Any, key: str) -> dict[str, Any]:
-        name = forms.stored_name(type(model))
-        if name is None:
-            raise TypeError(
-                f"cannot save {key}, a {type(model).__name__}: only lasc_torch's own classes, "
-                "and subclasses under @lt.register"
-            )
+    def _object_node(self, name: str, model: Any, key: str) -> dict[str, Any]:
         settings, state = forms.form_of(type(model)).take_apart(model)
         return {
             "class": name,
@@ -90,24 +131,37 @@ class Reader:
         match node:
             case list():
                 return tuple(map(self.value, node))
-            case {"list": list(items)}:
-                return list(map(self.value, items))
             case {"tensor": key}:
                 return self._tensor(key).to(self.loading.device)
             case {"array": key}:
                 return self._tensor(key).numpy()
             case {"names": list(names)}:
                 return np.array(names, str)
+            case {"objects": list(objects), "shape": shape}:
+                return np.fromiter(self.value(objects), object).reshape(shape)
             case {"objects": list(objects)}:
                 return np.array(self.value(objects), object)
-            case {"pairs": pairs}:
-                return dict(self.value(pairs))
-            case {"path": str(path)}:
-                return Path(path)
+            case {"raw": key, "type": str(dtype), "shape": shape}:
+                return np.frombuffer(self._tensor(key).numpy(), dtype).reshape(shape)
+            case {"scalar": array}:
+                return self.value(array)[()]
+            case {"dtype_of": array}:
+                return self.value(array).dtype
+            case {"sparse": parts}:
+                from scipy.sparse import coo_array
+
+                values, places, shape = self.value(parts)
+                return coo_array((values, places), shape).tocsr()
+            case {"function": str(name)} if foreign.function_named(name):
+                return foreign.function_named(name)
             case {"dtype": str(name)} if isinstance(vars(torch).get(name), torch.dtype):
                 return getattr(torch, name)
             case {"class": str(name), "settings": dict(settings), "state": dict(state)}:
                 return self._object(name, settings, state)
+            case dict() if len(node) == 1 and node.keys() <= _BY_THEIR_PARTS.keys():
+                [(name, parts)] = node.items()
+                _, _, put_together = _BY_THEIR_PARTS[name]
+                return put_together(self.value(parts))
             case dict():
                 raise ValueError(f"it holds an unknown entry with the keys {list(node)}")
         return node

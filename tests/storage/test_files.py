@@ -7,7 +7,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import lasc_torch as lt
 from lasc_torch.storage import files
@@ -66,9 +65,6 @@ def test_a_pipeline(file):
     assert repr(again) == repr(pipeline)
     for model in (again, lt.load(file).fit(bags, labels)):
         assert (model.decision_function(bags) == pipeline.decision_function(bags)).all()
-    foreign = make_pipeline(lt.BagEncoder(lt.VLAD(8, 2)), StandardScaler()).fit(bags)
-    with pytest.raises(TypeError, match="StandardScaler"):
-        lt.save(foreign, file)
 
 
 @pytest.mark.slow
@@ -81,7 +77,7 @@ def test_loading_imports_only_what_the_file_names(file):
 def test_format_version_1_still_opens():
     images = np.load(ROOT / "tests/saved/images.npz")
     model = lt.load(ROOT / "tests/saved/version1.safetensors")
-    close(model.decision_function(images["pixels"]), images["scores"], 1e-3)
+    close(model.decision_function(list(images["pixels"])), images["scores"], 1e-3)
     assert model.classes_.tolist() == ["flat", "slanted", "upright"]
 
 
@@ -100,6 +96,13 @@ def _edited(file, change):
         (lambda header, _: header.pop("format"), "did not write it"),
         (lambda _, model: model.update({"class": "os.system"}), "unknown class"),
         (lambda _, model: model.update({"class": "load_image"}), "unknown class"),
+        (lambda _, model: model.update({"class": "sklearn.datasets.fetch_openml"}), "unknown class"),
+        (lambda _, model: model.update({"class": "sklearn.pipeline.make_union"}), "unknown class"),
+        (lambda _, model: model["settings"].update(power={"function": "numpy.load"}), "unknown entry"),
+        (
+            lambda _, model: model.update({"class": "sklearn.decomposition.PCA", "state": {"transform": 1}}),
+            "no PCA learns",
+        ),
         (lambda _, model: model["settings"].update(power={"dtype": "load"}), "unknown entry"),
         (lambda _, model: model["settings"].update(n_subspaces=10**9), "from 1 to"),
         (lambda _, model: model["settings"].update(n_subspaces=2**18), "damaged"),
