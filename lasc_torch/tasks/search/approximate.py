@@ -69,7 +69,10 @@ class ClusteredCodes:
         """Map what `write` wrote."""
         faiss = require_faiss()
         with pinned(path) as name:
-            return cls(faiss.read_index(name, faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY))
+            index = faiss.read_index(name, faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
+        # faiss would start threads that outlive a search, and a forked process crashes on joining them.
+        faiss.downcast_InvertedLists(index.invlists).prefetch_nthread = 0
+        return cls(index)
 
     def write(self, path: Path) -> None:
         """Store the inverted file, atomically."""

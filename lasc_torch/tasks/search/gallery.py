@@ -47,6 +47,7 @@ class Gallery:
         self.width = width
         self._lock = threading.RLock()
         self._time = 0
+        self._snapshot: Snapshot | None = None
         self._visits: dict[Path, _Visit] = {}
         self._changed_at: dict[str, int] = {}
         self._wanted_at: dict[str, int] = {}
@@ -159,9 +160,8 @@ class Gallery:
         mine, theirs = self._catalog.slots, merged._catalog.slots
         since = self._visits[store.folder].time
         missed = {key for key, time in self._changed_at.items() if time >= since}
-        missed |= {
-            key for key, time in self._wanted_at.items() if time >= since
-        } & mine.keys() - theirs.keys()
+        wanted = {key for key, time in self._wanted_at.items() if time >= since}
+        missed |= {key for key in wanted if key in mine and key not in theirs}
         slots = np.array(sorted(mine[key] for key in missed if key in mine), np.int64)
         merged.change(Change(removed=[key for key in missed if key in theirs and key not in mine]))
         if len(slots):
@@ -184,7 +184,7 @@ class Gallery:
         self._catalog = catalog
         self._blocks = [stored_codes]
         self._clusters = ClusterCache(store, state)
-        self._snapshot: Snapshot | None = None
+        self._snapshot = None
         if store is not None:
             self._time += 1
             self._visits[store.folder] = _Visit(self._time, state)

@@ -16,7 +16,7 @@ from lasc_torch._support.resources import Device, require_memory
 from lasc_torch.data.images.image import ImageLike, is_path
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.lasc import LASC
-from lasc_torch.features.backbone import Backbone
+from lasc_torch.features.backbone import Backbone, PreferredSizes
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, seed_from
 from lasc_torch.learning.shards import regrouped, shard_rows
@@ -39,7 +39,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 def search_features(model: str = DEFAULT_BACKBONE, **settings: Any) -> Backbone:
     """A backbone as an index uses it by default, with `settings` over that."""
-    defaults: dict[str, Any] = {"sizes": (224,), "unit_length": True}
+    defaults: dict[str, Any] = {"sizes": PreferredSizes((224,)), "unit_length": True}
     return Backbone(model, **defaults | settings)
 
 
@@ -149,7 +149,7 @@ class ImageIndex(ImageTask):
             This index.
         """
         # Other threads go on with the earlier fit until this one is whole.
-        vars(self).update(vars(copy.copy(self)._fit(images)))
+        self.__dict__.update(vars(copy.copy(self)._fit(images)))
         return self
 
     @fits_afresh
@@ -315,7 +315,7 @@ class ImageIndex(ImageTask):
         return self._opened_gallery
 
     def _settings_of_codes(self) -> dict[str, Any]:
-        settings = dict(vars(self._image_settings))
+        settings = vars(self._image_settings) | {"ranges_": dict(self.ranges_)}
         for part in ("features_", "encoder_"):
             its_own = getattr(self, part).settings()
             settings |= {f"{part}.{name}": value for name, value in its_own.items() if name != "backend"}

@@ -87,6 +87,16 @@ def test_codes_of_two_settings_are_never_mixed(name, value, photos, tmp_path):
     assert len(index.set_params(progress=False, encoder__n_subspaces=9).add(photos).names_) == 18
 
 
+def test_images_added_after_loading_are_read_with_the_range_that_fit_learnt(photos, tmp_path):
+    twelve_bits = [16 * lt.load_image(path).numpy().astype(np.uint16) for path in photos]
+    index = small_index().fit(twelve_bits[:9])
+    lt.save(index, tmp_path / "index")
+    lt.save(lt.load(tmp_path / "index").add(twelve_bits).remove(twelve_bits[:1]), tmp_path / "index")
+    scores, rows = lt.load(tmp_path / "index").search(twelve_bits[1:])
+    assert rows[:, 0].tolist() == list(range(17))
+    close(scores, index.add(twelve_bits).remove(twelve_bits[:1]).search(twelve_bits[1:])[0], 1e-3)
+
+
 def test_queries_may_have_another_range_but_not_another_encoder(photos):
     index = small_index().fit(photos)
     twelve_bits = [16 * lt.load_image(path).numpy().astype(np.uint16) for path in photos]

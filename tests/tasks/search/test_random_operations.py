@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import os
 import random
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -131,7 +132,9 @@ def run(seed, n_steps, root, is_small, kills):
                 world.assert_no_trace(backup, writer.held, is_small)
             case "fail" | "kill" as ending:
                 if ending == "kill":
-                    started(save_until_killed, writer.index, world.home, chance.randrange(10)).join(60)
+                    process = started(save_until_killed, writer.index, world.home, chance.randrange(10))
+                    process.join(60)
+                    assert process.exitcode in (0, -signal.SIGKILL)
                 else:
                     fault = failing_at(chance.randrange(6), chance.choice([fill_the_disk, interrupt]))
                     with suppress(OSError, KeyboardInterrupt), fault:

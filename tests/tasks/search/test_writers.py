@@ -42,6 +42,22 @@ def test_writers_at_once_lose_nothing(tmp_path):
     assert finds_each_image_by_itself(lt.load(tmp_path), IMAGES)
 
 
+def test_a_process_forked_after_an_approximate_search_can_search_and_save(tmp_path):
+    pytest.importorskip("faiss")
+    lt.save(built(IMAGES[:6]), tmp_path)
+    for _ in ("makes the clusters", "maps them"):
+        index = lt.load(tmp_path, "cpu")
+        index.search(2 * IMAGES, approximate=True)
+
+    def work():
+        assert index.search(IMAGES[2:3], 1, approximate=True)[1] == 2
+        lt.save(index.add(IMAGES[6:7]), tmp_path)
+
+    worker = started(work)
+    worker.join(60)
+    assert worker.exitcode == 0
+
+
 def test_a_backup_costs_no_writer_its_changes(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     lt.save(built(IMAGES[:6]), first)
