@@ -12,6 +12,10 @@ from lasc_torch.storage.forms import Stored
 
 FORMAT_VERSION = 3
 
+# Fourteen bits in sixteen are seldom brighter than this on average.
+_DARK = 0.15
+_NEARLY_BLANK = 0.9
+
 
 def _state_the_architecture(backbone: Stored) -> None:
     """With pretrained weights torchvision builds three networks otherwise, which the weights show."""
@@ -32,14 +36,20 @@ def _accept_any_exposure(classifier: Stored) -> None:
 
 
 def _read_images_as_they_are(task: Stored) -> None:
-    """No range was learnt, and neither the depth, the contrast nor the size of its images was noted."""
-    task.state["ranges_"] = {"uint8": (0.0, 255.0), "uint16": (0.0, 65535.0), "float32": (0.0, 1.0)}
+    """No range was learnt. Faint 16-bit images are refused, unless it may have been fitted on such."""
+    task.state["ranges_"] = {"uint8": (0.0, 255.0), "float32": (0.0, 1.0)}
+    if task.state["exposure_"]["brightness"][0] < _DARK or _saw_blanks(task):
+        task.state["ranges_"]["uint16"] = (0.0, 65535.0)
     task.state["exposure_"] |= {"contrast": (0.0, 1.0), "side": (0.0, 0.0)}
 
 
 def _label_blanks(classifier: Stored) -> None:
-    """They may have been a class."""
-    classifier.state["labels_blanks_"] = True
+    """They may have been a class, unless its images were measured and were not blank."""
+    classifier.state["labels_blanks_"] = "exposure_" not in classifier.state or _saw_blanks(classifier)
+
+
+def _saw_blanks(task: Stored) -> bool:
+    return task.state["exposure_"]["blankness"][1] > _NEARLY_BLANK
 
 
 def _remember_no_images(detector: Stored) -> None:

@@ -54,10 +54,10 @@ def test_run_takes_the_image_settings_too(stripes, tmp_path):
 def test_images_with_nothing_to_describe_are_named(model, stripes, tmp_path):
     Image.new("L", (64, 64), 90).save(tmp_path / "blank.png")
     Image.open(stripes / "test/flat/0.png").crop((0, 0, 12, 12)).save(tmp_path / "tiny.png")
-    warning = lasc("predict", model, tmp_path, stripes / "test/flat").stderr
-    assert "blank.png" in warning
-    assert "tiny.png" in warning
-    assert "flat" not in warning
+    said = lasc("predict", model, tmp_path, stripes / "test/flat", code=1).stderr
+    assert "blank.png" in said
+    assert "tiny.png" in said
+    assert "flat" not in said
 
 
 def test_fit_and_reduce_take_the_same_folders_for_classes(stripes, tmp_path):

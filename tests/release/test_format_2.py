@@ -26,6 +26,14 @@ def test_it_gives_the_same_outputs(name):
         close(value, OUTPUTS[f"{name}.{key}"], 1e-2 if name == "tsne" else 1e-3)
 
 
+def test_a_classifier_of_ordinary_images_refuses_what_it_would_misread():
+    model = _load("image_classifier")
+    with pytest.raises(ValueError, match="one colour"):
+        model.predict(INPUTS["pixels"][:1] * 0)
+    with pytest.raises(ValueError, match="value-range"):
+        model.predict(INPUTS["pixels"][:1].astype(np.uint16) * 16)
+
+
 def test_every_class_that_can_be_saved_has_a_file():
     never_saved = {"Bags", "Encoder", "Features", "BackendError", "UnreadableImageError"}
     classes = {name for name in lt.__all__ if name[0].isupper()} - never_saved

@@ -18,8 +18,8 @@ def test_a_learnt_range_gives_the_same_scores():
     close(model.decision_function(TWELVE_BITS), np.load(RELEASES / "format-3/outputs.npz")["scores"], 1e-3)
 
 
-def test_an_earlier_model_reads_every_image_as_it_did():
-    model = lt.load(RELEASES / "format-2/image_classifier.safetensors", "cpu")
+def test_an_earlier_model_that_may_have_seen_faint_images_reads_them_as_it_did():
+    model = lt.load(RELEASES / "0.1.0/image_classifier.safetensors", "cpu")
     images = [*TWELVE_BITS, np.zeros_like(TWELVE_BITS[0])]
     codes = model.encoder_(model.features_(torch.tensor(np.stack(images) / 65535)))
     close(model.transform(images), codes)
