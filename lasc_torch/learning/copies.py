@@ -1,7 +1,6 @@
 """Exact copies among samples, which a validation must not take for independent evidence.
 
 *Originals* give each sample the place of its first copy, so `a b a c` has the originals `0 1 0 3`.
-They are None where there are no copies.
 """
 
 import hashlib
@@ -18,7 +17,7 @@ _MOST_PROBED_REPEATS = 9
 _LEAST_ODDS_OF_CHANCE = 1e-3
 
 
-def originals_of(keys: Iterable[Hashable]) -> Tensor | None:
+def originals_of(keys: Iterable[Hashable]) -> Tensor:
     """The originals, on the CPU, of samples that are copies where their keys are equal.
 
     Example:
@@ -26,16 +25,15 @@ def originals_of(keys: Iterable[Hashable]) -> Tensor | None:
         tensor([0, 1, 0, 3])
     """
     firsts: dict[Hashable, int] = {}
-    places = [firsts.setdefault(key, place) for place, key in enumerate(keys)]
-    return None if len(firsts) == len(places) else torch.tensor(places, device="cpu")
+    return torch.tensor([firsts.setdefault(key, place) for place, key in enumerate(keys)], device="cpu")
 
 
 def is_original(originals: Tensor) -> Tensor:
     """True for each sample that no copy of comes earlier."""
-    return originals == torch.arange(len(originals), device=originals.device)
+    return originals == torch.arange(len(originals), device="cpu")
 
 
-def originals_of_rows(rows: Shards) -> Tensor | None:
+def originals_of_rows(rows: Shards) -> Tensor:
     """The originals of a matrix's rows, on the CPU.
 
     Rows of zeros are no copies of each other, and neither are those of a table whose columns have so few
@@ -51,7 +49,9 @@ def originals_of_rows(rows: Shards) -> Tensor | None:
                 if row.any():
                     keys[span.start + place] = hashlib.sha256(row.tobytes()).digest()
     originals = originals_of(keys)
-    return None if originals is None or _repeat_by_chance(rows, originals) else originals
+    if is_original(originals).all() or _repeat_by_chance(rows, originals):
+        return torch.arange(len(keys), device="cpu")
+    return originals
 
 
 def _repeat_by_chance(rows: Shards, originals: Tensor) -> bool:

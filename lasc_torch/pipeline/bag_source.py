@@ -101,7 +101,7 @@ class BagSource(Source):
             if not self._shapes[place][0]
         }
 
-    def originals(self) -> Tensor | None:
+    def originals(self) -> Tensor:
         """Read every bag, and find the first with the same instances as each, in whatever order."""
         checksums = [_checksums(bag.values).to(self.device) for bag in self._each_bag()]
         return originals_of_rows(Shards([torch.stack(checksums)], self.device))

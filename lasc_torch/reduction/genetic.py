@@ -117,14 +117,10 @@ class GeneticSelector(Selection):
     def _fitness(self, rows: Tensor, y: Array, groups: Array, generator: torch.Generator) -> Fitness:
         _, labels = self._classes(y, rows)
         originals = originals_of_rows(Shards([rows], rows.device))
-        numbers = None if groups is None else splits.group_numbers(groups, len(rows), originals)
-        if originals is not None:
-            is_kept = is_original(originals)
-            rows, labels, numbers = (
-                rows[is_kept],
-                labels[is_kept],
-                None if numbers is None else numbers[is_kept],
-            )
+        is_kept = is_original(originals)
+        numbers = None if groups is None else splits.group_numbers(groups, len(rows), originals)[is_kept]
+        if not is_kept.all():
+            rows, labels = rows[is_kept], labels[is_kept]
         training = splits.share_of_each_class(labels, 1 - self.validation_fraction, generator, numbers)
         if training.all():
             raise ValueError(

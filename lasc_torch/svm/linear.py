@@ -147,9 +147,9 @@ class LinearSVM(ClassifierMixin, Estimator):
         self.C_ = self._costs[0]
         if self._cross_validates:
             codes = X if isinstance(X, Codes) else Codes(rows, originals_of_rows(rows))
-            judged = pose_problems(labels, sample_weight, None, rows.device)
-            if codes.originals is not None:
-                judged = judged.counting(is_original(codes.originals))
+            judged = pose_problems(labels, sample_weight, None, rows.device).counting(
+                is_original(codes.originals)
+            )
             scores = self._held_out_scores(codes, space, problems, groups)
             self.cv_scores_ = np.array([judged.quality(each) for each in scores])
             best = int(self.cv_scores_.argmax())

@@ -18,8 +18,8 @@ class Codes(NamedTuple):
     """Rows that a pipeline has made, with what a validation must know of their making."""
 
     rows: Shards
-    originals: Tensor | None
-    """Each row's first copy, or None if there are no copies."""
+    originals: Tensor
+    """Each row's first copy."""
     made_without: Callable[[Tensor], Shards] | None = None
     """If labels went into the rows: makes all again, without the labels where `(samples,)` is true."""
 

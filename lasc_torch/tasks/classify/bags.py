@@ -152,7 +152,7 @@ class BagClassifier(Classifier):
         return self._answers("predict", bags)
 
     def predict_proba(self, bags: ManyBags) -> Array:
-        """Give calibrated probabilities, which never disagree with `predict`.
+        """Give calibrated probabilities, which agree with `predict` unless the SVM favours some classes.
 
         Args:
             bags: Any number of bags.

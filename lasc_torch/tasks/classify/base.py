@@ -34,21 +34,19 @@ C_GRID = (0.1, 1.0, 10.0, 100.0)
 class Survey(NamedTuple):
     """What reading every sample shows."""
 
-    originals: Tensor | None
-    """Each sample's first copy, or None if there are no copies. Blank ones are not copies of each other."""
+    originals: Tensor
+    """Each sample's first copy. Blank ones are not copies of each other."""
     blanks: Mapping[int, str]
     """For the row of each sample that has nothing to describe, a message that names it."""
 
-    def strays(self, marks: NDArray[np.bool_]) -> list[int]:
-        """The blank rows, unless they are most of some class of `marks`, `(samples, classes)`."""
-        rows = list(self.blanks)
-        are_a_class = (2 * marks[rows].sum(0) > marks.sum(0)).any()
-        return [] if are_a_class else rows
-
-    def say_set_aside(self) -> None:
-        """Name the blank samples, which are left out."""
+    def set_strays_aside(self, marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """False for the blank rows, which are named, unless they are most of some class of `marks`."""
+        is_blank = np.isin(range(len(marks)), list(self.blanks))
+        if not is_blank.any() or (2 * marks[is_blank].sum(0) > marks.sum(0)).any():
+            return np.ones_like(is_blank)
         message = InputsError.among((), self.blanks, "They are no class, and so are set aside.")
         warnings.warn(str(message), stacklevel=2)
+        return ~is_blank
 
 
 class Targets(NamedTuple):
@@ -59,7 +57,7 @@ class Targets(NamedTuple):
     groups: Array
     problems: Problems
     """For the choices that come before the SVM. Of copies, only the first has a weight."""
-    originals: Tensor | None = None
+    originals: Tensor
 
     def group_numbers(self) -> Tensor | None:
         """A number for each sample's group, on the device."""
@@ -71,7 +69,7 @@ class Targets(NamedTuple):
 class Classifier(ClassifierMixin, NestedParams):
     """Codes, and a linear SVM on them.
 
-    A subclass writes `_survey` and `_encoded`, and gives the public methods its own word for the samples.
+    A subclass writes the three methods that raise here, and gives the public methods its own words.
 
     Attributes:
         labels_blanks_: Whether samples with nothing to describe were a class in `fit`, and so get a label.
@@ -125,20 +123,15 @@ class Classifier(ClassifierMixin, NestedParams):
         problems = pose_problems(labels, sample_weight, svm.class_weight, device)
         if svm._cross_validates and groups is not None:
             group_numbers(groups, n_samples)
-        return Targets(labels, sample_weight, groups, problems)
+        return Targets(labels, sample_weight, groups, problems, torch.arange(n_samples, device="cpu"))
 
     def _after_survey(self, targets: Targets, survey: Survey) -> Targets:
         """Count copies once, and set blank samples aside unless they are a class."""
-        problems, weights = targets.problems, targets.sample_weight
-        if survey.originals is not None:
-            problems = problems.counting(is_original(survey.originals))
-        strays = survey.strays(problems.marks()) if survey.blanks else []
-        self.labels_blanks_ = bool(survey.blanks) and not strays
-        if strays:
-            is_kept = ~np.isin(range(len(targets.labels)), strays)
-            weights = is_kept if weights is None else (np.asarray(as_numpy(weights)).T * is_kept).T
-            problems = problems.counting(torch.from_numpy(is_kept))
-            survey.say_set_aside()
+        is_kept = survey.set_strays_aside(targets.problems.marks())
+        self.labels_blanks_ = bool(survey.blanks and is_kept.all())
+        problems = targets.problems.counting(is_original(survey.originals) & torch.from_numpy(is_kept))
+        weights = targets.sample_weight
+        weights = is_kept if weights is None else (np.asarray(as_numpy(weights)).T * is_kept).T
         return targets._replace(sample_weight=weights, problems=problems, originals=survey.originals)
 
     def _fit_classifier(self, codes: Codes, targets: Targets) -> None:

@@ -46,25 +46,18 @@ def cross_validate(model: Any, samples: Samples, n_folds: int, seed: int) -> Cro
     classes = sorted({label for labels in samples.label_lists() for label in labels})
     truth = label_marks(samples, classes)
     survey = model._survey(samples.inputs)
-    is_counted = np.ones(len(samples), bool)
-    if survey.originals is not None:
-        is_counted = is_original(survey.originals).numpy()
-        if samples.groups is not None:
-            samples = replace(samples, groups=list(map(str, joined_groups(samples.groups, survey.originals))))
-    if strays := survey.strays(truth):
-        is_counted[strays] = False
-        survey.say_set_aside()
-    counted = np.flatnonzero(is_counted)
+    if samples.groups is not None:
+        samples = replace(samples, groups=list(map(str, joined_groups(samples.groups, survey.originals))))
+    counted = np.flatnonzero(is_original(survey.originals).numpy() & survey.set_strays_aside(truth))
     judged = samples.subset(counted.tolist())
     truth = truth[counted]
     folds = held_out_rows(truth, judged.groups, n_folds, seed)
     _check_training_parts(truth, folds, classes)
-    originals = np.arange(len(samples)) if survey.originals is None else survey.originals.numpy()
     # A class that a fold's model has never seen keeps these, and is never predicted.
     scores = np.full(truth.shape, np.finfo(np.float32).min)
     probabilities = np.zeros(truth.shape)
     for rows in folds:
-        is_training = np.isin(originals, np.delete(counted, rows))
+        is_training = np.isin(survey.originals.numpy(), np.delete(counted, rows))
         fitted = samples.subset(np.flatnonzero(is_training).tolist()).fit(copy.deepcopy(model))
         # Whether blank samples count was decided above, for all folds alike.
         fitted.labels_blanks_ = True

@@ -1,5 +1,6 @@
 """Images to labels in one estimator."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -183,30 +184,22 @@ class ImageClassifier(Classifier, ImageTask):
         source = self._training_source(pictures)
         if targets is not None:
             targets = self._after_survey(targets, _survey_of(source))
-        may_blur = isinstance(self.encoder_, Encoder) and not self.encoder_.is_fitted
-        self._fit_dictionaries(source, seed)
-        if not needs_codes:
-            return self
-        with self._training_codes(source, targets, seed) as codes:
-            if not (may_blur and targets and classes_own_entries(self.encoder_, codes, targets.problems)):
-                return self._fit_on_codes(codes, targets, seed)
-        _, self.encoder_ = stages(self.preset, self.features_, self.encoder)
-        self._fit_dictionaries(source, seed, blur=True)
-        with self._training_codes(source, targets, seed) as codes:
-            return self._fit_on_codes(codes, targets, seed)
+        blank = copy.deepcopy(self.encoder_)
+        may_blur = isinstance(blank, Encoder) and not blank.is_fitted
+        settings: dict[str, Any] = {"seed": seed, "max_samples": self.max_samples, "progress": self.progress}
+        for blur in (False, True):
+            with presets.without_advice_on_sizes(self.preset, is_default=self.encoder is None):
+                fit_dictionaries(self.encoder_, source, blur=blur, **settings)
+            if not needs_codes:
+                break
+            with self._training_codes(source, targets, seed) as codes:
+                if blur or not (may_blur and targets and classes_own_entries(blank, codes, targets.problems)):
+                    self._fit_on_codes(codes, targets, seed)
+                    break
+            self.encoder_ = blank
+        return self
 
-    def _fit_dictionaries(self, source: ImageSource, seed: int, blur: bool = False) -> None:
-        with presets.without_advice_on_sizes(self.preset, is_default=self.encoder is None):
-            fit_dictionaries(
-                self.encoder_,
-                source,
-                seed=seed,
-                max_samples=self.max_samples,
-                progress=self.progress,
-                blur=blur,
-            )
-
-    def _fit_on_codes(self, codes: Shards, targets: Targets | None, seed: int) -> Self:
+    def _fit_on_codes(self, codes: Shards, targets: Targets | None, seed: int) -> None:
         """Fit the reducer and the SVM."""
         if targets is None:
             fit_reducer(self.reducer_, codes, None, seed)
@@ -227,7 +220,6 @@ class ImageClassifier(Classifier, ImageTask):
 
             remake = made_without if sees_labels(self.reducer_) else None
             self._fit_classifier(Codes(reduced_by(self.reducer_), targets.originals, remake), targets)
-        return self
 
     def _survey(self, samples: Sequence[ImageLike]) -> Survey:
         blank = clone(self)
@@ -336,8 +328,8 @@ class ImageClassifier(Classifier, ImageTask):
     def predict_proba(self, images: Images) -> Array:
         """Give each class's probability, calibrated on the cross-validation of `fit`.
 
-        The most probable class is always the one that `predict` gives. A `classifier` with a single C
-        needs `probability=True` for this.
+        The most probable class is the one that `predict` gives, unless the SVM favours some classes, as
+        with `class_weight`. A `classifier` with a single C needs `probability=True` for this.
 
         Args:
             images: The images.
