@@ -36,7 +36,8 @@ class Tiles:
         self._pairs_shape = groups.shape
         self._n_groups = n_groups
         n_pairs = groups.numel()
-        run_length = (n_pairs // TILE + n_groups) // _N_RUNS + 1
+        # At least 2, as `torch.export` takes a size of 1 for a constant.
+        run_length = (n_pairs // TILE + n_groups) // _N_RUNS + 2
         n_tiles = _N_RUNS * run_length
         numbers = torch.arange(n_pairs, device=groups.device)
 

@@ -99,3 +99,12 @@ def test_a_file_that_disagrees_is_not_kept(train, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"codes.*0\.0099"):
         onnx_files.write_onnx(index, tmp_path / "model.onnx", (32, 32))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_detector_of_one_subspace_and_few_descriptors_takes_any_batch():
+    features = lt.Backbone(torch.nn.Conv2d(3, 8, 4, stride=4), sizes=(32,))
+    detector = lt.AnomalyDetector(features, lt.LASC(8, 1, 2, k=1)).fit(torch.rand(19, 3, 32, 32))
+    images = torch.randint(256, (3, 3, 32, 32), dtype=torch.uint8)
+    any_batch = ({0: torch.export.Dim("batch")},)
+    program = torch.export.export(detector.to_module().cpu(), (images[:2],), dynamic_shapes=any_batch)
+    close(program.module()(images)[0], detector.score_samples(images), 1e-3)
