@@ -76,7 +76,7 @@ class BagEncoder(TransformerMixin, NestedParams):
         if not self.keep_dictionary:
             encoder.fit(bags, seed=seed_from(self.random_state), max_samples=self.max_samples)
         self.encoder_ = encoder
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if columns is not None:
             self.feature_names_in_ = np.array(columns, object)
         return self

@@ -45,7 +45,11 @@ def choose_space(rows: Shards, bias: float, cost: float, tol: float, hinge: bool
     gram = rows.gram() if dim > n_samples else None
     longest = _longest_squared_length(rows) if gram is None else float(gram.diagonal().max())
     if not _is_well_conditioned(rows, cost, longest) and _has_room(rows, _PRINCIPAL_BYTES_A_NUMBER):
-        return PrincipalSpace(rows, bias)
+        exact = PrincipalSpace(rows, bias)
+        if exact.n_coordinates > _MOST_TINY_SIDES and not hinge:
+            # A few long axes make no problem harder, so they are not counted.
+            exact.longest = exact.n_coordinates * float(exact.samples.var(0).quantile(0.9))
+        return exact
 
     # A multiplier is C times a small difference from 1, and the gradient is that times a sample.
     stiffness = cost * (longest + bias**2)

@@ -10,7 +10,6 @@ For the samples (1, 0), (0, 1) and (1, 1), a bias of 1, the weights (2, 3) and a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,7 +18,7 @@ from torch import Tensor
 
 from lasc_torch.learning.shards import Shards
 
-MOST_CG_STEPS = 200
+_MOST_CG_STEPS = 200
 _CG_REDUCTION = 0.25
 _CG_QUORUM = 0.7
 
@@ -78,36 +77,25 @@ class Space(ABC):
 
     def newton_step(self, gradient: Tensor, curvature: Tensor) -> Tensor:
         """Roughly solve `(I + X^T diag(curvature) X) step = -gradient`, by conjugate gradients."""
-        return self._conjugate_gradients(gradient, curvature, MOST_CG_STEPS)[0]
-
-    def _conjugate_gradients(
-        self,
-        gradient: Tensor,
-        curvature: Tensor,
-        most_steps: int,
-        precondition: Callable[[Tensor], Tensor] = lambda residual: residual,
-    ) -> tuple[Tensor, bool]:
-        """The step, and whether it became good enough within `most_steps`."""
         step = torch.zeros_like(gradient)
         residual = -gradient
-        direction = precondition(residual).clone()
-        squared_residual = self.dot(residual, direction)
+        direction = residual.clone()
+        squared_residual = self.dot(residual, residual)
         goal = _CG_REDUCTION**2 * squared_residual
         negligible = 1e-16 * squared_residual
-        for _ in range(most_steps):
+        for _ in range(_MOST_CG_STEPS):
             hessian_product = self.combination(curvature * self.scores(direction)).add_(direction)
             length = ratio(squared_residual, self.dot(direction, hessian_product))
             length = length.where(squared_residual > negligible, 0)
             step.addcmul_(length, direction)
             residual.addcmul_(length, hessian_product, value=-1)
             previous = squared_residual
-            preconditioned = precondition(residual)
-            squared_residual = self.dot(residual, preconditioned)
+            squared_residual = self.dot(residual, residual)
             # Waiting for the slowest few would cost every problem a product.
             if (squared_residual <= goal).count_nonzero() >= _CG_QUORUM * len(goal):
-                return step, True
-            direction.mul_(ratio(squared_residual, previous)).add_(preconditioned)
-        return step, False
+                break
+            direction.mul_(ratio(squared_residual, previous)).add_(residual)
+        return step
 
 
 @dataclass

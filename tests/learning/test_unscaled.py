@@ -167,7 +167,9 @@ def test_svm_on_wide_raw_values_finds_the_widest_margin(loss, scale):
 
 @pytest.mark.parametrize("shape", [(330, 300), (300, 700)])
 @pytest.mark.parametrize("offsets", [0, 1])
-def test_svm_on_many_unscaled_columns_reaches_the_minimum_in_few_steps(shape, offsets):
+@pytest.mark.parametrize("most_cheap_axes", [100, 1000])
+def test_svm_on_many_unscaled_columns_reaches_the_minimum(shape, offsets, most_cheap_axes, monkeypatch):
+    monkeypatch.setattr("lasc_torch.svm.principal_space._MOST_CHEAP_AXES", most_cheap_axes)
     rng = np.random.default_rng(0)
     y = np.arange(shape[0]) % 2
     x = rng.normal(size=shape) + 0.2 * y[:, None] + offsets * rng.choice([0, 300], shape[1])
