@@ -147,12 +147,14 @@ class LinearSVM(ClassifierMixin, Estimator):
         self.C_ = self._costs[0]
         if self._cross_validates:
             codes = X if isinstance(X, Codes) else Codes(rows, originals_of_rows(rows))
-            judged = pose_problems(labels, sample_weight, None, rows.device).counting(
-                is_original(codes.originals)
-            )
+            unweighted = pose_problems(labels, sample_weight, None, rows.device)
+            judged = unweighted.counting(is_original(codes.originals))
             scores = self._held_out_scores(codes, space, problems, groups)
             self.cv_scores_ = np.array([judged.quality(each) for each in scores])
             best = int(self.cv_scores_.argmax())
+            if not problems.multilabel and self.cv_scores_[best] <= 1 / len(problems.classes) + 1e-9:
+                # Classes that are too small to validate on would be lost to a small C.
+                best = len(scores) - 1 - int(self.cv_scores_[::-1].argmax())
             self.C_ = self._costs[best]
             self._calibrate(scores[best], problems, judged, X)
         weights, intercepts = self._solve(space, problems)
@@ -306,7 +308,12 @@ class LinearSVM(ClassifierMixin, Estimator):
     def _calibrate(self, scores: Tensor, trained: Problems, judged: Problems, X: Array) -> None:
         """Fit the probabilities to the classes as they are `judged`, however they were `trained`."""
         most_tilt = _MOST_TILT_BY_COPIES if self.class_weight is None else _MOST_TILT_BY_CLASS_WEIGHTS
-        is_tilted = bool(((trained.log_odds() - judged.log_odds()).abs() > math.log(most_tilt)).any())
+        tilts = trained.log_odds() - judged.log_odds()
+        if isinstance(X, Codes) and X.made_without is not None:
+            # A reducer that has learnt its rows by heart leaves the SVM no sign of which classes are rare.
+            n_others = 1 if judged.multilabel else len(judged.classes) - 1
+            tilts = torch.cat([tilts, judged.log_odds() + math.log(n_others)])
+        is_tilted = bool((tilts.abs() > math.log(most_tilt)).any())
         slopes, offsets = calibration.fit(scores, judged.signs, judged.weights, judged.multilabel, is_tilted)
         self.probability_slopes_ = as_kind_of(slopes, X)
         if is_tilted:

@@ -120,6 +120,11 @@ def test_a_reducer_that_sees_labels_gives_no_confidence(reducer):
     assert _confidence(model, _images(50, seed=1)) < 0.6
 
 
+def test_a_reducer_that_sees_labels_leaves_a_rare_class_rare():
+    model = _image_model(reducer=lt.LDA()).fit(_images(100), np.arange(100) % 10 == 0)
+    assert model.predict_proba(_images(100, seed=1))[:, 1].mean() == pytest.approx(0.1, abs=0.04)
+
+
 def test_a_reducer_that_sees_labels_keeps_the_confidence_that_is_due(stripes):
     model = _image_model(reducer=lt.LDA(shrinkage=0.5)).fit(*lt.class_folders(stripes / "train"))
     paths, labels = lt.class_folders(stripes / "test")

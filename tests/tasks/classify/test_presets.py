@@ -95,7 +95,7 @@ def arrows(labels, seed=0):
 @pytest.mark.parametrize("labels", [[0, 1], [0, 0, 1, 1], [0, 0, 1, 1, *[2] * 8]], ids=len)
 def test_compact_tells_left_from_right_with_too_few_images_to_validate(labels):
     model = lt.ImageClassifier(preset="compact").fit(arrows(labels), labels)
-    assert (model.predict_proba(arrows(LABELS, seed=1))[:, :2].argmax(1) == LABELS).mean() > 0.9
+    assert model.score(arrows(LABELS, seed=1), LABELS) > 0.9
 
 
 def test_few_images_of_other_classes_keep_the_blindness_to_mirroring():
