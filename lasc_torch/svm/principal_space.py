@@ -5,8 +5,8 @@ is left of a bad scale or offset is a few very long columns, and a Cholesky fact
 mind how long a column is. So Newton's steps are solved exactly here, in float64.
 
 With many axes, finding them and factorising are both dear. Many samples then keep their own columns, few
-get any basis of their span, and each step first tries conjugate gradients, with standardising as the
-preconditioner.
+get any basis of their span, and steps are by conjugate gradients, with standardising as the preconditioner,
+until those have stalled a few times.
 """
 
 import torch
@@ -23,6 +23,7 @@ _MOST_CHEAP_AXES = 1024
 # A factorisation takes about as long as a step of conjugate gradients for every so many axes.
 _AXES_A_CG_STEP = 16
 _CG_REDUCTION = 0.1
+_MOST_CG_STALLS = 3
 # Along an axis with more curvature than this, the gradient's own rounding error would look like a gap.
 _MOST_RESOLVED_CURVATURE = 1e20
 
@@ -46,6 +47,7 @@ class PrincipalSpace(Space):
         # Any steeper, the multipliers of long samples would jump between their bounds at every step.
         typical_squared_length = float(self.squared_samples.sum(1).median())
         self.steepest_first_slope = _FIRST_STIFFNESS / (typical_squared_length or 1)
+        self.tries_left = _MOST_CG_STALLS if self.n_coordinates > _MOST_CHEAP_AXES else 0
 
     def vectors(self, coordinates: Tensor) -> Tensor:
         return torch.cat([coordinates, coordinates @ self.samples.T], 1)
@@ -65,10 +67,11 @@ class PrincipalSpace(Space):
         return (self.coordinates(gradient).square() / discounts).sum(1, keepdim=True) / 2
 
     def newton_step(self, gradient: Tensor, curvature: Tensor) -> Tensor:
-        if self.n_coordinates > _MOST_CHEAP_AXES:
+        if self.tries_left:
             step = self._rough_step(-self.coordinates(gradient), curvature)
             if step is not None:
                 return self.vectors(step)
+            self.tries_left -= 1
         batch = max(1, _BATCH_FLOATS // self.samples.numel())
         steps = []
         for gradients, curvatures in zip(gradient.split(batch), curvature.split(batch), strict=True):
