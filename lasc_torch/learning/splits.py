@@ -61,19 +61,18 @@ def folds(
         >>> bool(fold[0] == fold[1] != fold[2] == fold[3])
         True
     """
-    numbers = None if groups is None else group_numbers(groups, len(classes), originals)
-    if originals is not None:
-        distinct, places = originals.unique(return_inverse=True)
-        return folds(classes[distinct], n_folds, generator, None if numbers is None else numbers[distinct])[
-            places
-        ]
-    if numbers is not None:
+    if originals is None:
+        originals = torch.arange(len(classes), device="cpu")
+    distinct, copy_of = originals.unique(return_inverse=True)
+    classes = classes[distinct]
+    if groups is not None:
         seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
-        fold = group_folds(as_numpy(classes), numbers.numpy(), min(n_folds, int(numbers.max()) + 1), seed)
-        return torch.from_numpy(fold).to(classes.device)
+        numbers = group_numbers(groups, len(originals), originals)[distinct].numpy()
+        fold = group_folds(as_numpy(classes), numbers, min(n_folds, int(numbers.max()) + 1), seed)
+        return torch.from_numpy(fold)[copy_of].to(classes.device)
     places, _ = places_in_class(classes, generator)
     # Each class starts at another fold, so that the first folds do not get every remainder.
-    return (places + classes) % n_folds
+    return ((places + classes) % n_folds)[copy_of]
 
 
 def group_numbers(groups: Array, n_samples: int, originals: Tensor | None = None) -> Tensor:
