@@ -14,8 +14,7 @@ from lasc_torch._support.seeds import seeded
 from lasc_torch.backends.devices import tile_rows
 from lasc_torch.backends.grouping import group_by
 from lasc_torch.dictionary.base import VARIANCE_FLOOR, Dictionary, usable_variance
-from lasc_torch.dictionary.kmeans import SmallClustersWarning as SmallClustersWarning
-from lasc_torch.dictionary.kmeans import cluster_means, partition
+from lasc_torch.dictionary.kmeans import SmallClustersWarning, cluster_means, partition
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively
 from lasc_torch.ops.search_subspaces import search_subspaces
 

@@ -80,7 +80,7 @@ def _projection(model: nn.Module, layer: str, facet: str) -> Tap:
 
 def last_spatial_layer(model: nn.Module, images: Tensor) -> str:
     """The last stage that gives a map or tokens. The empty name is the model itself."""
-    is_spatial = {}
+    is_spatial: dict[str, bool] = {}
 
     def note(name: str, output: Any) -> None:
         # A list from the model itself is of its stages, as timm's `features_only` gives them.

@@ -20,7 +20,7 @@ from lasc_torch._support.resources import Device
 from lasc_torch._support.seeds import seeded
 from lasc_torch.data.images.image import ImageLike, is_path
 from lasc_torch.data.images.loading import map_in_threads
-from lasc_torch.dictionary.subspaces import SmallClustersWarning
+from lasc_torch.dictionary.kmeans import SmallClustersWarning
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
