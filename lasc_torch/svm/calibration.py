@@ -1,8 +1,8 @@
 """Probabilities from an SVM's scores, by temperature scaling (Guo et al. 2017).
 
-The scores are multiplied by one positive slope and go through a softmax. With no offset and no
-slope for each class, the most probable class is always the one of the highest score. Only the scores of
-an SVM that was made to favour some classes get an offset for each class, which takes that favour out.
+The scores are multiplied by one positive slope and go through a softmax. Where classes are uneven, or
+the SVM was made to favour some, each class gets an offset too. Except for that favour, which the offsets
+take out, the most probable class is always the one of the highest score.
 
 Every kind of problem is laid out as *choices* among *options*, `(choices, samples, options)`:
 
@@ -79,14 +79,23 @@ def _choices(scores: Tensor, signs: Tensor, weights: Tensor, multilabel: bool) -
     return options, truth, weights
 
 
-def probabilities(scores: Tensor, slopes: Tensor, multilabel: bool, offsets: Tensor | None = None) -> Tensor:
+def probabilities(
+    scores: Tensor,
+    slopes: Tensor,
+    multilabel: bool,
+    offsets: Tensor | None = None,
+    keeps_winners: bool = True,
+) -> Tensor:
     """Turn scores `(problems, samples)` into probabilities, `(samples, classes)` or `(samples, labels)`."""
     options = _as_options(scores, multilabel)
     logits = slopes[:, None, None] * options
-    shares = (logits if offsets is None else logits + offsets[:, None]).softmax(2)
-    if offsets is None:
-        # Rounding can leave a narrow winner with no more than a rival, or than an even share.
-        winners = options.argmax(2, keepdim=True)
+    logits = logits if offsets is None else logits + offsets[:, None]
+    winners = options.argmax(2, keepdim=True)
+    shares = (logits.scatter(2, winners, logits.amax(2, keepdim=True)) if keeps_winners else logits).softmax(
+        2
+    )
+    if keeps_winners:
+        # That, or rounding, can leave a winner with no more than a rival, or than an even share.
         runners_up = shares.scatter(2, winners, 0).amax(2, keepdim=True)
         to_beat = runners_up.clamp(min=1 / options.shape[2])
         just_above = to_beat.nextafter(torch.ones_like(to_beat))

@@ -84,7 +84,9 @@ class LinearSVM(ClassifierMixin, Estimator):
         C_: The C that was used.
         cv_scores_: After cross-validation, how well each C did, in rising order of C.
         probability_slopes_: After cross-validation, what multiplies the scores before their softmax.
-        probability_offsets_: What is then added, if `class_weight` or copies favoured some classes.
+        probability_offsets_: What is then added, if the classes are uneven or some were favoured.
+        favours_classes_: Whether `class_weight` or copies did that, so that `predict` gives such a class
+            where another is more probable.
 
     Example:
         >>> rows = [[-2.0], [-1.5], [-1.0], [1.0], [1.5], [2.0]]
@@ -212,7 +214,10 @@ class LinearSVM(ClassifierMixin, Estimator):
         slopes = self._learnt("probability_slopes_", scores)
         has_offsets = hasattr(self, "probability_offsets_")
         offsets = self._learnt("probability_offsets_", scores) if has_offsets else None
-        return as_kind_of(calibration.probabilities(scores.T, slopes, self.multilabel_, offsets), X)
+        keeps_winners = not (has_offsets and self.favours_classes_)
+        return as_kind_of(
+            calibration.probabilities(scores.T, slopes, self.multilabel_, offsets, keeps_winners), X
+        )
 
     @property
     def is_calibrated(self) -> bool:
@@ -308,15 +313,17 @@ class LinearSVM(ClassifierMixin, Estimator):
     def _calibrate(self, scores: Tensor, trained: Problems, judged: Problems, X: Array) -> None:
         """Fit the probabilities to the classes as they are `judged`, however they were `trained`."""
         most_tilt = _MOST_TILT_BY_COPIES if self.class_weight is None else _MOST_TILT_BY_CLASS_WEIGHTS
-        tilts = trained.log_odds() - judged.log_odds()
-        if isinstance(X, Codes) and X.made_without is not None:
-            # A reducer that has learnt its rows by heart leaves the SVM no sign of which classes are rare.
-            n_others = 1 if judged.multilabel else len(judged.classes) - 1
-            tilts = torch.cat([tilts, judged.log_odds() + math.log(n_others)])
-        is_tilted = bool((tilts.abs() > math.log(most_tilt)).any())
-        slopes, offsets = calibration.fit(scores, judged.signs, judged.weights, judged.multilabel, is_tilted)
+        is_tilted = bool(((trained.log_odds() - judged.log_odds()).abs() > math.log(most_tilt)).any())
+        n_others = 1 if judged.multilabel else len(judged.classes) - 1
+        is_uneven = bool(((judged.log_odds() + math.log(n_others)).abs() > math.log(most_tilt)).any())
+        # A reducer that has learnt its rows by heart leaves the SVM no sign of which classes are rare.
+        self.favours_classes_ = is_tilted or (is_uneven and isinstance(X, Codes) and bool(X.made_without))
+        with_offsets = is_tilted or is_uneven
+        slopes, offsets = calibration.fit(
+            scores, judged.signs, judged.weights, judged.multilabel, with_offsets
+        )
         self.probability_slopes_ = as_kind_of(slopes, X)
-        if is_tilted:
+        if with_offsets:
             self.probability_offsets_ = as_kind_of(offsets, X)
 
     def _solve(self, space: Space, problems: Problems) -> tuple[Tensor, Tensor]:

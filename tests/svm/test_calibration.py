@@ -90,3 +90,15 @@ def test_a_model_without_calibration_names_the_remedy():
     earlier = lt.load(ROOT / "tests/release/0.1.0/svm.safetensors")
     with pytest.raises(NotFittedError, match="probability=True"):
         earlier.predict_proba(np.zeros((1, earlier.n_features_in_)))
+
+
+@pytest.mark.parametrize("priors", [(0.1, 0.9), (0.1, 0.3, 0.6)])
+def test_a_rare_class_that_noise_hides_stays_rare_and_agrees_with_predict(priors):
+    rng = np.random.default_rng(0)
+    y = rng.choice(len(priors), 2300, p=priors)
+    x = rng.normal(size=(2300, 600)) / 600**0.5
+    svm = lt.LinearSVM(10, probability=True).fit(x[:300], y[:300])
+    shares = svm.predict_proba(x[300:])
+    assert shares[:, 0].mean() == pytest.approx(np.mean(y[:300] == 0), abs=0.025)
+    assert (shares.argmax(1) == svm.predict(x[300:])).all()
+    close(shares.sum(1), np.ones(2000), 1e-6)
