@@ -186,13 +186,15 @@ def _listening(
     model: nn.Module, names: Iterable[str], listener: Callable[[str, Any], None]
 ) -> Iterator[None]:
     """Tell `listener` each named layer's output, in this thread's calls only."""
-    thread = threading.get_ident()
+    threads = {threading.get_ident()}
 
     def hook(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        if threading.get_ident() == thread:
+        if threading.get_ident() in threads:
             listener(name, output)
 
     with ExitStack() as hooks:
+        # Another thread may have copied the network meanwhile, and the hooks with it.
+        hooks.callback(threads.clear)
         for name in names:
             hooks.enter_context(model.get_submodule(name).register_forward_hook(partial(hook, name)))
         yield

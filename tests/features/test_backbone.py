@@ -1,3 +1,4 @@
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -246,6 +247,14 @@ def test_threads_can_share_a_backbone():
     with ThreadPoolExecutor(4) as pool:
         for image, bags in zip(images, list(pool.map(backbone, images)), strict=True):
             close(bags.values, backbone(image).values)
+
+
+def test_a_copy_that_was_made_while_the_network_ran_gives_the_same():
+    backbone = lt.Backbone(_network(), sizes=(32,))
+    copies = []
+    with backbone.model.register_forward_pre_hook(lambda *_: copies.append(copy.deepcopy(backbone))):
+        expected = backbone(image := torch.rand(1, 3, 32, 32)).values
+    close(copies[0](image).values, expected)
 
 
 def test_export_follows_the_layers():
