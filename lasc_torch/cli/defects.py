@@ -109,6 +109,8 @@ def score(
     ] = None,
     report: options.Report = None,
     csv: options.Csv = None,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
     skip_unreadable: options.SkipUnreadable = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
@@ -121,6 +123,7 @@ def score(
     paths = find_images(images)
     check_outputs(csv=csv, report=report, inputs=[model, *paths])
     detector = _load(model, device)
+    detector.set_params(**options.image_keywords(None, value_range, bands))
     if overlays:
         _prepare_overlays(overlays, images, paths)
     with Answering(paths, skip_unreadable, detector) as inputs:
@@ -139,6 +142,8 @@ def evaluate(
     folder: LabelledFolder,
     report: options.Report = None,
     csv: options.Csv = None,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
     skip_unreadable: options.SkipUnreadable = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
@@ -154,6 +159,7 @@ def evaluate(
     masks = [mask for some in truth.masks.values() for mask in some]
     check_outputs(csv=csv, report=report, inputs=[model, *truth.paths, *masks])
     detector = _load(model, device)
+    detector.set_params(**options.image_keywords(None, value_range, bands))
     paths = truth.paths
     fingerprints: list[Any] = []
 

@@ -123,6 +123,8 @@ def search(
         bool, Option("--approximate", help="Search only the nearest clusters, with faiss. For a large index.")
     ] = False,
     probes: Annotated[int, Option(min=1, help="How many clusters an approximate search visits.")] = 32,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
     skip_unreadable: options.SkipUnreadable = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
@@ -136,6 +138,7 @@ def search(
     queries = find_images(paths)
     check_outputs(csv=csv, report=report, inputs=[*paths, *queries])
     index = _open_to_search(index_folder, device)
+    index.set_params(**options.image_keywords(None, value_range, bands))
     k = min(top, len(index.names_))
     with Answering(queries, skip_unreadable, index) as inputs:
         scores, rows = inputs.answer(
@@ -172,6 +175,8 @@ def evaluate(
             show_default="images match if their class folders have the same name",
         ),
     ] = None,
+    value_range: options.ValueRange = None,
+    bands: options.Bands = None,
     skip_unreadable: options.SkipUnreadable = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
@@ -184,6 +189,7 @@ def evaluate(
     from lasc_torch.tasks.search.evaluation import summarize
 
     index = _open_to_search(index_folder, device)
+    index.set_params(**options.image_keywords(None, value_range, bands))
     queries, true_rows = _queries_and_truth(queries_folder, truth, index.names_)
     check_outputs(csv=csv, report=report, inputs=[queries_folder, truth, *queries])
     with Answering(queries, skip_unreadable, index) as inputs:

@@ -100,3 +100,14 @@ def test_files_are_written_though_nobody_reads_the_output(model, photos, tmp_pat
     os.close(writer)
     assert (tmp_path / "page.html").read_text().rstrip().endswith("</html>")
     assert len((tmp_path / "rows.csv").read_text().splitlines()) == 1 + 9
+
+
+def test_the_flag_that_a_refusal_names_gets_the_answer(stripes, tmp_path):
+    paths = lt.class_folders(stripes / "train")[0]
+    lt.save(lt.AnomalyDetector(lt.DenseSIFT((4,))).fit(paths), tmp_path / "detector")
+    lasc("index", "build", stripes / "train", "-o", tmp_path / "index", *INDEX)
+    Image.fromarray(np.asarray(Image.open(paths[0]).convert("L"), np.uint16) * 16).save(tmp_path / "12.png")
+    for command in (("anomaly", "score", tmp_path / "detector"), ("index", "search", tmp_path / "index")):
+        assert "--value-range" in lasc(*command, tmp_path / "12.png", code=1).stderr
+        found = facts(*command, tmp_path / "12.png", "--value-range", "0,4080")
+        assert found[0]["score"] == pytest.approx(facts(*command, paths[0])[0]["score"], abs=0.01)
