@@ -20,7 +20,7 @@ from lasc_torch.data.tables.labelled import LabelledRows
 from lasc_torch.experiments.config import Costs, Count
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.learning import metrics, splits
-from lasc_torch.learning.copies import originals_of_rows
+from lasc_torch.learning.copies import is_original, originals_of_rows
 from lasc_torch.learning.estimator import as_numpy, as_tensor, class_numbers
 from lasc_torch.learning.shards import Shards
 from lasc_torch.reduction import LDA, MDS, PCA, TSNE, GeneticSelector, VarianceThreshold
@@ -178,7 +178,7 @@ def run_study(study: Study, table: LabelledRows, device: torch.device, progress:
 def _groups(table: LabelledRows, rows: Tensor) -> Tensor | None:
     """A number for each row that it shares with its group and its copies, or None if all stand alone."""
     originals = originals_of_rows(Shards([rows], rows.device))
-    if table.groups is None and originals is None:
+    if table.groups is None and is_original(originals).all():
         return None
     groups = splits.joined_groups(table.groups or range(len(rows)), originals)
     for label in np.unique(table.labels).tolist() if table.is_training is None else ():
