@@ -63,6 +63,13 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     return find_files(paths, IMAGES)
 
 
+def below_shared_folder(files: Sequence[str | Path]) -> list[Path]:
+    """The files' paths from the innermost folder that holds them all."""
+    paths = [Path(os.path.abspath(file)) for file in files]
+    shared = os.path.commonpath({path.parent for path in paths})
+    return [path.relative_to(shared) for path in paths]
+
+
 def class_folders(
     root: str | os.PathLike[str], *, exact_labels: bool = False
 ) -> tuple[list[Path], list[str]]:

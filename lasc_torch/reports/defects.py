@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from lasc_torch._support.files import replacing
+from lasc_torch.data.folders import below_shared_folder
 from lasc_torch.reports import html
 from lasc_torch.tasks.defects.detector import AnomalyDetector
 from lasc_torch.tasks.defects.evaluation import LabelledImages
@@ -60,8 +61,7 @@ def overlay(pixels: Tensor, coarse_map: Tensor, with_line: bool = True) -> Tenso
 
 def overlay_files(paths: Sequence[Path], folder: Path) -> list[Path]:
     """Where each image's overlay goes. Subfolders are kept, so that equal names do not collide."""
-    names = html.short_names(paths)
-    return [folder / f"{names[path]}.heat.png" for path in paths]
+    return [folder / f"{name}.heat.png" for name in below_shared_folder(paths)]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import lasc_torch as lt
+from lasc_torch.reports.defects import overlay_files
 from lasc_torch.reports.html import short_names
 from tests.cli.helpers import SMALL, lasc, write_table
 
@@ -29,3 +30,8 @@ def test_the_evaluation_names_its_mistakes_from_the_data_s_folder(stripes, tmp_p
     page = (tmp_path / "page.html").read_text()
     assert ">flat/0.png<" in page
     assert str(tmp_path) not in page
+
+
+def test_overlays_of_files_in_and_outside_the_home_folder_do_not_collide(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ann")
+    assert len(set(overlay_files([Path("/home/ann/mnt/1.png"), Path("/mnt/1.png")], Path("out")))) == 2

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lasc_torch.data.faults import naming
-from lasc_torch.data.folders import as_text
+from lasc_torch.data.folders import as_text, below_shared_folder
 from lasc_torch.data.tables.listed_files import names_a_file, resolved
 from lasc_torch.data.tables.reader import Row, Sheet, TextTable, is_number
 from lasc_torch.data.tables.roles import TICKS
@@ -74,7 +74,7 @@ def truth_from_classes(
         [{0, 2}]
     """
     rows_of_class: dict[str, set[int]] = {label: set() for label in labels}
-    for row, path in enumerate(_below_shared_folder(names)):
+    for row, path in enumerate(below_shared_folder(names)):
         folders = [as_text(part) for part in path.parent.parts]
         label = next((folder for folder in folders if folder in rows_of_class), None)
         if label is not None:
@@ -87,13 +87,6 @@ def truth_from_classes(
     row_of_file = {os.path.realpath(name): row for row, name in enumerate(names)}
     own_rows = [row_of_file.get(os.path.realpath(query)) for query in queries]
     return [rows_of_class[label] - {own_row} for label, own_row in zip(labels, own_rows, strict=True)]
-
-
-def _below_shared_folder(names: Sequence[str]) -> list[Path]:
-    """The files' paths from the innermost folder that holds them all."""
-    paths = [Path(os.path.abspath(name)) for name in names]
-    shared = os.path.commonpath({path.parent for path in paths})
-    return [path.relative_to(shared) for path in paths]
 
 
 class _Paths:
