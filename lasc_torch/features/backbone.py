@@ -34,9 +34,9 @@ class Backbone(Features):
     """Descriptors from a frozen network: a feature map's pixels, or patch tokens, at several scales.
 
     Args:
-        model: A timm name such as `"resnet18.a1_in1k"`, a name such as `"torchvision/resnet18"`, a Hugging
-            Face model's name or folder such as `"facebook/dinov2-small"`, or any module that takes
-            `(B, 3, H, W)`. It is put in evaluation mode.
+        model: A timm name such as `"resnet18.a1_in1k"` or `"hf-hub:OWNER/NAME"`, a name such as
+            `"torchvision/resnet18"`, a Hugging Face model's name or folder such as `"facebook/dinov2-small"`,
+            or any module that takes `(B, 3, H, W)`. It is put in evaluation mode.
         layer: The submodule whose output is taken; the rest of the network is not run. The default is
             the last stage that gives a map or tokens. Class tokens are dropped. Several layers
             are brought to the finest of their grids, and their channels joined.

@@ -1,5 +1,6 @@
 """Networks by name, from timm, torchvision or Hugging Face, and how to build them again offline."""
 
+import difflib
 import importlib
 import os
 import re
@@ -14,12 +15,14 @@ from lasc_torch.features import hugging_face
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
-# Plain names only: timm's "hf-hub:" and "local-dir:" would let a model file choose other files.
 _TIMM_OR_TORCHVISION_NAME = re.compile(r"(?:(timm|torchvision)/)?(\w[\w.-]*)")
+_TIMM_ON_THE_HUB = re.compile(r"hf[-_]hub:(.*)")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 # With pretrained weights, torchvision builds some networks otherwise than without. These say how.
 _TORCHVISION_OPTIONS = ("transform_input", "aux_logits", "image_size")
+# The rest of a timm configuration says where to get weights, which a saved file must not choose.
+_TIMM_CONFIGURATION = ("num_classes", "input_size", "fixed_input_size")
 
 
 def download(name: str, pretrained: bool) -> nn.Module:
@@ -27,6 +30,8 @@ def download(name: str, pretrained: bool) -> nn.Module:
     library, plain_name = _library_and_name(name)
     if library == "timm":
         return _timm_model(plain_name, pretrained)
+    if library == "hf-hub":
+        return _timm_model_on_the_hub(plain_name, pretrained)
     if library == "torchvision":
         return _torchvision_model(plain_name, weights="DEFAULT" if pretrained else None)
     if not (_HUB_NAME.fullmatch(name) or os.path.isdir(name)):
@@ -40,6 +45,8 @@ def take_apart(name: str, model: nn.Module) -> tuple[str, dict[str, Any], dict[s
     if library == "transformers":
         name = name if _HUB_NAME.fullmatch(name) else f"./{Path(name).name}"
         return name, hugging_face.architecture(model), hugging_face.checkpoint(model)
+    if library == "hf-hub":
+        return name, dict(vars(model)["lasc_architecture"]), model.state_dict()
     options = _TORCHVISION_OPTIONS if library == "torchvision" else ()
     return name, {each: getattr(model, each) for each in options if hasattr(model, each)}, model.state_dict()
 
@@ -47,9 +54,9 @@ def take_apart(name: str, model: nn.Module) -> tuple[str, dict[str, Any], dict[s
 def rebuild(name: str, architecture: Mapping[str, Any], weights: Mapping[str, Tensor]) -> nn.Module:
     """Build a saved network. Whatever the arguments, no file or connection is opened."""
     library, plain_name = _library_and_name(name)
+    if library in ("transformers", "hf-hub") and not architecture:
+        raise _no_model_name(name)
     if library == "transformers":
-        if not architecture:
-            raise _no_model_name(name)
         return hugging_face.rebuild(architecture, weights)
     options = {option: architecture[option] for option in _TORCHVISION_OPTIONS if option in architecture}
     if "aux_logits" in options:
@@ -58,6 +65,8 @@ def rebuild(name: str, architecture: Mapping[str, Any], weights: Mapping[str, Te
     def blank() -> nn.Module:
         if library == "timm":
             return _timm_model(plain_name, pretrained=False)
+        if library == "hf-hub":
+            return _timm_model_as_described(architecture)
         return _torchvision_model(plain_name, weights=None, **options)
 
     # On the meta device the network takes no memory until the file's own tensors bear it out.
@@ -108,6 +117,8 @@ def _is_from_hugging_face(name: str | None) -> TypeGuard[str]:
 
 
 def _library_and_name(name: str) -> tuple[str, str]:
+    if on_the_hub := _TIMM_ON_THE_HUB.fullmatch(name):
+        return "hf-hub", on_the_hub[1]
     match = _TIMM_OR_TORCHVISION_NAME.fullmatch(name)
     if match is None:
         return "transformers", name
@@ -117,17 +128,63 @@ def _library_and_name(name: str) -> tuple[str, str]:
 def _timm_model(name: str, pretrained: bool) -> nn.Module:
     timm = _import_extra("timm")
     if not timm.is_model(name):
-        raise ValueError(f"timm has no model {name!r}; timm.list_models() names them")
-    takes_any_size = name.startswith(("vit_", "deit", "eva")) and "relpos" not in name
-    options = {"dynamic_img_size": True} if takes_any_size else {}
-    return timm.create_model(name, pretrained=pretrained, **options)
+        raise _misspelt("timm has no model", name, [*timm.list_pretrained(), *timm.list_models()])
+    try:
+        return timm.create_model(name, pretrained=pretrained, **_for_any_size(name))
+    except RuntimeError as error:
+        if not re.match("Invalid pretrained tag|No pretrained weights", str(error)):
+            raise
+        raise _misspelt("timm has no weights for", name, timm.list_pretrained()) from None
+
+
+def _for_any_size(name: str) -> dict[str, bool]:
+    is_able = name.startswith(("vit_", "deit", "eva")) and "relpos" not in name
+    return {"dynamic_img_size": True} if is_able else {}
+
+
+def _timm_model_on_the_hub(repository: str, pretrained: bool) -> nn.Module:
+    """It keeps a note of what builds it again without the Hub."""
+    timm = _import_extra("timm")
+    try:
+        configuration, name, arguments = timm.models.load_model_config_from_hf(repository)
+    except (OSError, KeyError) as error:
+        cause = str(error).partition("\n")[0]
+        raise OSError(
+            f"cannot get the timm model 'hf-hub:{repository}'; check its name and the connection, and leave "
+            f"out 'hf-hub:' for a model of transformers ({cause})"
+        ) from error
+    options = _for_any_size(name)
+    model = timm.create_model(f"hf-hub:{repository}", pretrained=pretrained, **options)
+    model.lasc_architecture = {
+        "name": name,
+        "configuration": {key: configuration[key] for key in _TIMM_CONFIGURATION if key in configuration},
+        "arguments": arguments | options,
+    }
+    return model
+
+
+def _timm_model_as_described(architecture: Mapping[str, Any]) -> nn.Module:
+    timm = _import_extra("timm")
+    name, stated, arguments = (architecture[key] for key in ("name", "configuration", "arguments"))
+    if not timm.is_model(name) or re.search("pretrained|checkpoint|cache_dir", repr(arguments)):
+        raise ValueError(f"timm has no model {name!r} with the arguments {arguments}")
+    configuration = {key: stated[key] for key in _TIMM_CONFIGURATION if key in stated}
+    # Not `create_model`, which takes names and arguments that open files.
+    model = timm.models.model_entrypoint(name)(pretrained=False, pretrained_cfg=configuration, **arguments)
+    model.lasc_architecture = architecture
+    return model
 
 
 def _torchvision_model(name: str, **options: Any) -> nn.Module:
     models = _import_extra("torchvision.models")
     if name not in models.list_models(models):
-        raise ValueError(f"torchvision has no classification model {name!r}")
+        raise _misspelt("torchvision has no classification model", name, models.list_models(models))
     return models.get_model(name, **options)
+
+
+def _misspelt(complaint: str, name: str, names: Sequence[str]) -> ValueError:
+    nearest = difflib.get_close_matches(name, dict.fromkeys(names), cutoff=0)
+    return ValueError(f"{complaint} {name!r}; the nearest names are {', '.join(nearest)}")
 
 
 def _import_extra(module: str) -> Any:
@@ -140,5 +197,5 @@ def _import_extra(module: str) -> Any:
 def _no_model_name(name: str) -> ValueError:
     return ValueError(
         f"{name!r} is no model name; try 'resnet18.a1_in1k', 'torchvision/resnet18', "
-        "'facebook/dinov2-small', or a folder that holds a Hugging Face model"
+        "'facebook/dinov2-small', 'hf-hub:timm/resnet18.a1_in1k', or a Hugging Face model's folder"
     )

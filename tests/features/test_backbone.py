@@ -73,9 +73,10 @@ def test_through_a_classifier_and_a_file(named, stripes, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("hf-hub:someone/model",), "no model name"),
-        (("resnet81",), "timm has no model"),
-        (("torchvision/resnet81",), "torchvision has no"),
+        (("local-dir:someone/model",), "no model name"),
+        (("resnet81",), "timm has no model 'resnet81'; the nearest names are resnet18, "),
+        (("resnet18.a1_in1",), "no weights for 'resnet18.a1_in1'; the nearest names are resnet18.a1_in1k, "),
+        (("torchvision/resnet81",), "torchvision has no .* the nearest names are resnet18, "),
         (("resnet18", "layer9"), "its top-level layers are conv1"),
         (("resnet18", "fc"), "neither a feature map"),
     ],
@@ -83,6 +84,48 @@ def test_through_a_classifier_and_a_file(named, stripes, tmp_path):
 def test_bad_names(arguments, message):
     with pytest.raises(ValueError, match=message):
         lt.Backbone(*arguments, sizes=(64,), pretrained=False)
+
+
+@pytest.fixture
+def on_the_hub(tmp_path, monkeypatch):
+    """A transformer that its configuration makes unlike timm's own, as the only model of a mock Hub."""
+    arguments = {"embed_dim": 12, "depth": 2, "num_heads": 2}
+    network = timm.create_model("vit_tiny_patch16_224", num_classes=7, img_size=48, **arguments).eval()
+    stated = {"input_size": [3, 48, 48], "fixed_input_size": True, "mean": [0.1, 0.2, 0.3], "std": [1, 1, 1]}
+    configuration = {"architecture": "vit_tiny_patch16_224", "num_classes": 7, "model_args": arguments}
+    (tmp_path / "config.json").write_text(json.dumps(configuration | {"pretrained_cfg": stated}))
+    save_file(network.state_dict(), tmp_path / "model.safetensors")
+
+    def download(repo_id, filename, **_):
+        if repo_id != "someone/model":
+            raise FileNotFoundError(repo_id)
+        return str(tmp_path / filename)
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", download)
+    return network
+
+
+def test_a_timm_model_on_the_hub_is_read_and_is_saved_for_use_without_the_hub(on_the_hub, tmp_path):
+    image = torch.rand(3, 48, 48)
+    backbone = lt.Backbone("hf-hub:someone/model", sizes=(48,))
+    expected = on_the_hub.forward_features(image[None] - torch.tensor([0.1, 0.2, 0.3])[:, None, None])[0, 1:]
+    close(backbone([image])[0], expected)
+    (tmp_path / "config.json").unlink()
+    for _ in range(2):
+        lt.save(backbone, tmp_path / "saved.safetensors")
+        backbone = lt.load(tmp_path / "saved.safetensors")
+    close(backbone([image])[0], expected)
+    with pytest.raises(OSError, match="cannot get the timm model 'hf-hub:someone/else'"):
+        lt.Backbone("hf-hub:someone/else")
+
+
+@pytest.mark.parametrize("argument", ["pretrained_cfg_overlay", "checkpoint_path"])
+def test_a_saved_model_of_the_hub_cannot_name_a_file(on_the_hub, tmp_path, argument):
+    backbone = lt.Backbone("hf-hub:someone/model", sizes=(48,))
+    backbone.model.lasc_architecture["arguments"][argument] = "elsewhere"
+    lt.save(backbone, tmp_path / "saved.safetensors")
+    with pytest.raises(ValueError, match="with the arguments"):
+        lt.load(tmp_path / "saved.safetensors")
 
 
 def _transformer(patch_size=14, **options):
