@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -33,7 +33,7 @@ class Bags:
     Args:
         values: All descriptors, bag after bag, `(N, D)`.
         offsets: `B + 1` integers from 0 to N; bag `i` is `values[offsets[i]:offsets[i + 1]]`.
-        xy: Positions `(N, 2)` as `(x, y)` in [0, 1], y down. A pyramid needs them.
+        xy: Positions `(N, 2)` as `(x, y)` in [0, 1], y down, or `(N,)` along one axis. A pyramid needs them.
         weights: A factor on each descriptor's code, `(N,)`, such as attention or saliency.
         grids: For each bag, the `(rows, columns)` of the maps whose pixels it lists, map after map and row
             by row. `as_maps` needs them.
@@ -59,6 +59,7 @@ class Bags:
         n_rows = len(self.values)
         # Kept on the host, so that slicing a batch never waits for a GPU.
         self._bounds = _checked_bounds(offsets, n_rows)
+        xy = None if xy is None else in_the_plane(as_tensor(xy, "xy"), (n_rows,))
         self.xy = self._checked_companion("xy", xy, (n_rows, 2))
         self.weights = self._checked_companion("weights", weights, (n_rows,))
         self.grids = None if grids is None else _checked_grids(grids, self.lengths)
@@ -166,10 +167,11 @@ class Bags:
         """Batch the samples of a dataset: pass this as a `DataLoader`'s `collate_fn`.
 
         Args:
-            samples: Each is a bag, or a tuple that starts with one. A bag is `(N_i, D)`, or a `Bags` of one.
+            samples: Each is a bag, a tuple that starts with one, or a dict that holds some. A bag is
+                `(N_i, D)`, or a `Bags` of one.
 
         Returns:
-            `Bags`, or a tuple of `Bags` and the other fields as torch collates them.
+            `Bags`, or a tuple or a dict of `Bags` and the other fields as torch collates them.
 
         Example:
             >>> bags, labels = Bags.collate([(torch.zeros(5, 8), 1), (torch.zeros(2, 8), 0)])
@@ -178,6 +180,12 @@ class Bags:
         """
         if isinstance(samples, _Fetched):
             return samples.source[samples.places]
+        if isinstance(samples[0], Mapping):
+            fields = {key: [sample[key] for sample in samples] for key in samples[0]}
+            return {
+                key: cls.from_list(field) if _is_one_bag(field[0]) else default_collate(field)
+                for key, field in fields.items()
+            }
         if isinstance(samples[0], tuple | list):
             bags, *other_fields = zip(*samples, strict=True)
             return cls.from_list(bags), *(default_collate(list(field)) for field in other_fields)
@@ -348,6 +356,18 @@ def shared_with(array: Any) -> Tensor:
     # torch warns of a read-only array, but nothing here writes to its input.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(array)
+
+
+def in_the_plane(xy: Tensor, *shapes: Sequence[int]) -> Tensor:
+    """Positions along one axis, in one of these shapes, as both x and y. Others are left as they are."""
+    for shape in shapes:
+        if xy.shape in (tuple(shape), (*shape, 1)):
+            return xy.reshape(*shape, 1).expand(*shape, 2)
+    return xy
+
+
+def _is_one_bag(field: Any) -> bool:
+    return isinstance(field, Bags) or getattr(field, "ndim", None) == 2
 
 
 def single_bags(

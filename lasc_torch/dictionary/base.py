@@ -10,15 +10,19 @@ VARIANCE_FLOOR = 1e-3
 
 
 class Dictionary(nn.Module):
-    """Tensors that exist from construction, and that fitting fills in place."""
+    """Tensors that exist from construction, and that fitting fills in place.
+
+    Until then they hold NaN, so that an average of weights which takes in a blank one cannot pass for fitted.
+    """
 
     def __init__(self, trainable: bool, **shapes: tuple[int, ...]) -> None:
         super().__init__()
         for name, shape in shapes.items():
+            blank = torch.full(shape, torch.nan)
             if trainable:
-                self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
+                self.register_parameter(name, nn.Parameter(blank))
             else:
-                self.register_buffer(name, torch.zeros(shape))
+                self.register_buffer(name, blank)
 
 
 def usable_variance(within: Tensor, centers: Tensor) -> Tensor:

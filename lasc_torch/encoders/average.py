@@ -25,9 +25,14 @@ class Average(Encoder):
         self, in_features: int, *, pyramid: Levels = ONE_CELL, power: float = 1.0, backend: str = "auto"
     ) -> None:
         super().__init__(in_features, 1, pyramid=pyramid, power=power, backend=backend)
-        # Descriptors are summed as their residuals from the origin, which stays zero.
         self.allocate((1, self.in_features), origin=(1, self.in_features))
+        self.dictionary.get_buffer("origin").zero_()
         self._mark_fitted()
+
+    @property
+    def is_fitted(self) -> bool:
+        """True, whatever a loader has left in the buffers."""
+        return True
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
         pass
@@ -35,6 +40,6 @@ class Average(Encoder):
     def _pool(self, rows: Rows) -> Tensor:
         ones = rows.values.new_ones(rows.values.shape[0], 1)
         entries = torch.zeros_like(ones, dtype=torch.int64)
-        origin = self.dictionary.get_buffer("origin").to(ones)
+        origin = ones.new_zeros(1, self.in_features)
         sums, _ = pool_residuals(rows, entries, ones, origin, backend=self.backend)
         return sums[:, :, None]

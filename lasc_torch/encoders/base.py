@@ -60,7 +60,8 @@ class Encoder(state.EncoderState):
         - Input: `Bags`, a list of `(N_i, D)` tensors, a nested tensor `(B, N_i, D)`, tokens `(B, N, D)`
           or a feature map `(B, D, H, W)`.
         - Output: `(B, out_features)`, the flattening of `(cell, entry, order, width)`. It is float32, or
-          float64 for a float64 module. An empty bag gives zeros.
+          float64 for a float64 module. A module cast to half precision gives that for input in it.
+          An empty bag gives zeros.
 
     Example:
         >>> class CentredSum(Encoder):
@@ -117,7 +118,7 @@ class Encoder(state.EncoderState):
 
         Args:
             code_shape: `(orders, width)`, an entry's part of a code. `block_norm` scales each order alone.
-            **shapes: The shape of each tensor of `self.dictionary`, by name. They start as zeros.
+            **shapes: The shape of each tensor of `self.dictionary`, by name. `fit_dictionary` finds zeros.
         """
         n_floats = sum(torch.Size(shape).numel() for shape in shapes.values())
         self._set_shape(*code_shape, n_floats // self.size)
@@ -211,14 +212,18 @@ class Encoder(state.EncoderState):
 
         Args:
             x: The bags, in any of the forms that the class describes.
-            mask: For tokens `(B, N)`, for a feature map `(B, H, W)`; True keeps.
-            xy: Positions in [0, 1], `(B, N, 2)` or `(N, 2)` for tokens. A feature map has its own.
+            mask: For tokens `(B, N)`, for a feature map `(B, H, W)`; True or 1 keeps.
+            xy: Positions in [0, 1], `(B, N, 2)` or `(N, 2)` for tokens. A feature map has its own. Along one
+                axis, as for text or sound, they are `(B, N)` or `(N,)`, and a level of n cells is `(1, n)`.
             weights: A factor on each descriptor's code, shaped like `mask`, or a list for a list.
 
         Returns:
             The codes, `(B, out_features)`.
         """
-        return self._encode(x, mask, xy, weights, self.normalize)
+        codes = self._encode(x, mask, xy, weights, self.normalize)
+        # In a model that was cast as a whole, the next layer takes nothing else.
+        own = self.fitted.dtype
+        return codes.to(own) if own != codes.dtype and inputs.dtype_of(x) == own else codes
 
     def pool(self, x: Input, mask: Tensor | None = None, xy: PerRow = None, weights: PerRow = None) -> Tensor:
         """Sum the descriptors' codes in each cell. The sums of a bag's parts add up to the bag's.
@@ -324,9 +329,9 @@ class Encoder(state.EncoderState):
         """Fit the dictionary on a stream of any length, such as a `DataLoader`, in bounded memory.
 
         Args:
-            batches: Each is an input of `fit`, or a tuple that starts with one. In a tuple, a bool tensor
-                with an entry for each token is the mask, True to keep, and so are lengths past which all is
-                padding. The other fields are passed over.
+            batches: Each is an input of `fit`, a tuple that starts with one, or a dict that holds one. The
+                mask is a dict's `"attention_mask"` or `"mask"`; in a tuple, bools for the tokens, or a run of
+                ones among zeros; or else lengths past which all is padding. Other fields are passed over.
             seed: The seed of the sample and of k-means.
             max_samples: The size of the even sample that is fitted; by default `default_max_samples`.
             kmeans: The k-means backend: `"auto"`, `"faiss"` or `"torch"`.
@@ -334,7 +339,8 @@ class Encoder(state.EncoderState):
         Returns:
             This encoder.
         """
-        stream = (points for batch in batches for points in self._points(*fitting.input_and_mask(batch)))
+        parts = (fitting.input_and_mask(batch, self.in_features) for batch in batches)
+        stream = (points for x, mask in parts for points in self._points(x, mask))
         return self._fit_stream(stream, seed, max_samples, kmeans)
 
     def _points(self, x: Input, mask: Tensor | None) -> Iterator[Tensor]:
@@ -352,8 +358,10 @@ class Encoder(state.EncoderState):
         points = fitting.even_sample(
             stream, checks.integer("max_samples", max_samples, self.size), self.size, seed
         )
-        earlier_state = {key: tensor.clone() for key, tensor in self.state_dict().items()}
+        earlier_state = {key: tensor.clone() for key, tensor in self._tensors().items()}
         try:
+            for tensor in self.dictionary.state_dict().values():
+                tensor.nan_to_num_()
             with _without_autocast(self.device), using(self.backend):
                 self.fit_dictionary(points, seed, kmeans)
         except BaseException:

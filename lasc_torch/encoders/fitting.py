@@ -1,6 +1,6 @@
 """From what `fit` and `fit_batches` are given to the sample that a dictionary is fitted on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from lasc_torch.encoders.pieces import Piece
 
 _SMALLEST_SCALE = 1e-15
 _LARGEST_SCALE = 1e15
+_MASK_KEYS = ("attention_mask", "mask")
 
 
 def as_fitting_batch(x: Any, mask: Any) -> Batch:
@@ -28,19 +29,53 @@ def as_fitting_batch(x: Any, mask: Any) -> Batch:
     return as_batch(x, mask, placed=False)
 
 
-def input_and_mask(batch: Any) -> tuple[Any, Tensor | None]:
+def input_and_mask(batch: Any, dim: int) -> tuple[Any, Tensor | None]:
     """Take a `DataLoader`'s batch apart: `inputs`, `(inputs, labels)`, `(tokens, mask, labels)` and so on."""
+    if isinstance(batch, Mapping):
+        return _from_a_dict(batch, dim)
     if not isinstance(batch, list | tuple) or _is_list_of_bags(batch):
         return batch, None
     if all(isinstance(field, Bags) for field in batch):
         return Bags.cat(batch), None
     x, *other_fields = batch
     masks = [field for field in other_fields if _is_mask(field, x)]
-    if not masks and isinstance(x, Tensor) and x.ndim == 3 and not x.is_nested:
-        masks = [mask for field in other_fields if (mask := _mask_from_lengths(field, x)) is not None][:1]
     if len(masks) > 1:
         raise ValueError("a batch holds several tensors that could be its mask; yield (tokens, mask) alone")
-    return x, as_tensor(masks[0], "mask").flatten(1) if masks else None
+    return x, as_tensor(masks[0], "mask").flatten(1) != 0 if masks else _mask_among_lengths(other_fields, x)
+
+
+def _from_a_dict(batch: Mapping[Any, Any], dim: int) -> tuple[Any, Tensor | None]:
+    keys = [key for key, field in batch.items() if _holds_descriptors(field, dim)]
+    # A plain matrix beside bags is more likely to be their pooled form.
+    keys = [key for key in keys if getattr(batch[key], "ndim", None) != 2] or keys
+    if len(keys) != 1:
+        raise ValueError(
+            f"a batch must hold one input of floats with D={dim}, and of its keys {list(batch)}, "
+            f"{keys or 'none'} could be that; yield (tokens, mask) alone"
+        )
+    x = batch[keys[0]]
+    for key in _MASK_KEYS:
+        if batch.get(key) is not None:
+            return x, as_tensor(batch[key], key)
+    for key in batch:
+        if "mask" in str(key).lower():
+            raise ValueError(f'{key!r} may keep tokens or drop them; yield a "mask" in which True keeps')
+    return x, _mask_among_lengths(batch.values(), x)
+
+
+def _holds_descriptors(field: Any, dim: int) -> bool:
+    if isinstance(field, list) and field:
+        return _is_list_of_bags(field) and _holds_descriptors(field[0], dim)
+    values = field.values if isinstance(field, Bags) else field
+    if not isinstance(values, Tensor | np.ndarray) or "float" not in str(values.dtype) or values.ndim < 2:
+        return False
+    return values.shape[1 if values.ndim == 4 else -1] == dim
+
+
+def _mask_among_lengths(fields: Iterable[Any], x: Any) -> Tensor | None:
+    if not isinstance(x, Tensor) or x.ndim != 3 or x.is_nested:
+        return None
+    return next((mask for field in fields if (mask := _mask_from_lengths(field, x)) is not None), None)
 
 
 def _mask_from_lengths(field: Any, tokens: Tensor) -> Tensor | None:
@@ -67,12 +102,18 @@ def _is_mask(field: Any, x: Any) -> bool:
     flat = as_tensor(field, "mask").flatten(1)
     if flat.shape != (len(x), n_descriptors):
         return False
-    if flat.dtype != torch.bool and ((flat == 0) | (flat == 1)).all():
+    if flat.dtype == torch.bool:
+        return True
+    # Zeros alone are the token types of single sentences.
+    if not ((flat == 0) | (flat == 1)).all() or not flat.any():
+        return False
+    is_padded_at_one_end = (flat[:, 1:] != flat[:, :-1]).sum(1) <= 1
+    if flat.is_floating_point() or not (is_padded_at_one_end & flat.any(1)).all():
         raise ValueError(
-            f"a batch holds a 0 or 1 for each token, in {flat.dtype}: "
+            f"a batch holds a 0 or 1 for each token, in {flat.dtype}, unlike an attention mask: "
             "if that is a mask, yield it as bool, and if those are labels, leave them out"
         )
-    return flat.dtype == torch.bool
+    return True
 
 
 def usable_points(piece: Piece, dtype: torch.dtype) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch.backends.devices import is_free_to_read
-from lasc_torch.bags import Bags, as_tensor, single_bags
+from lasc_torch.bags import Bags, as_tensor, in_the_plane, single_bags
 from lasc_torch.ops.positions import map_positions
 from lasc_torch.ops.pyramid import Pyramid
 from lasc_torch.ops.rows import Rows
@@ -67,6 +67,12 @@ def as_batch(x: Input, mask: Any = None, xy: Any = None, weights: Any = None, *,
     return single_bags(x, xy, weights)
 
 
+def dtype_of(x: Input) -> torch.dtype | None:
+    """That of a checked input's descriptors, or None if it has none."""
+    first = next(iter(x), None) if isinstance(x, Sequence) else x
+    return getattr(first.values if isinstance(first, Bags) else first, "dtype", None)
+
+
 def _rows_of(per_row: Any) -> Tensor:
     """The positions or weights that go with a nested tensor, bag after bag."""
     if isinstance(per_row, Tensor) and not per_row.is_nested:
@@ -89,14 +95,25 @@ def _as_tokens(x: Tensor, mask: Any, xy: Any, weights: Any, placed: bool) -> Tok
         mask = _flattened_map("mask", mask, x)
         weights = _flattened_map("weights", weights, x)
         x = x.flatten(2).mT
-    if xy is not None and xy.ndim == 2:
-        xy = xy.expand(x.shape[0], -1, -1)
+    if xy is not None:
+        xy = xy if xy.shape == (x.shape[1], 2) else in_the_plane(xy, x.shape[:2], x.shape[1:2])
+        xy = xy.expand(x.shape[0], -1, -1) if xy.ndim == 2 else xy
     _require_shape("mask", mask, x.shape[:2])
     _require_shape("xy", xy, (*x.shape[:2], 2))
     _require_shape("weights", weights, x.shape[:2])
-    if mask is not None and mask.dtype != torch.bool:
-        raise ValueError(f"mask must be bool, True for the tokens to keep; got {mask.dtype}")
-    return Tokens(x, mask, xy, weights)
+    return Tokens(x, None if mask is None else _as_bool(mask), xy, weights)
+
+
+def _as_bool(mask: Tensor) -> Tensor:
+    if mask.dtype == torch.bool:
+        return mask
+    # In an additive mask of floats, it is 0 that keeps.
+    if mask.is_floating_point() or (is_free_to_read(mask) and ((mask < 0) | (mask > 1)).any()):
+        raise ValueError(
+            "mask must be bool, or the integers 0 and 1, with True or 1 for the tokens to keep; "
+            f"got other numbers, in {mask.dtype}"
+        )
+    return mask != 0
 
 
 def _flattened_map(name: str, per_pixel: Tensor | None, feature_map: Tensor) -> Tensor | None:

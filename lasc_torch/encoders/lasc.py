@@ -241,6 +241,10 @@ class LASC(Encoder):
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
         variance = self._fit_subspaces(points, seed, kmeans)
+        for name, width in self._widths.items():
+            # A layer that was built on the meta device has lost what its constructor wrote.
+            if not isinstance(width, str):
+                self.get_buffer(f"log_{name}").fill_(math.log(width))
         if self._widths["sigma"] == "auto":
             rms_distance = (variance * self.in_features).sqrt()
             self.log_sigma.copy_((rms_distance / 4).log())

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import wraps
 from itertools import chain
 from typing import Any, ClassVar, Self
@@ -10,12 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from lasc_torch._support.settings import require_settings
+from lasc_torch.encoders import state_dicts
 from lasc_torch.storage.forms import ModuleForm, Stored
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _TENSOR_HOLDERS = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
 # These shape the code, so to assign one that the constructor does not take would make a file lie.
 _SHAPING_THE_CODE = ("pyramid", "power", "block_norm", "pooling", "trainable")
+_NOT_IN_THE_CODE = ("trainable", "backend", "precision", "shrinkage", "refine", "n_iter")
 
 
 def constructor_parameters(kind: type[Any]) -> dict[str, inspect.Parameter]:
@@ -48,7 +51,7 @@ def _marking_construction(constructor: Callable[..., None]) -> Callable[..., Non
 
 class _EncoderForm(ModuleForm):
     def take_apart(self, model: Any) -> Stored:
-        return super().take_apart(model) if model.is_fitted else Stored(model.settings(), {})
+        return Stored(model.settings(), model._tensors() if model.is_fitted else {})
 
 
 class EncoderState(nn.Module):
@@ -71,7 +74,7 @@ class EncoderState(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("fitted", torch.tensor(False))
+        self.register_buffer("fitted", state_dicts.unset_flag())
         # Mirrors `fitted`, so that a forward pass need not read it back from a GPU.
         self._known_fitted = False
         self.register_load_state_dict_post_hook(_refresh_fitted)
@@ -90,14 +93,14 @@ class EncoderState(nn.Module):
 
     @property
     def dtype(self) -> torch.dtype:
-        """The dtype of the arithmetic and of the codes: float64 after `double()`, and otherwise float32."""
-        return torch.float64 if _stored_dtype(self.dictionary) == torch.float64 else torch.float32
+        """The dtype of the arithmetic: float64 after `double()`, and otherwise float32."""
+        return torch.float64 if self.fitted.dtype == torch.float64 else torch.float32
 
     @property
     def is_fitted(self) -> bool:
         """Whether there is a dictionary, from `fit` or from `load_state_dict`."""
         if not self._known_fitted and not self.fitted.is_meta:
-            self._known_fitted = bool(self.fitted)
+            self._known_fitted = bool(self.fitted) and not self._holds_blanks()
         return self._known_fitted
 
     def check_fitted(self) -> None:
@@ -106,13 +109,63 @@ class EncoderState(nn.Module):
         Raises:
             RuntimeError: If there is none.
         """
-        if not self.is_fitted:
-            raise RuntimeError(f"this {type(self).__name__} is not fitted: call fit or load_state_dict first")
+        if self.is_fitted:
+            return
+        if not self.fitted.is_meta and self.fitted:
+            raise RuntimeError(
+                f"the dictionary of this {type(self).__name__} holds NaN: either training diverged, or it is "
+                "an average of weights that began before fit; fit first, and then start the average"
+            )
+        raise RuntimeError(f"this {type(self).__name__} is not fitted: call fit or load_state_dict first")
+
+    def _holds_blanks(self) -> bool:
+        first = next(chain(self.dictionary.parameters(), self.dictionary.buffers()), None)
+        return first is not None and not first.is_meta and bool(first.isnan().any())
 
     def _mark_fitted(self) -> Self:
-        self.fitted.fill_(True)
+        self.fitted.fill_(1)
         self._known_fitted = True
         return self
+
+    # The state dictionary.
+
+    def get_extra_state(self) -> Tensor:
+        """What a state dictionary holds of the settings.
+
+        Returns:
+            A record of those that bear on the code.
+        """
+        return state_dicts.as_record(self._recorded_settings(), self.fitted)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Refuse the state of an encoder that gave other codes.
+
+        Args:
+            state: What its `get_extra_state` returned.
+        """
+        state_dicts.check_record(state, self._recorded_settings(), f"this {type(self).__name__}")
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        method = next(base for base in type(self).__mro__ if base.__module__.startswith("lasc_torch."))
+        settings = {name: vars(self)[name] for name in constructor_parameters(method) if name in vars(self)}
+        # A subclass that is only ever a layer need not keep its arguments.
+        with suppress(TypeError):
+            settings |= self.settings()
+        bearing = {name: value for name, value in settings.items() if name not in _NOT_IN_THE_CODE}
+        return state_dicts.plain_settings({"method": method.__name__} | bearing)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # Before anything is copied. A dictionary from elsewhere has no record, and a bool for `fitted`.
+        self.set_extra_state(state_dict.setdefault(prefix + state_dicts.RECORD_KEY, self.get_extra_state()))
+        flag = state_dict.get(f"{prefix}fitted")
+        if isinstance(flag, Tensor) and not flag.is_floating_point():
+            its_own = (each for key, each in state_dict.items() if key.startswith(f"{prefix}dictionary."))
+            state_dict[f"{prefix}fitted"] = flag.to(next(its_own, self.fitted).dtype)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """The state dictionary without the record of the settings."""
+        return {key: each for key, each in self.state_dict().items() if key != state_dicts.RECORD_KEY}
 
     # The settings.
 
@@ -226,8 +279,8 @@ class EncoderState(nn.Module):
 
     def _take_dictionary(self, source: Self) -> None:
         """Copy the fitted state, or the start of each tensor that is larger than this encoder's."""
-        state = self.state_dict()
-        theirs = source.state_dict()
+        state = self._tensors()
+        theirs = source._tensors()
         for key in state.keys() - self._given_state():
             state[key] = theirs[key][tuple(map(slice, state[key].shape))]
         self.load_state_dict(state)
@@ -245,6 +298,9 @@ class EncoderState(nn.Module):
             raise AttributeError(f"{type(self).__name__} has no setting {name!r}; it has {', '.join(names)}")
         else:
             super().__setattr__(name, value)
+            if name == "fitted":
+                # As `from_pretrained` loads it.
+                self._known_fitted = not value.is_meta and bool(value)
 
     def _change_setting(self, name: str, value: Any) -> None:
         changed = self._blank_copy({name: value})
@@ -267,19 +323,12 @@ class EncoderState(nn.Module):
 
 
 def _refresh_fitted(encoder: EncoderState, _: Any) -> None:
-    encoder._known_fitted = not encoder.fitted.is_meta and bool(encoder.fitted)
+    encoder._known_fitted = False
+    encoder._known_fitted = encoder.is_fitted
 
 
-def _stored_dtype(dictionary: nn.Module) -> torch.dtype:
-    # Every call of an encoder asks this several times, and `parameters()` is slow.
-    for tensor in chain(dictionary._parameters.values(), dictionary._buffers.values()):
-        if tensor is not None and tensor.is_floating_point():
-            return tensor.dtype
-    return next(chain(dictionary.parameters(), dictionary.buffers()), torch.zeros(())).dtype
-
-
-def _shapes(module: nn.Module) -> dict[str, torch.Size]:
-    return {key: tensor.shape for key, tensor in module.state_dict().items()}
+def _shapes(encoder: EncoderState) -> dict[str, torch.Size]:
+    return {key: tensor.shape for key, tensor in encoder._tensors().items()}
 
 
 def _parameter_names(module: nn.Module) -> set[str]:

@@ -162,7 +162,7 @@ class StreamEncoder(nn.Module):
         for name, first in self._sums_of.items():
             source = self.streams[first].encoder
             if name != first and source.is_fitted:
-                self.streams[name].encoder.to(source.device).load_state_dict(source.state_dict())
+                self.streams[name].encoder.to(source.device).load_state_dict(source._tensors())
 
     def pooled_by(self, pool: Callable[[Stream], Tensor]) -> dict[str, Tensor]:
         """Each stream's sums. `pool` gives those of one, and is asked for none twice."""

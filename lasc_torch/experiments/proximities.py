@@ -32,8 +32,8 @@ def proximity_maps(run: SplitRun) -> dict[str, Any]:
         }
         encoder = type(fitted)(**fitted.settings() | changes).to(fitted.device)
         # Whichever proximity the dictionary was fitted for, the figure shows all of them on it.
-        state = fitted.state_dict()
-        encoder.load_state_dict({key: state[key] for key in encoder.state_dict()})
+        state = fitted._tensors()
+        encoder.load_state_dict({key: state[key] for key in encoder._tensors()})
         indices, scores, weights = encoder.search(descriptors)
         closeness = scores.exp() if proximity == "residual" else weights
         title = "residual: 1 / d" if proximity == "residual" else f"{proximity}: d"

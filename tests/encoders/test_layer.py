@@ -142,7 +142,7 @@ def test_copies_and_casts(name):
 
 def test_state_dict_keys():
     dictionary = {"dictionary.centers", "dictionary.bases", "dictionary.log_variances"}
-    assert set(lt.LASC(8).state_dict()) == {"fitted", "log_sigma", "log_beta", *dictionary}
+    assert set(lt.LASC(8).state_dict()) == {"_extra_state", "fitted", "log_sigma", "log_beta", *dictionary}
 
 
 @pytest.mark.slow

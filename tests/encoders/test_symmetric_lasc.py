@@ -47,7 +47,7 @@ def test_each_invariance_ignores_what_it_says_and_no_more(stages):
 def test_the_mirror_code_is_plain_lasc_of_an_image_together_with_its_mirrored_copy(stages):
     features, encoder = stages
     plain = lt.LASC(features.out_features, 24, 5, k=2)
-    plain.load_state_dict(encoder.state_dict())
+    plain.load_state_dict({key: each for key, each in encoder.state_dict().items() if key != "_extra_state"})
     both = torch.cat([features(IMAGES[:1]).values, features(IMAGES[:1].flip(3)).values])
     unmirrored_poses = plain.pool([both]).unflatten(2, (4, 2, 3))[:, :, :, 0].flatten(2, 3)
     close(encoder(features(IMAGES[:1])), plain.normalize(unmirrored_poses), 2e-3)

@@ -78,6 +78,7 @@ def test_fitting_learns_the_same_attributes():
 def test_state_dict_keys_and_shapes():
     for name, encoder in pin.encoders().items():
         shapes = {key: list(tensor.shape) for key, tensor in encoder.state_dict().items()}
+        del shapes["_extra_state"]
         assert shapes == _pinned("state_dict")[name]
 
 
