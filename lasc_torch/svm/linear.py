@@ -32,7 +32,7 @@ from lasc_torch.learning.estimator import (
 from lasc_torch.learning.labels import accuracy_score, checked_labels
 from lasc_torch.learning.precision import full_precision
 from lasc_torch.learning.shards import Shards
-from lasc_torch.svm import calibration
+from lasc_torch.svm import calibration, small_classes
 from lasc_torch.svm.choice_of_space import choose_space
 from lasc_torch.svm.problems import ClassWeight, Problems, pose_problems, winning_classes
 from lasc_torch.svm.solver import solve
@@ -147,6 +147,7 @@ class LinearSVM(ClassifierMixin, Estimator):
         space = self._space(rows, problems)
 
         self.C_ = self._costs[0]
+        lifts: Tensor | float = 0.0
         if self._cross_validates:
             codes = X if isinstance(X, Codes) else Codes(rows, originals_of_rows(rows))
             unweighted = pose_problems(labels, sample_weight, None, rows.device)
@@ -158,10 +159,13 @@ class LinearSVM(ClassifierMixin, Estimator):
                 # Classes that are too small to validate on would be lost to a small C.
                 best = len(scores) - 1 - int(self.cv_scores_[::-1].argmax())
             self.C_ = self._costs[best]
+            if codes.lifts_small_classes:
+                lifts = small_classes.lifts(scores[best], judged)
+                scores[best] += lifts[:, None]
             self._calibrate(scores[best], problems, judged, X)
         weights, intercepts = self._solve(space, problems)
         self.coef_ = as_kind_of(weights, X)
-        self.intercept_ = as_kind_of(intercepts, X)
+        self.intercept_ = as_kind_of((intercepts + lifts).to(intercepts), X)
         self.classes_ = problems.classes
         self.multilabel_ = problems.multilabel
         return self

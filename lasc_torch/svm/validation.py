@@ -22,6 +22,8 @@ class Codes(NamedTuple):
     """Each row's first copy."""
     made_without: Callable[[Tensor], Shards] | None = None
     """If labels went into the rows: makes all again, without the labels where `(samples,)` is true."""
+    lifts_small_classes: bool = False
+    """Whether the intercepts may leave the objective's minimum, as `small_classes` describes."""
 
 
 def out_of_fold_scores(

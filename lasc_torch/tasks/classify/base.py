@@ -25,6 +25,7 @@ from lasc_torch.learning.nested_params import NestedParams
 from lasc_torch.learning.splits import group_numbers
 from lasc_torch.svm.linear import LinearSVM
 from lasc_torch.svm.problems import Problems, pose_problems
+from lasc_torch.svm.small_classes import has_small_classes
 from lasc_torch.svm.validation import Codes
 from lasc_torch.tasks.base import check_kind
 
@@ -136,6 +137,11 @@ class Classifier(ClassifierMixin, NestedParams):
 
     def _fit_classifier(self, codes: Codes, targets: Targets) -> None:
         assert self.classifier_ is not None
+        # An SVM that the user gave stays the one that liblinear would fit.
+        if self.classifier is None and has_small_classes(targets.problems):
+            # Under a small C such a class has little but the intercept, and validation is too coarse to tell.
+            self.classifier_.set_params(C=C_GRID[2:])
+            codes = codes._replace(lifts_small_classes=True)
         self.classifier_.fit(codes, targets.labels, targets.sample_weight, groups=targets.groups)
 
     def _answers(self, method: str, samples: Any) -> Array:
