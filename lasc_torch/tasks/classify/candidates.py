@@ -1,8 +1,9 @@
-"""The encoders that `BagClassifier` tries, and the choice among them by validation.
+"""The encoders that the models of bags try, and the choice among them by validation.
 
-Bags of a few instances do best with two to four dictionary entries. In bags of thousands, what marks
-a class may be one instance in a hundred, which shows only if it has an entry nearly to itself. So
-larger dictionaries join the candidates as the instances allow.
+Bags of a few instances do best with two to four dictionary entries, and a few bags with none. In bags of
+thousands, what marks a class may be one instance in a hundred, which shows only if it has an entry nearly
+to itself, or one in a thousand, which shows only by its distance from all. So larger dictionaries and
+`Extremes` join the candidates as the instances allow.
 """
 
 import warnings
@@ -15,6 +16,8 @@ from torch import Tensor
 from lasc_torch._support.seeds import seeded
 from lasc_torch.dictionary.kmeans import SmallClustersWarning
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.centered_mean import CenteredMean
+from lasc_torch.encoders.extremes import Extremes
 from lasc_torch.encoders.fisher_vector import FisherVector
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.learning.splits import places_in_class
@@ -24,11 +27,19 @@ from lasc_torch.svm.ridge_proxy import held_out_loss
 
 _SUBSPACE_COUNTS = (4, 16, 64)
 _GAUSSIAN_COUNTS = (2, 16)
+_EXTREMES_COUNTS = (16, 64)
 _LEAST_INSTANCES_AN_ENTRY = 100
+_INSTANCES_A_DIRECTION = 300
+_MOST_EXTREMES_DIM = 16
 _MOST_FULL_DIM = 256
 _REDUCED_DIM = 64
 _EM_STEPS = 5
+_LEAST_LENGTH = 1e-4
 _NORMALISATIONS = ({"power": 1.0, "block_norm": 1.0}, {"power": 0.5, "block_norm": 0.0})
+# A dictionary learns a few bags by heart, which validation cannot see. That shows most in codes without
+# block norms and in the second order, which then rank new bags no better than by chance.
+_LEAST_BAGS_FOR_ROOTS = 64
+_LEAST_BAGS_FOR_BOTH_ORDERS = 20
 
 _MOST_VALIDATION_BAGS = 1000
 _LEAST_VALIDATION_BAGS = 200
@@ -93,6 +104,11 @@ def _blank_encoders(n_instances: int, dim: int) -> Iterator[Encoder]:
     # These see the mean and the variance of every column by itself, however many there are.
     for size in _sizes(_GAUSSIAN_COUNTS, n_instances):
         yield FisherVector(dim, size, n_iter=_EM_STEPS)
+    yield CenteredMean(dim)
+    for size in _EXTREMES_COUNTS:
+        if dim > 1 and size * _LEAST_INSTANCES_AN_ENTRY <= n_instances:
+            affordable = n_instances // (size * _INSTANCES_A_DIRECTION)
+            yield Extremes(dim, size, max(1, min(dim // 4, affordable, _MOST_EXTREMES_DIM)))
 
 
 def _sizes(rising: tuple[int, ...], n_instances: int) -> list[int]:
@@ -109,17 +125,28 @@ def _fitted(encoder: Encoder, instances: Tensor, seed: int) -> Encoder:
 
 def _variants(dictionary: Encoder, sums: Tensor) -> Iterator[tuple[dict[str, Any], Tensor]]:
     """The settings that need no new fit, each with its part of the sums `(bags, cells, M, orders, width)`."""
-    for normalisation in _NORMALISATIONS:
-        if isinstance(dictionary, LASC):
-            yield {"orders": (1,), **normalisation}, sums[:, :, :, :1]
-            yield {"orders": (1, 2), **normalisation}, sums
-        else:
-            yield normalisation, sums
+    match dictionary:
+        case CenteredMean():
+            for whiten in (False, True):
+                # The SVM's costs and the ridges suit codes of about unit length.
+                codes = dictionary.with_settings(whiten=whiten).normalize(sums)
+                length = float(codes.square().sum(1).mean().sqrt().clamp(min=_LEAST_LENGTH))
+                yield {"whiten": whiten, "scale": float(f"{1 / length:.3g}")}, sums
+        case Extremes():
+            yield {}, sums
+        case _:
+            for normalisation in _NORMALISATIONS[: 1 if len(sums) < _LEAST_BAGS_FOR_ROOTS else None]:
+                if not isinstance(dictionary, LASC):
+                    yield normalisation, sums
+                    continue
+                yield {"orders": (1,), **normalisation}, sums[:, :, :, :1]
+                if len(sums) >= _LEAST_BAGS_FOR_BOTH_ORDERS:
+                    yield {"orders": (1, 2), **normalisation}, sums
 
 
 def _name(dictionary: Encoder, settings: dict[str, Any]) -> str:
-    arguments = ", ".join(f"{name}={value}" for name, value in settings.items())
-    return f"{type(dictionary).__name__}(size={dictionary.size}, {arguments})"
+    shown = {"whiten": settings["whiten"]} if "scale" in settings else {"size": dictionary.size} | settings
+    return f"{type(dictionary).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
 
 
 def _validation_rows(source: BagSource, problems: Problems, seed: int) -> Tensor:
