@@ -45,6 +45,23 @@ def checked_labels(y: Array, n_samples: int) -> NDArray[Any]:
     return labels
 
 
+def checked_targets(y: Array, n_samples: int) -> NDArray[np.float64]:
+    """Validate the targets of a regression, and give them as `(samples,)`."""
+    if y is None:
+        raise ValueError("this estimator requires y to be passed, but the target y is None")
+    try:
+        targets = np.array(as_numpy(y), np.float64)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"a target must be one number ({error}); for classes, use BagClassifier") from error
+    if targets.shape not in ((n_samples,), (n_samples, 1)):
+        raise ValueError(
+            f"the targets have shape {targets.shape} for {n_samples} bags; give one number for each"
+        )
+    if len(gaps := np.flatnonzero(~np.isfinite(targets))):
+        raise ValueError(f"target {gaps[0]} is missing or infinite; mend or drop the {len(gaps):,} such bags")
+    return targets.ravel()
+
+
 def is_multilabel(labels: NDArray[Any]) -> bool:
     """Whether checked labels allow several to a sample."""
     return labels.ndim == 2 or isinstance(labels[0], frozenset)
@@ -184,7 +201,7 @@ def _as_array(y: Array) -> Any:
     if labels.dtype.kind == "f" and len(fractions := labels[labels > np.floor(labels)]):
         raise ValueError(
             f"Unknown label type: continuous. Targets such as {fractions[0]} are measurements, and no "
-            "classes; put them in bins, or give them as text if each is a class"
+            "classes; for bags use BagRegressor. Or put them in bins, or give them as text if each is a class"
         )
     return labels
 

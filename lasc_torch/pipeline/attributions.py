@@ -11,6 +11,7 @@ from lasc_torch.bags import Bags
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import ONLY, StreamEncoder
 from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.svm.ridge import RidgeHead
 
 _MOST_CELLS_ALONG = 64
 # The slope of a square root from 0 to x is its gradient at x / 4.
@@ -20,20 +21,20 @@ _STEP_IN_TERMS = 0.25
 def attributions(
     bag: Bags | Mapping[str, Bags],
     encoder: Encoder | StreamEncoder,
-    classifier: LinearSVM,
+    classifier: LinearSVM | RidgeHead,
     reducer: Any = None,
     columns: Sequence[int] | None = None,
 ) -> Tensor:
     """What each class's score would lose, to first order, if a descriptor were left out.
 
-    That is the descriptor's weight times the gradient of the score with respect to that weight. As a
+    That is the descriptor's weight times the gradient of the score with respect to that weight. Where a
     code has unit length, a bag's attributions add up to about zero, and not to its score.
 
     Args:
         bag: `Bags` of one bag of N descriptors, on the encoder's device. For streams, one for each
             extractor by name; their descriptors count in that order.
         encoder: A fitted encoder.
-        classifier: The SVM that was fitted on its codes.
+        classifier: The SVM that was fitted on its codes, or the regression, which counts as one class.
         reducer: The stage between them, if any. It must have `to_module`.
         columns: The numbers of the classes that are wanted, by default all. Each takes a backward pass.
 
@@ -58,7 +59,7 @@ def attributions(
         for name, stream in streams.streams.items():
             sums[name] = _with_finite_slope(sums[name], stream.encoder, lengths[stream.features])
         scores = head(streams.join(sums).float())[0]
-        if len(scores) < len(classifier.classes_):
+        if isinstance(classifier, LinearSVM) and len(scores) < len(classifier.classes_):
             scores = torch.cat([-scores, scores])
         if columns is not None:
             scores = scores[list(columns)]
@@ -106,7 +107,7 @@ def _with_finite_slope(sums: Tensor, encoder: Encoder, n_descriptors: int) -> Te
     return fixed + damping * (sums - fixed)
 
 
-def _head(classifier: LinearSVM, reducer: Any) -> nn.Module:
+def _head(classifier: LinearSVM | RidgeHead, reducer: Any) -> nn.Module:
     """One module from codes to scores."""
     if reducer is None:
         return classifier.to_module()

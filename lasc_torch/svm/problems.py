@@ -102,6 +102,13 @@ def pose_problems(
     return Problems(classes, multilabel, numbers, signs, weights)
 
 
+def pose_regression(targets: NDArray[np.float64], sample_weight: Array, device: torch.device) -> Problems:
+    """One problem, with no classes, which has the checked targets in place of signs."""
+    values = as_tensor(targets, device)[None]
+    weights = _sample_weights(sample_weight, values, False)
+    return Problems(np.zeros(1), False, torch.zeros_like(values[0], dtype=torch.int64), values, weights)
+
+
 def _sample_weights(sample_weight: Array, signs: Tensor, multilabel: bool) -> Tensor:
     n_problems, n_samples = signs.shape
     if sample_weight is None:

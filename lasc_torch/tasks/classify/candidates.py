@@ -7,7 +7,7 @@ to itself, or one in a thousand, which shows only by its distance from all. So l
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -23,7 +23,8 @@ from lasc_torch.encoders.lasc import LASC
 from lasc_torch.learning.splits import places_in_class
 from lasc_torch.pipeline.bag_source import BagSource
 from lasc_torch.svm.problems import Problems
-from lasc_torch.svm.ridge_proxy import held_out_loss
+
+Loss = Callable[[Tensor, Problems, Tensor | None], float]
 
 _SUBSPACE_COUNTS = (4, 16, 64)
 _GAUSSIAN_COUNTS = (2, 16)
@@ -60,7 +61,13 @@ def encoder_without_labels(instances: Tensor, seed: int) -> Encoder:
 
 
 def choose_encoder(
-    instances: Tensor, source: BagSource, problems: Problems, groups: Tensor | None, seed: int, progress: bool
+    instances: Tensor,
+    source: BagSource,
+    problems: Problems,
+    groups: Tensor | None,
+    held_out_loss: Loss,
+    seed: int,
+    progress: bool,
 ) -> tuple[Encoder, dict[str, float]]:
     """Fit every candidate, and take the one whose codes best predict the labels of held-out bags.
 
@@ -71,6 +78,7 @@ def choose_encoder(
         source: The training bags.
         problems: Their labels and weights.
         groups: A number for each bag. Those that share one are held out together.
+        held_out_loss: Judges codes, given those two.
         seed: Seeds the dictionaries, and the choice of bags if there are very many.
         progress: Show a bar on standard error.
 
