@@ -24,6 +24,7 @@ from .features.base import Features as Features
 from .features.color import DenseColor as DenseColor
 from .features.position import WithPosition as WithPosition
 from .features.sift import DenseSIFT as DenseSIFT
+from .heads.replace import replace_pooling as replace_pooling
 from .reduction.genetic import GeneticSelector as GeneticSelector
 from .reduction.lda import LDA as LDA
 from .reduction.mds import MDS as MDS
@@ -35,6 +36,7 @@ from .storage.files import save as save
 from .svm.linear import LinearSVM as LinearSVM
 from .tasks.classify.bags import BagClassifier as BagClassifier
 from .tasks.classify.images import ImageClassifier as ImageClassifier
+from .tasks.classify.regressor import BagRegressor as BagRegressor
 from .tasks.defects.detector import AnomalyDetector as AnomalyDetector
 from .tasks.search.index import ImageIndex as ImageIndex
 

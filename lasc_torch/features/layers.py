@@ -85,7 +85,7 @@ def last_spatial_layer(model: nn.Module, images: Tensor) -> str:
     def note(name: str, output: Any) -> None:
         # A list from the model itself is of its stages, as timm's `features_only` gives them.
         if isinstance(output, list) or (name and isinstance(output, Mapping)):
-            output = _main_output(output)
+            output = main_output(output)
         is_spatial.pop(name, None)
         is_spatial[name] = isinstance(output, Tensor) and output.ndim > 2 and output.shape[2] > 1
 
@@ -108,7 +108,7 @@ def read_outputs(model: nn.Module, images: Tensor, taps: Sequence[Tap]) -> list[
     outputs: dict[str, Any] = {}
 
     def keep(name: str, output: Any) -> None:
-        output = _main_output(output)
+        output = main_output(output)
         # A copy, as the next layer may work in place.
         outputs.setdefault(name, output.clone() if isinstance(output, Tensor) else None)
         # An export cannot trace an exception. It drops the unused layers from its graph instead.
@@ -209,7 +209,7 @@ def _call(model: nn.Module, images: Tensor) -> None:
         raise NetworkError(*error.args) from error
 
 
-def _main_output(output: Any) -> Any:
+def main_output(output: Any) -> Any:
     """The features, from a layer that returns other things beside them."""
     if isinstance(output, Mapping):
         return output.get("last_hidden_state")

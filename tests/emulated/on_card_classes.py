@@ -9,6 +9,8 @@ from sklearn.datasets import load_iris
 from torch import nn
 
 import lasc_torch as lt
+from lasc_torch.encoders.centered_mean import CenteredMean
+from lasc_torch.encoders.extremes import Extremes
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, random_bags, small_classifier, small_streams
 
 WITHOUT_TENSORS = {"BackendError", "UnreadableImageError", "class_folders", "find_unreadable", "register"}
@@ -63,6 +65,17 @@ def _bags(device, stripes, folder):
     yield bags.offsets
     yield bags[[2, 0]].xy
     yield lt.Bags.cat([bags, bags[1:]]).map(torch.tanh).values
+
+
+@case("replace_pooling")
+def _replace_pooling(device, stripes, folder):
+    torch.manual_seed(0)
+    stages = nn.Conv2d(3, 8, 4, 4), nn.Tanh(), nn.Conv2d(8, 8, 2, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    images = torch.rand(4, 3, 32, 32)
+    model = lt.replace_pooling(nn.Sequential(*stages, nn.Linear(8, 3)).to(device), images)
+    yield model(images.to(device))
+    yield model.lasc.encoder.dictionary.centers
+    yield model.lasc.scale
 
 
 @case("kmeans")
@@ -139,6 +152,23 @@ def _bag_classifier(device, stripes, folder):
     model = lt.BagClassifier(lt.LASC(8, 3, 2), lt.LinearSVM(C=(1, 10)), device=device).fit(bags, labels)
     yield _reloaded(model, folder, device).predict_proba(bags)
     yield model.attributions(bags[0])
+
+
+@case("BagRegressor")
+def _bag_regressor(device, stripes, folder):
+    bags, labels = _labelled_bags()
+    model = lt.BagRegressor(lt.LASC(8, 3, 2), device=device).fit(bags, labels, groups=np.arange(12) // 2)
+    yield _reloaded(model, folder, device).predict(bags)
+    yield model.attributions(bags[0])
+
+
+@case(label="the candidates for bags")
+def _bag_candidates(device, stripes, folder):
+    bags, labels = _labelled_bags()
+    for encoder in (Extremes(8, 3, 2), CenteredMean(8, whiten=True)):
+        model = lt.BagClassifier(encoder, device=device).fit(bags[:5] + bags[6::2], [*labels[:5], 0, 0, 0])
+        yield _reloaded(model, folder, device).decision_function(bags)
+        yield model.attributions(bags[0])
 
 
 @case("ImageClassifier")

@@ -1,0 +1,1 @@
+"""`replace_pooling`: LASC beside the pooling of a classifier."""
