@@ -74,6 +74,13 @@ class Samples:
         assert self.labels is not None
         return self.labels if self.is_multilabel else [[label] for label in self.labels]
 
+    def rows_by_group(self) -> list[list[int]]:
+        """The rows of each group, or nothing if there are no groups."""
+        rows: dict[str, list[int]] = {}
+        for row, group in enumerate(self.groups or ()):
+            rows.setdefault(group, []).append(row)
+        return list(rows.values())
+
     def bag_dimension(self) -> int:
         """How many features an instance has, going by the first bag that can be read."""
         if not self.are_files:

@@ -46,6 +46,14 @@ def accuracies(truth: Array, predicted: Array, n_classes: int) -> dict[str, floa
     }
 
 
+def auroc(is_positive: Array, scores: Array) -> float:
+    """The chance that a positive scores above a negative, with ties as half; NaN unless there are both."""
+    from sklearn.metrics import roc_auc_score
+
+    has_both = np.any(is_positive) and not np.all(is_positive)
+    return float(roc_auc_score(is_positive, scores)) if has_both else np.nan
+
+
 def precision_recall(scores: Tensor, relevant: Tensor) -> tuple[Tensor, Tensor]:
     """The precision and the recall after each item of the ranking by `scores`."""
     hits = relevant[scores.argsort(descending=True, stable=True)].double().cumsum(0)

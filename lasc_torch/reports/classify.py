@@ -55,6 +55,7 @@ def write_report(path: Path, evaluation: Evaluation, model: Any, model_name: Pat
         names=names,
         noun=evaluation.samples.noun,
         name_column=evaluation.samples.name_column,
+        group_column=samples.facts.get("group_column", "group"),
         is_multilabel=evaluation.predictions.is_multilabel,
         summary=summary,
         classes=evaluation.by_class(),

@@ -31,7 +31,7 @@ class CrossValidation:
         """The figures for all folds together, and each fold's accuracy."""
         figures = self.evaluation.summary()
         del figures[self.evaluation.samples.noun]
-        return figures | {"folds": [float(self.evaluation.is_right[rows].mean()) for rows in self.folds]}
+        return figures | {"folds": list(map(self.evaluation.score, self.folds))}
 
 
 def cross_validate(model: Any, samples: Samples, n_folds: int, seed: int) -> CrossValidation:
@@ -54,7 +54,7 @@ def cross_validate(model: Any, samples: Samples, n_folds: int, seed: int) -> Cro
     folds = held_out_rows(truth, judged.groups, n_folds, seed)
     _check_training_parts(truth, folds, classes)
     # A class that a fold's model has never seen keeps these, and is never predicted.
-    scores = np.full(truth.shape, np.finfo(np.float32).min)
+    scores = np.full(truth.shape, np.finfo(np.float32).min, np.float64)
     probabilities = np.zeros(truth.shape)
     for rows in folds:
         is_training = np.isin(survey.originals.numpy(), np.delete(counted, rows))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any
@@ -17,6 +17,7 @@ from lasc_torch.tasks.classify.base import fitted_svm
 from lasc_torch.tasks.classify.predictions import Predictions, predict
 
 _CONFIDENCE_LEVEL = 0.95
+_BY_GROUP = ("accuracy", "interval_95", "mean_class_accuracy", "auroc")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Evaluation:
         """The figures for the whole set. A class that never occurs is left out of the means."""
         figures: dict[str, Any] = {
             **metrics.accuracies(self.truth, self.predictions.chosen, self.truth.shape[1]),
+            "auroc": self._auroc(),
             self.samples.noun: len(self.samples),
             "interval_95": accuracy_interval(self.is_right, self.samples.groups),
         }
@@ -52,7 +54,11 @@ class Evaluation:
             figures["mean_average_precision"] = self._mean_average_precision()
         elif probabilities is not None:
             figures["calibration_error"] = expected_calibration_error(probabilities, self.truth.argmax(1))
-        return figures
+        return figures | self._figures_by_group()
+
+    def score(self, rows: list[int]) -> float:
+        """The accuracy on these samples."""
+        return float(self.is_right[rows].mean())
 
     def by_class(self) -> list[dict[str, Any]]:
         """Each class's count, recall, precision and F1. A share of nothing is NaN."""
@@ -91,6 +97,27 @@ class Evaluation:
         if self.predictions.probabilities is not None:
             outcome["probability"] = self.predictions.probability(row)
         return outcome
+
+    def _auroc(self) -> float:
+        """The mean of each class's against the rest, over those that some samples have and some lack."""
+        found = self.predictions
+        # Among three classes or more, only the probabilities weigh a score against its rivals.
+        has_rivals = len(found.classes) > 2 and not found.is_multilabel
+        ranking = found.probabilities if has_rivals and found.probabilities is not None else found.scores
+        areas = np.array(list(map(metrics.auroc, self.truth.T, ranking.T)))
+        return np.nan if np.isnan(areas).all() else float(np.nanmean(areas))
+
+    def _figures_by_group(self) -> dict[str, Any]:
+        """A group's answer is that of its mean scores. One whose labels differ has no truth, and is counted."""
+        groups = self.samples.rows_by_group()
+        alike = [rows for rows in groups if (self.truth[rows] == self.truth[rows[0]]).all()]
+        counts = {"groups": len(alike), "mixed_groups": len(groups) - len(alike)} if groups else {}
+        if not alike:
+            return counts
+        firsts = [rows[0] for rows in alike]
+        samples = replace(self.samples.subset(firsts), groups=None)
+        figures = Evaluation(samples, self.predictions.means_of(alike), self.truth[firsts]).summary()
+        return counts | {f"group_{name}": figures[name] for name in _BY_GROUP}
 
     def _mean_average_precision(self) -> float:
         from sklearn.metrics import average_precision_score

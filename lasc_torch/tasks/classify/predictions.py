@@ -1,9 +1,9 @@
 """All that a classifier says of some samples, from one pass over them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,15 @@ class Predictions:
     def named(self, marks: NDArray[np.bool_]) -> Any:
         """The label, or the list of labels, that a row of marks `(classes,)` stands for."""
         return self._at(self.classes, marks)
+
+    def means_of(self, groups: Sequence[list[int]]) -> Self:
+        """A row for each list of rows, with their mean scores and probabilities."""
+
+        def means(table: NDArray[Any]) -> NDArray[Any]:
+            return np.stack([table[rows].mean(0) for rows in groups])
+
+        probabilities = None if self.probabilities is None else means(self.probabilities)
+        return replace(self, scores=means(self.scores), probabilities=probabilities)
 
     def _at(self, values: list[Any], marks: NDArray[np.bool_]) -> Any:
         marked = [values[column] for column in np.flatnonzero(marks)]

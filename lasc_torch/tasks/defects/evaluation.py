@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from lasc_torch.data.folders import class_folders
+from lasc_torch.learning.metrics import auroc
 from lasc_torch.tasks.defects.folders import is_named_good
 from lasc_torch.tasks.defects.maps import enlarged
 from lasc_torch.tasks.defects.masks import find_masks, joined_mask
@@ -104,7 +104,6 @@ def summarize(
     """
     is_defective = images.is_defective
     is_flagged = scores > 1
-    has_both = is_defective.any() and not is_defective.all()
     flags_by_kind = defaultdict(list)
     for kind, flagged in zip(images.kinds, is_flagged.tolist(), strict=True):
         flags_by_kind[kind].append(flagged)
@@ -119,7 +118,7 @@ def summarize(
         "images": len(scores),
         "good": int((~is_defective).sum()),
         "defective": int(is_defective.sum()),
-        "image_auroc": float(roc_auc_score(is_defective, scores)) if has_both else np.nan,
+        "image_auroc": auroc(is_defective, scores),
         "pixel_auroc": curves.auroc() if curves else np.nan,
         "aupro": curves.aupro() if curves else np.nan,
         "false_alarms": count(is_flagged[~is_defective]),

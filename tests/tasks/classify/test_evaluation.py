@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn import metrics
 
@@ -74,3 +77,30 @@ def test_calibration_error_tells_true_probabilities_from_overconfident_ones():
 def test_gaps_of_opposite_sign_do_not_cancel():
     probabilities = np.array([[0.9, 0.1], [0.6, 0.4]])
     assert expected_calibration_error(probabilities, np.array([1, 0])) == pytest.approx((0.9 + 0.4) / 2)
+
+
+def test_the_auroc_is_scikit_learn_s():
+    rng = np.random.default_rng(0)
+    truth = np.eye(4, dtype=bool)[rng.integers(4, size=60)]
+    scores = (rng.normal(size=(60, 4)) + truth).round(1)
+    assert evaluation_of(scores, truth, True).summary()["auroc"] == pytest.approx(
+        metrics.roc_auc_score(truth, scores)
+    )
+    found = evaluation_of(scores, truth)
+    found = replace(found, predictions=replace(found.predictions, probabilities=softmax(scores, 1)))
+    expected = metrics.roc_auc_score(truth.argmax(1), softmax(scores, 1), multi_class="ovr")
+    assert found.summary()["auroc"] == pytest.approx(expected)
+    assert np.isnan(evaluation_of(scores, truth[[0] * 60]).summary()["auroc"])
+
+
+def test_a_group_is_judged_by_its_mean_score_unless_its_labels_differ():
+    groups = list("aaabbcdee")
+    is_sick = np.array([1, 1, 1, 0, 0, 0, 1, 0, 1], bool)
+    scores = np.array([2, -0.1, -0.1, -1, 0.5, 0.3, 0.1, -9, 9])
+    predictions = Predictions(["well", "sick"], np.c_[-scores, scores], None, False)
+    found = Evaluation(Samples(groups, groups, True, None, groups), predictions, np.c_[~is_sick, is_sick])
+    summary = found.summary()
+    assert (summary["groups"], summary["mixed_groups"]) == (4, 1)
+    assert (summary["accuracy"], summary["group_accuracy"], summary["group_auroc"]) == (5 / 9, 0.75, 0.75)
+    all_mixed = replace(found, samples=replace(found.samples, groups=["a"] * 9)).summary()
+    assert (all_mixed["groups"], "group_accuracy" in all_mixed) == (0, False)
