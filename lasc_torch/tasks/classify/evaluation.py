@@ -45,7 +45,6 @@ class Evaluation:
         """The figures for the whole set. A class that never occurs is left out of the means."""
         figures: dict[str, Any] = {
             **metrics.accuracies(self.truth, self.predictions.chosen, self.truth.shape[1]),
-            "auroc": self._auroc(),
             self.samples.noun: len(self.samples),
             "interval_95": accuracy_interval(self.is_right, self.samples.groups),
         }
@@ -54,7 +53,7 @@ class Evaluation:
             figures["mean_average_precision"] = self._mean_average_precision()
         elif probabilities is not None:
             figures["calibration_error"] = expected_calibration_error(probabilities, self.truth.argmax(1))
-        return figures | self._figures_by_group()
+        return figures | {"auroc": self._auroc()} | self._figures_by_group()
 
     def score(self, rows: list[int]) -> float:
         """The accuracy on these samples."""
@@ -108,7 +107,7 @@ class Evaluation:
         return np.nan if np.isnan(areas).all() else float(np.nanmean(areas))
 
     def _figures_by_group(self) -> dict[str, Any]:
-        """A group's answer is that of its mean scores. One whose labels differ has no truth, and is counted."""
+        """A group's answer is that of its mean scores. One whose labels differ is only counted."""
         groups = self.samples.rows_by_group()
         alike = [rows for rows in groups if (self.truth[rows] == self.truth[rows[0]]).all()]
         counts = {"groups": len(alike), "mixed_groups": len(groups) - len(alike)} if groups else {}
