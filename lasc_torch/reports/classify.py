@@ -13,7 +13,9 @@ from torch import Tensor
 
 from lasc_torch.pipeline.attributions import why_no_attributions
 from lasc_torch.reports import html
+from lasc_torch.reports.bag_cards import bag_cards
 from lasc_torch.tasks.classify.evaluation import Evaluation, accuracy_interval
+from lasc_torch.tasks.classify.regression_figures import RegressionEvaluation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,40 +26,47 @@ _MOST_CONFUSED_PAIRS = 10
 _N_CONFIDENCE_BINS = 10
 _REGIONS_ALONG = 12
 
-# Orange and blue stay apart for readers who cannot tell red from green.
-_FOR_THE_MISTAKE = "#f2590d"
-_FOR_THE_TRUTH = "#1668e3"
 
-
-def write_report(path: Path, evaluation: Evaluation, model: Any, model_name: Path, data_name: Path) -> None:
-    """Write one page with the figures, the classes, the confusion matrix and the mistakes.
+def write_report(
+    path: Path, evaluation: Evaluation | RegressionEvaluation, model: Any, model_name: Path, data_name: Path
+) -> None:
+    """Write one page with the figures, the mistakes or errors, and what spoke for each bag's answer.
 
     Args:
         path: The file to write.
         evaluation: What is to be shown.
-        model: The classifier that was evaluated. It explains its most confident mistakes on images.
+        model: The model that was evaluated. It explains bags, and its most confident mistakes on images.
         model_name: Its file, for the heading.
         data_name: The folder or table of the samples, for the heading.
     """
-    summary = evaluation.summary()
-    mistakes = evaluation.mistakes()
-    pictured = [] if evaluation.samples.are_bags else mistakes[:_MOST_CARDS]
-    counts = evaluation.confusion_matrix()
-    has_matrix = counts is not None and len(counts) <= _MOST_CLASSES_IN_A_MATRIX
-    has_calibration = "calibration_error" in summary
     samples = evaluation.samples
-    names = html.short_names(samples.names) if samples.are_files else {name: name for name in samples.names}
-    html.write_page(
+    write = partial(
+        html.write_page,
         path,
-        "classify.html",
         model_name=model_name,
         data_name=data_name.resolve().name,
-        names=names,
-        noun=evaluation.samples.noun,
-        name_column=evaluation.samples.name_column,
+        names=html.short_names(samples.names)
+        if samples.are_files
+        else {name: name for name in samples.names},
+        noun=samples.noun,
+        name_column=samples.name_column,
         group_column=samples.facts.get("group_column", "group"),
+        summary=evaluation.summary(),
+        bags=bag_cards(evaluation, model) if samples.are_bags else [],
+        orange=html.ORANGE,
+        blue=html.BLUE,
+    )
+    if isinstance(evaluation, RegressionEvaluation):
+        write("regression.html", plot=html.plot_uri(partial(_draw_predictions, evaluation), 5, 4))
+        return
+    mistakes = evaluation.mistakes()
+    pictured = [] if samples.are_bags else mistakes[:_MOST_CARDS]
+    counts = evaluation.confusion_matrix()
+    has_matrix = counts is not None and len(counts) <= _MOST_CLASSES_IN_A_MATRIX
+    has_calibration = "calibration_error" in write.keywords["summary"]
+    write(
+        "classify.html",
         is_multilabel=evaluation.predictions.is_multilabel,
-        summary=summary,
         classes=evaluation.by_class(),
         matrix=counts.tolist() if counts is not None and has_matrix else None,
         pairs=_confused_pairs(evaluation),
@@ -66,8 +75,6 @@ def write_report(path: Path, evaluation: Evaluation, model: Any, model_name: Pat
         reliability=html.plot_uri(partial(_draw_reliability, evaluation), 5, 3.6)
         if has_calibration
         else None,
-        for_the_mistake=_FOR_THE_MISTAKE,
-        for_the_truth=_FOR_THE_TRUTH,
     )
 
 
@@ -118,12 +125,18 @@ def overlay(pixels: Tensor, attribution: Tensor) -> Tensor:
     # A few extreme pixels must not leave all the others without colour.
     full_scale = signed.abs().quantile(0.99).clamp(min=torch.finfo(signed.dtype).tiny)
     strength = (signed.abs() / full_scale).clamp(max=1)
-    tint = torch.where(signed > 0, _rgb(_FOR_THE_MISTAKE), _rgb(_FOR_THE_TRUTH))
+    tint = torch.where(signed > 0, _rgb(html.ORANGE), _rgb(html.BLUE))
     return torch.lerp(pale, tint * (0.5 + 0.5 * pale), 0.8 * strength)
 
 
 def _rgb(colour: str) -> Tensor:
     return torch.tensor(ImageColor.getrgb(colour)).view(3, 1, 1) / 255
+
+
+def _draw_predictions(evaluation: RegressionEvaluation, axes: "Axes") -> None:
+    axes.axline((evaluation.truth[0],) * 2, slope=1, color=html.MUTED, linestyle="--", linewidth=1)
+    axes.plot(evaluation.truth, evaluation.predicted, "o", color=html.ACCENT, alpha=0.6, markersize=4)
+    axes.set(xlabel="truth", ylabel="prediction")
 
 
 def _draw_reliability(evaluation: Evaluation, axes: "Axes") -> None:

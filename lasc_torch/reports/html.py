@@ -30,6 +30,9 @@ MUTED = "#667085"
 ACCENT = "#2f5fd0"
 GOOD = "#177a4c"
 BAD = "#c9372c"
+# For attributions. They stay apart for readers who cannot tell red from green.
+ORANGE = "#f2590d"
+BLUE = "#1668e3"
 
 _PLOT_STYLE: dict[Any, Any] = {
     # Names such as "$x$" are to be shown as they are.

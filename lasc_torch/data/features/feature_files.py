@@ -55,9 +55,15 @@ def read_bag(path: str | os.PathLike[str]) -> Bags:
         stored = _features(arrays)
         n_rows, dim = _matrix_shape(stored)
         values = torch.from_numpy(finite_matrix(stored.read().reshape(n_rows, dim)))
-        coords = [array for name, array in arrays.items() if name.split("/")[-1] == "coords"]
-        xy = _positions(arrays.get("coords", coords[0]).read(), n_rows) if coords else None
-    return Bags(values, (0, n_rows), xy)
+        coords = _coords(arrays, n_rows)
+    return Bags(values, (0, n_rows), None if coords is None else _positions(coords))
+
+
+def bag_coords(path: str | os.PathLike[str]) -> NDArray[np.float64] | None:
+    """The bag's `coords` in the file's own unit, `(N, 2)`, or None."""
+    file = Path(path)
+    with naming(file), _opened(file) as arrays:
+        return _coords(arrays, _matrix_shape(_features(arrays))[0])
 
 
 def one_file_for_each_bag(files: Iterable[Path]) -> dict[Path, Path]:
@@ -119,13 +125,21 @@ def _matrix_shape(array: StoredArray) -> tuple[int, int]:
     raise ValueError(f"its features have shape {array.shape}; save them as (N, D), a row for each instance")
 
 
-def _positions(coords: NDArray[Any], n_rows: int) -> Tensor:
+def _coords(arrays: Arrays, n_rows: int) -> NDArray[np.float64] | None:
+    stored = [array for name, array in arrays.items() if name.split("/")[-1] == "coords"]
+    if not stored:
+        return None
+    coords = arrays.get("coords", stored[0]).read()
     if coords.shape not in ((n_rows, 2), (1, n_rows, 2)):
         raise ValueError(f"its coords have shape {coords.shape}, and its {n_rows} rows need ({n_rows}, 2)")
     coords = coords.reshape(n_rows, 2).astype(np.float64)
     if not np.isfinite(coords).all():
         raise ValueError("its coords hold NaN or infinity; mend or drop those rows")
-    if n_rows == 0:
+    return coords
+
+
+def _positions(coords: NDArray[np.float64]) -> Tensor:
+    if len(coords) == 0:
         return torch.zeros(0, 2)
     span = np.ptp(coords, axis=0)
     middle = coords.min(0) + span / 2
