@@ -31,7 +31,7 @@ class Answering:
         self._inputs = inputs
         self._skips = skip_unreadable
         self._faults: dict[int, str] = {}
-        if skip_unreadable and not isinstance(model, lt.BagClassifier):
+        if skip_unreadable and not getattr(model, "_takes_bags", False):
             # Bad files are expected, and to look for them first is quicker than to start again.
             self.rows = readable_rows(inputs, True, model)
 

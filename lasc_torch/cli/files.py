@@ -26,11 +26,11 @@ def load_model(path: Path, kind: type[Task], made_by: str, device: str | None) -
 
 
 def load_classifier(path: Path, device: str | None, image_settings: dict[str, Any]) -> Any:
-    """Load an `ImageClassifier` or a `BagClassifier`, with `image_settings` in place of its own."""
+    """Load what `lasc fit` wrote, with `image_settings` in place of its own."""
     model = _load(path, device)
     if isinstance(model, lt.ImageClassifier):
         return model.set_params(**image_settings)
-    if not isinstance(model, lt.BagClassifier):
+    if not isinstance(model, lt.BagClassifier | lt.BagRegressor):
         raise _wrong_kind(path, model, "lasc fit")
     if image_settings:
         raise ValueError(f"{path} takes bags of features, and not images; drop {as_flags(image_settings)}")

@@ -57,7 +57,10 @@ def _require_classes(labels: Sequence[str]) -> None:
         if label.lower() in missing:
             raise ValueError(f"{label!r} stands for no label; fill in or drop those rows, {_AS_WRITTEN}")
         if are_numbers and not float(label.replace(",", ".")).is_integer():
-            raise ValueError(f"{label} is a measurement, and no class; put the values in bins, {_AS_WRITTEN}")
+            raise ValueError(
+                f"{label} is a measurement, and no class; for bags use lasc fit --regression. "
+                f"Or put the values in bins, {_AS_WRITTEN}"
+            )
 
 
 def _split(cell: str) -> list[str]:

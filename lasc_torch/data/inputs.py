@@ -1,5 +1,6 @@
 """From the paths on a command line to a classifier's samples."""
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,9 @@ from lasc_torch.data.features.feature_files import bag_shape, one_file_for_each_
 from lasc_torch.data.folders import BAG_TABLES, FEATURE_FILES, IMAGES, FileKind, find_files, labelled_files
 from lasc_torch.data.samples import Samples
 from lasc_torch.data.tables.instances import has_a_bag_header, is_instance_table, read_instance_table
+from lasc_torch.data.tables.numbers import decimal_mark
 from lasc_torch.data.tables.paths import is_table, read_path_table
+from lasc_torch.data.tables.reader import is_number
 from lasc_torch.data.tables.roles import NONE, Columns
 
 _KINDS = (IMAGES, FEATURE_FILES, BAG_TABLES)
@@ -31,6 +34,8 @@ def read_labelled(source: Path, columns: Columns, model: Any = None) -> Samples:
         model: The classifier to be measured on them, which takes a table's test part, and no samples of
             the other kind. With None they are to be fitted on, and are a table's training part.
     """
+    if columns.regression:
+        columns = replace(columns, exact_labels=True)
     if is_table(source):
         samples = _read_table(source, columns, "train" if model is None else "test", True, model)
         if samples.labels is None:
@@ -45,7 +50,22 @@ def read_labelled(source: Path, columns: Columns, model: Any = None) -> Samples:
         if samples.are_bags:
             samples = _each_bag_once(samples)
     require_the_kind_of(model, samples)
-    return samples
+    return _with_numbers(samples) if columns.regression else samples
+
+
+def _with_numbers(samples: Samples) -> Samples:
+    """The samples, with their labels as the targets of a regression."""
+    if not samples.are_bags:
+        raise ValueError("--regression is for bags of features, and these are images; drop it")
+    cells = samples.label_lists()
+    for name, own in zip(samples.names, cells, strict=True):
+        if len(own) != 1 or not is_number(own[0]) or not math.isfinite(float(own[0].replace(",", "."))):
+            raise ValueError(
+                f"the target of {name} is {';'.join(own)!r}, and a regression needs one number; "
+                "mend or drop it, or name another column with --label-column"
+            )
+    mark = decimal_mark([cell for [cell] in cells])
+    return replace(samples, labels=[float(cell.replace(mark, ".")) for [cell] in cells])
 
 
 def read_inputs(paths: Sequence[Path], columns: Columns, model: Any = None) -> Samples:
@@ -147,7 +167,7 @@ def _refuse_flags(columns: Columns, names: Iterable[str], reason: str) -> None:
 
 
 def require_the_kind_of(model: Any, samples: Samples) -> None:
-    """Refuse bags for an `ImageClassifier`, and images for a `BagClassifier`. None takes either."""
+    """Refuse bags for an `ImageClassifier`, and images for a model of bags. None takes either."""
     if model is not None and samples.are_bags != model._takes_bags:
         fitted_on = "images" if samples.are_bags else "bags of features"
         raise ValueError(

@@ -27,7 +27,7 @@ class Samples:
         inputs: What a classifier takes: paths, or the `(N, D)` arrays or data frames of a table of instances.
         names: The paths, or the names of those arrays.
         are_bags: Whether they are for a `BagClassifier`.
-        labels: One for each sample, or a list for each, or None.
+        labels: One for each sample, or a list for each, or None. For a regression they are floats.
         groups: Whose each sample is, or None.
         tables: The tables that they were read from, if any.
         facts: Which part of a table they are, and which column gave their groups, for results to print.

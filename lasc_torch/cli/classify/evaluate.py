@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import lasc_torch as lt
 from lasc_torch.cli import options
 from lasc_torch.cli.bad_files import Answering
 from lasc_torch.cli.files import load_classifier
@@ -35,25 +36,36 @@ def evaluate(
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
 ) -> None:
-    """Measure a model on labelled data: its accuracy, each class's recall and precision, and its mistakes."""
+    """Measure a model on labelled data: its accuracy, AUROC and mistakes, or a regressor's errors."""
     from lasc_torch.data.inputs import read_labelled
     from lasc_torch.data.tables.roles import Columns
     from lasc_torch.tasks.classify import evaluation
+    from lasc_torch.tasks.classify.regression_figures import RegressionEvaluation
 
     classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
     ids, parts = options.names_in(id_columns), options.names_in(split)
-    columns = Columns(path_column, label_column, bag_column, ids, group_column, parts, root)
+    regression = isinstance(classifier, lt.BagRegressor)
+    columns = Columns(
+        path_column, label_column, bag_column, ids, group_column, parts, root, False, regression
+    )
     samples = read_labelled(folder, columns, classifier)
     check_outputs(csv=csv, report=report, inputs=[model, folder, *samples.files])
 
     with Answering(samples.inputs, skip_unreadable, classifier) as inputs:
-        found = inputs.answer(lambda _: evaluation.evaluate(classifier, samples.subset(inputs.rows)))
-        if as_json:
-            print_json(_everything(found))
+        found: Evaluation | RegressionEvaluation
+        if regression:
+            predicted = inputs.answer(classifier.predict)
+            found = RegressionEvaluation(samples.subset(inputs.rows), predicted)
+            print_facts(found.summary() | samples.facts, as_json)
+            rows = [found.outcome(row) for row in range(len(predicted))]
         else:
-            _print_for_people(found)
-        if csv:
+            found = inputs.answer(lambda _: evaluation.evaluate(classifier, samples.subset(inputs.rows)))
+            if as_json:
+                print_json(_everything(found))
+            else:
+                _print_for_people(found)
             rows = [found.outcome(row) | {"right": bool(right)} for row, right in enumerate(found.is_right)]
+        if csv:
             write_csv(csv, inputs.marked(rows, samples.names))
         if report:
             from lasc_torch.reports.classify import write_report

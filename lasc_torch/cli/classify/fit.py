@@ -29,9 +29,11 @@ def fit(
         Path | None, Option("--output", "-o", help="The model file to write. Needed unless --cv is given.")
     ] = None,
     cv: Annotated[
-        int | None,
-        Option(min=2, metavar="N", help="Also measure the accuracy, by fitting all anew in N folds."),
+        int | None, Option(min=2, metavar="N", help="Also measure the model, by fitting all anew in N folds.")
     ] = None,
+    regression: Annotated[
+        bool, Option("--regression", help="For bags: the labels are numbers to predict, and no classes.")
+    ] = False,
     unlabelled: Annotated[
         bool, Option("--unlabelled", help="Fit the dictionary alone, on everything in DATA.")
     ] = False,
@@ -94,11 +96,13 @@ def fit(
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
 ) -> None:
-    """Fit a classifier on images, or on bags of features."""
+    """Fit a classifier on images or on bags of features, or a regressor on bags."""
     if output is None and cv is None:
         raise BadParameter("give the model file to write, or --cv to measure only", param_hint="--output")
     if unlabelled and (cv or group_column):
         raise ValueError("--cv and --group-column need labels; drop them, or --unlabelled")
+    if regression and (unlabelled or exact_labels or cost is not None):
+        raise ValueError("--regression has no classes and no SVM; drop --unlabelled, --exact-labels and -C")
     from lasc_torch.data.inputs import read_inputs, read_labelled
     from lasc_torch.data.tables.roles import Columns
     from lasc_torch.tasks.classify.cross_validation import cross_validate
@@ -129,11 +133,14 @@ def fit(
         images=options.image_keywords(max_size, value_range, bands),
         max_samples=max_samples,
         cost=cost,
+        regression=regression,
         seed=seed,
         device=device,
     )
     ids, parts = options.names_in(id_columns), options.names_in(split)
-    columns = Columns(path_column, label_column, bag_column, ids, group_column, parts, root, exact_labels)
+    columns = Columns(
+        path_column, label_column, bag_column, ids, group_column, parts, root, exact_labels, regression
+    )
     samples = read_inputs([folder], columns) if unlabelled else read_labelled(folder, columns)
     check_outputs(model=output, inputs=[dictionary, folder, *samples.files])
     model = recipe.blank_model(samples)
@@ -145,7 +152,7 @@ def fit(
         lt.save(samples.fit(model), output)
         facts["code_size"] = model.encoder_.out_features
         facts["shares"] = getattr(model, "shares_", None)
-        if samples.labels:
+        if samples.labels and not regression:
             facts |= {"classes": len(model.classes_), "C": model.classifier_.C_}
     facts["seconds"] = round(time.perf_counter() - start, 1)
     print_facts(given(**facts) | {f"cv_{name}": value for name, value in validation.items()}, as_json)

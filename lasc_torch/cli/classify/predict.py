@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+import lasc_torch as lt
 from lasc_torch.cli import options
 from lasc_torch.cli.bad_files import Answering
 from lasc_torch.cli.files import load_classifier
@@ -37,32 +38,44 @@ def predict(
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
 ) -> None:
-    """Print each image's path and label, or each bag's."""
+    """Print each image's path and label, or each bag's label or number."""
     from lasc_torch.data.inputs import read_inputs
     from lasc_torch.data.tables.roles import Columns
     from lasc_torch.tasks.classify import predictions
     from lasc_torch.tasks.classify.base import fitted_svm
 
     classifier = load_classifier(model, device, options.image_keywords(None, value_range, bands))
-    svm = fitted_svm(classifier)
+    is_regressor = isinstance(classifier, lt.BagRegressor)
     if probabilities or top:
-        svm.check_calibrated()
-    elif csv and svm.is_calibrated:
+        if is_regressor:
+            raise ValueError(f"{model} predicts a number, and has no classes; drop --probabilities and --top")
+        fitted_svm(classifier).check_calibrated()
+    elif not is_regressor and fitted_svm(classifier).is_calibrated and csv:
         probabilities = True
     columns = Columns(path_column, label_column, bag_column, options.names_in(id_columns), root=root)
     samples = read_inputs(images, columns, classifier)
     check_outputs(csv=csv, inputs=[model, *images, *samples.files])
 
     with Answering(samples.inputs, skip_unreadable, classifier) as inputs:
-        found = inputs.answer(lambda kept: predictions.predict(classifier, kept))
-        if not as_json and isinstance(found.classes[0], float):
-            # A label is no measurement, and must not be rounded for printing.
-            found = replace(found, classes=list(map(str, found.classes)))
-        rows = [
-            {samples.name_column: name} | _answer(found, row, probabilities, top)
-            for row, name in enumerate(inputs.kept(samples.names))
-        ]
+        if is_regressor:
+            numbers = inputs.answer(classifier.predict).tolist()
+            answers = [{"prediction": number if as_json else _in_digits(number)} for number in numbers]
+        else:
+            found = inputs.answer(lambda kept: predictions.predict(classifier, kept))
+            if not as_json and isinstance(found.classes[0], float):
+                # A label is no measurement, and must not be rounded for printing.
+                found = replace(found, classes=list(map(str, found.classes)))
+            answers = [_answer(found, row, probabilities, top) for row in range(len(inputs.rows))]
+        names = inputs.kept(samples.names)
+        rows = [{samples.name_column: name} | answer for name, answer in zip(names, answers, strict=True)]
         print_rows(inputs.marked(rows, samples.names), as_json, csv)
+
+
+def _in_digits(number: float) -> str:
+    """A figure is printed with four digits, and an answer needs more."""
+    import numpy as np
+
+    return np.format_float_positional(number, 10, fractional=False, trim="-")
 
 
 def _answer(found: "Predictions", row: int, with_probability: bool, top: int | None) -> dict[str, Any]:

@@ -29,11 +29,12 @@ class Recipe:
     images: dict[str, Any]
     max_samples: int | None
     cost: float | None
+    regression: bool
     seed: int
     device: str | None
 
     def blank_model(self, samples: "Samples") -> Any:
-        """An `ImageClassifier` or a `BagClassifier`, whichever `samples` are for, ready to be fitted."""
+        """The classifier that `samples` are for, or the regressor, ready to be fitted."""
         self._check_flags(samples)
         if self.dictionary:
             stages = self._stages_from(self.dictionary, samples)
@@ -41,10 +42,12 @@ class Recipe:
             stages = {"encoder": self._encoder_for_bags(samples)}
         else:
             stages = self._stages_for_images()
-        kind = lt.BagClassifier if samples.are_bags else lt.ImageClassifier
+        kind: type = lt.BagClassifier if samples.are_bags else lt.ImageClassifier
+        if self.regression:
+            kind = lt.BagRegressor
         return kind(
             **(stages | self.images),
-            classifier=self._svm(),
+            **given(classifier=self._svm()),
             max_samples=self.max_samples,
             device=self.device,
             random_state=self.seed,
@@ -134,7 +137,7 @@ class Recipe:
         return features if self.position is None else lt.WithPosition(features, self.position)
 
     def _encoder_for_bags(self, samples: "Samples") -> "lt.Encoder | None":
-        """None leaves the choice to `BagClassifier`."""
+        """None leaves the choice to the model."""
         from lasc_torch.encoders.presets import build_encoder
 
         if not self.encoder:

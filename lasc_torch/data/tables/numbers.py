@@ -63,7 +63,7 @@ def read_number_table(
     text_places = {find_column(header, column) for column in named}
     text_places |= {place for place, name in enumerate(header) if name.lower() in text_names}
     numbers = [cell for row in rows[start:] for place, cell in enumerate(row) if place not in text_places]
-    decimal = _decimal_mark(numbers)
+    decimal = decimal_mark(numbers)
     as_text = dict.fromkeys(text_places - {None}, str)
     width = max(len(rows[start]), len(rows[sound]))
     frame = sheet.read(start, decimal=decimal, dtype=as_text, names=range(width))
@@ -151,7 +151,8 @@ def _names_its_rows(rows: Sequence[Row]) -> bool:
     return names == [str(i + 1) for i in range(len(names))] or not any(map(is_number, names))
 
 
-def _decimal_mark(cells: Sequence[str]) -> str:
+def decimal_mark(cells: Sequence[str]) -> str:
+    """The one that these cells use. Commas that may stand between thousands are refused."""
     with_commas = [cell for cell in cells if "," in cell and is_number(cell)]
     if with_commas and all(map(_GROUPED_DIGITS.fullmatch, with_commas)):
         raise ValueError(

@@ -39,6 +39,7 @@ class Columns:
         parts: The parts of the rows to take, or `all`.
         root: The folder that its paths start from, if that is not its own.
         exact_labels: Whether every spelling is a class of its own.
+        regression: Whether the labels are measurements, and no classes.
     """
 
     path: str | None = None
@@ -49,6 +50,7 @@ class Columns:
     parts: tuple[str, ...] = ()
     root: Path | None = None
     exact_labels: bool = False
+    regression: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,8 @@ def select(
         part_of = dict(zip(rows, one_for_each(rows, parts, "part"), strict=True))
         chosen = {name: own for name, own in rows.items() if part_of[name] in wanted}
         facts["split"] = wanted
-    place = _group_place(table, places, columns.group, names, labels)
+    # Measurements seldom repeat, so every column would seem to follow from them.
+    place = _group_place(table, places, columns.group, names, () if columns.regression else labels)
     if place is None:
         return Selection(chosen, None, facts)
     cells = _group_names(table, place)
