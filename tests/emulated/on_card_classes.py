@@ -157,7 +157,7 @@ def _bag_classifier(device, stripes, folder):
 @case("BagRegressor")
 def _bag_regressor(device, stripes, folder):
     bags, labels = _labelled_bags()
-    model = lt.BagRegressor(lt.LASC(8, 3, 2), device=device).fit(bags, labels, groups=np.arange(12) // 2)
+    model = lt.BagRegressor(device=device).fit(bags, labels, groups=np.arange(12) // 2)
     yield _reloaded(model, folder, device).predict(bags)
     yield model.attributions(bags[0])
 

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,7 +49,7 @@ class BagModel(NestedParams):
     progress: bool
     labels_blanks_ = False
     _takes_bags = True
-    _held_out_loss: ClassVar[Loss]
+    _held_out_loss: Loss
 
     def transform(self, bags: ManyBags) -> Array:
         """Encode bags.

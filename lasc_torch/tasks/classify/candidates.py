@@ -28,7 +28,6 @@ Loss = Callable[[Tensor, Problems, Tensor | None], float]
 
 _SUBSPACE_COUNTS = (4, 16, 64)
 _GAUSSIAN_COUNTS = (2, 16)
-_EXTREMES_COUNTS = (16, 64)
 _LEAST_INSTANCES_AN_ENTRY = 100
 _INSTANCES_A_DIRECTION = 300
 _MOST_EXTREMES_DIM = 16
@@ -38,9 +37,8 @@ _EM_STEPS = 5
 _LEAST_LENGTH = 1e-4
 _NORMALISATIONS = ({"power": 1.0, "block_norm": 1.0}, {"power": 0.5, "block_norm": 0.0})
 # A dictionary learns a few bags by heart, which validation cannot see. That shows most in codes without
-# block norms and in the second order, which then rank new bags no better than by chance.
+# block norms, which then rank new bags no better than by chance.
 _LEAST_BAGS_FOR_ROOTS = 64
-_LEAST_BAGS_FOR_BOTH_ORDERS = 20
 
 _MOST_VALIDATION_BAGS = 1000
 _LEAST_VALIDATION_BAGS = 200
@@ -113,7 +111,7 @@ def _blank_encoders(n_instances: int, dim: int) -> Iterator[Encoder]:
     for size in _sizes(_GAUSSIAN_COUNTS, n_instances):
         yield FisherVector(dim, size, n_iter=_EM_STEPS)
     yield CenteredMean(dim)
-    for size in _EXTREMES_COUNTS:
+    for size in _SUBSPACE_COUNTS:
         if dim > 1 and size * _LEAST_INSTANCES_AN_ENTRY <= n_instances:
             affordable = n_instances // (size * _INSTANCES_A_DIRECTION)
             yield Extremes(dim, size, max(1, min(dim // 4, affordable, _MOST_EXTREMES_DIM)))
@@ -144,12 +142,11 @@ def _variants(dictionary: Encoder, sums: Tensor) -> Iterator[tuple[dict[str, Any
             yield {}, sums
         case _:
             for normalisation in _NORMALISATIONS[: 1 if len(sums) < _LEAST_BAGS_FOR_ROOTS else None]:
-                if not isinstance(dictionary, LASC):
-                    yield normalisation, sums
-                    continue
-                yield {"orders": (1,), **normalisation}, sums[:, :, :, :1]
-                if len(sums) >= _LEAST_BAGS_FOR_BOTH_ORDERS:
+                if isinstance(dictionary, LASC):
+                    yield {"orders": (1,), **normalisation}, sums[:, :, :, :1]
                     yield {"orders": (1, 2), **normalisation}, sums
+                else:
+                    yield normalisation, sums
 
 
 def _name(dictionary: Encoder, settings: dict[str, Any]) -> str:
