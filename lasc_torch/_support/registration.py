@@ -9,6 +9,12 @@ import lasc_torch
 T = TypeVar("T")
 
 _REGISTERED: dict[str, type[Any]] = {}
+# Stages that a model hands out, and that may be saved alone. Importing their modules registers them.
+_PRIVATE_STAGES = {
+    "CenteredMean": "lasc_torch.encoders.centered_mean",
+    "Extremes": "lasc_torch.encoders.extremes",
+    "Standardizer": "lasc_torch.learning.standardizer",
+}
 
 
 def register(kind: type[T]) -> type[T]:
@@ -55,7 +61,9 @@ def is_public(name: str) -> bool:
 
 
 def class_named(name: str) -> type[Any] | None:
-    """The public or registered class of that name, if any. Only a public class's own module is imported."""
+    """The public or registered class of that name, if any. Only the class's own module is imported."""
+    if name in _PRIVATE_STAGES and name not in _REGISTERED:
+        importlib.import_module(_PRIVATE_STAGES[name])
     if not is_public(name):
         return _REGISTERED.get(name)
     public = getattr(lasc_torch, name)

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+import lasc_torch as lt
 from lasc_torch.encoders.extremes import Extremes
 from testbed.slides import Slides
-from tests.helpers import close
+from tests.helpers import close, python
 
 
 def _fitted(slides, scattered=False):
@@ -35,3 +36,10 @@ def test_identical_points_give_finite_codes_that_still_show_a_stranger(n_distinc
     assert codes.isfinite().all()
     assert codes[1, :10].min() > 0.1 > codes[0, :10].max()
     assert not codes[2].any()
+
+
+@pytest.mark.slow
+def test_saved_alone_it_opens_in_a_new_program(tmp_path):
+    lt.save(Extremes(8, 2, 2).fit(torch.randn(300, 8)), tmp_path / "encoder")
+    program = "import sys, lasc_torch as lt; print(lt.load(sys.argv[1]).out_features)"
+    assert int(python("-c", program, tmp_path / "encoder")) == 12
