@@ -37,7 +37,8 @@ def test_a_classifier_of_ordinary_images_refuses_what_it_would_misread():
 def test_every_class_that_can_be_saved_has_a_file():
     never_saved = {"Bags", "Encoder", "Features", "BackendError", "UnreadableImageError"}
     classes = {name for name in lt.__all__ if name[0].isupper()} - never_saved
-    assert {type(_load(name)).__name__ for name in SAVED} == classes | {"Pipeline"}
+    later = {type(lt.load(file, "cpu")).__name__ for file in PINNED.parent.glob("format-3/*.safetensors")}
+    assert {type(_load(name)).__name__ for name in SAVED} | later == classes | {"Pipeline"}
 
 
 def test_an_index_of_files_opens_whole_and_takes_changes(tmp_path):

@@ -1,8 +1,9 @@
-"""Files of format version 3 keep opening, and earlier ones take no range. `format_3.py` wrote them."""
+"""Files of format version 3 keep opening, and earlier ones take no range. `format_3*.py` wrote them."""
 
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import lasc_torch as lt
@@ -16,6 +17,13 @@ def test_a_learnt_range_gives_the_same_scores():
     model = lt.load(RELEASES / "format-3/learnt_range.safetensors", "cpu")
     assert model.value_range_[1] < 4096
     close(model.decision_function(TWELVE_BITS), np.load(RELEASES / "format-3/outputs.npz")["scores"], 1e-3)
+
+
+@pytest.mark.parametrize("name", ["bag_regressor", "bag_extremes"])
+def test_a_model_of_bags_gives_the_same_scores(name):
+    kept = np.load(RELEASES / "format-3/outputs_of_bags.npz")
+    model = lt.load(RELEASES / f"format-3/{name}.safetensors", "cpu")
+    close(getattr(model, "decision_function", model.predict)(kept["bags"]), kept[name], 1e-3)
 
 
 def test_an_earlier_model_that_may_have_seen_faint_images_reads_them_as_it_did():
