@@ -15,6 +15,7 @@ from lasc_torch.ops.energies import energies
 _LEVELS = (4.0, 6.0, 9.0, 14.0, 22.0)
 _STEEPNESS = 3.0
 _FITTED_SHARE = 0.3
+_MOST_MEASURED = 20_000
 _ORDINARY_SHARE = 0.95
 _SHRINKAGE = 8.0
 _LEAST_SPREAD = 1e-3
@@ -60,7 +61,7 @@ class Extremes(Encoder):
         # training bags look like new ones.
         order = torch.randperm(len(points), generator=seeded(seed), device="cpu").to(points.device)
         n_fitted = max(self.size, round(_FITTED_SHARE * len(points)))
-        fitted, others = points[order[:n_fitted]], points[order[n_fitted - 1 :][: 2 * n_fitted]]
+        fitted, others = points[order[:n_fitted]], points[order[n_fitted - 1 :][:_MOST_MEASURED]]
         # A few far points in one place would pull a centre toward them, and become a subspace's direction.
         centers, labels = partition(fitted, self.size, seed, kmeans)
         n_ordinary = max(self.size, round(_ORDINARY_SHARE * n_fitted))
@@ -84,11 +85,8 @@ class Extremes(Encoder):
         quantiles = torch.stack([(own if len(own) else distances).quantile(shares, 0) for own in by_entry])
         medians, spreads = quantiles[:, 0], quantiles[:, 1] - quantiles[:, 0]
         # Identical points, such as blank patches, have no spread.
-        least = (
-            spreads[entries]
-            .mean(0)
-            .clamp(min=_LEAST_SPREAD * points.std(correction=0).clamp(min=_LEAST_SPREAD))
-        )
+        scale = points.std(correction=0).clamp(min=_LEAST_SPREAD)
+        least = spreads[entries].mean(0).clamp(min=_LEAST_SPREAD * scale)
         self._part("medians").copy_(medians)
         self._part("spreads").copy_(spreads.maximum(least))
 
