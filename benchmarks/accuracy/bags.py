@@ -35,13 +35,15 @@ def read(file: Path) -> tuple[list[np.ndarray], np.ndarray]:
     return [rows[:, 2:] for rows in members], np.array([int(rows[:, 0].max() > 0) for rows in members])
 
 
-def _ours(bags: list[np.ndarray], labels: np.ndarray, fold: Fold, device: torch.device) -> np.ndarray:
+def ours(bags: list[np.ndarray], labels: np.ndarray, fold: Fold, device: torch.device) -> np.ndarray:
+    """The labels of the fold's test rows, by the default `BagClassifier`."""
     train, test = fold
     model = lt.BagClassifier(device=device).fit([bags[row] for row in train], labels[train])
     return model.predict([bags[row] for row in test])
 
 
-def _mean_pooling(bags: list[np.ndarray], labels: np.ndarray, fold: Fold, device: torch.device) -> np.ndarray:
+def mean_pooling(bags: list[np.ndarray], labels: np.ndarray, fold: Fold, device: torch.device) -> np.ndarray:
+    """The same by a linear SVM on standardised bag means."""
     train, test = fold
     means = np.stack([bag.mean(0) for bag in bags])
     model = make_pipeline(StandardScaler(), lt.LinearSVM((1e-4, 1e-3, 1e-2, 1e-1, 1), device=device))
@@ -92,8 +94,8 @@ def run(setup: Setup) -> Iterator[Row]:
         splitters = [StratifiedKFold(n_folds, shuffle=True, random_state=seed) for seed in range(n_repeats)]
         repeats = [list(splitter.split(labels, labels)) for splitter in splitters]
         figures = [
-            _cross_validate(partial(_ours, bags, labels, device=setup.device), labels, repeats),
-            _cross_validate(partial(_mean_pooling, bags, labels, device=setup.device), labels, repeats),
+            _cross_validate(partial(ours, bags, labels, device=setup.device), labels, repeats),
+            _cross_validate(partial(mean_pooling, bags, labels, device=setup.device), labels, repeats),
             _attention(bags, labels, repeats, setup.device),
         ]
         results.append(figures)
