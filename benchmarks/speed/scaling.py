@@ -22,9 +22,7 @@ def _working_megabytes(encoder: lt.LASC, bags: lt.Bags) -> float:
 def run(setup: Setup) -> Iterator[Row]:
     photo, lasc = lt.DenseSIFT()(setup.photo), setup.lasc()
     larger = lt.LASC(**lasc.settings() | {"n_subspaces": 10 * lasc.size}).to(setup.device)
-    state = {
-        name: t.repeat(10, *[1] * (t.ndim - 1)) if t.ndim else t for name, t in lasc._tensors().items()
-    }
+    state = {name: t.repeat(10, *[1] * (t.ndim - 1)) if t.ndim else t for name, t in lasc._tensors().items()}
     state["dictionary.centers"] += 0.01 * torch.randn_like(state["dictionary.centers"])
     larger.load_state_dict(state)
     cases = {

@@ -53,6 +53,8 @@ def _append_the_code(classifier: nn.Module, inputs: tuple[Any, ...]) -> tuple[An
     if _PASS.inner is None:
         raise RuntimeError("the layer that LASC reads did not run; change the network before replace_pooling")
     joined = _PASS.join(inputs[0], _PASS.inner)
+    # A classifier that has been wrapped since still has its own hook.
+    _PASS.join = None
     if isinstance(classifier, nn.Linear) and classifier.in_features != joined.shape[-1]:
         raise RuntimeError(
             f"the classifier takes {classifier.in_features} features, and with the code there are "

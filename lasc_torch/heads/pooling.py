@@ -47,9 +47,14 @@ class Pooling(nn.Module):
         squares = []
 
         def descriptors() -> Iterator[Tensor]:
+            count = 0
             for pooled, inner in batches:
                 squares.append(pooled.float().square().sum(1).reshape(len(pooled), -1).mean(1))
-                yield self._descriptors(inner)
+                tokens = self._descriptors(inner)
+                count += tokens.shape[:2].numel()
+                yield tokens
+            if count < _N_SUBSPACES:
+                raise ValueError(f"{self.site.layer!r} has only {count} places in these images; give more")
 
         # The user did not choose these sizes.
         with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):

@@ -68,8 +68,7 @@ def replace_pooling(
         joined.join_lasc(model, site)
         if first is not None:
             with _frozen(model):
-                with _batch_statistics_where_there_are_no_others(model):
-                    model.lasc.fit((_features(model, each) for each in chain([first], batches)), seed)
+                _fit(model, chain([first], batches), seed)
                 _require_the_same(logits_of(model(probe)), expected, site)
     return model
 
@@ -89,6 +88,19 @@ def _site_and_probe(model: nn.Module, images: Tensor | None, layer: str | None) 
             ) from error
         probe = images[:2]
     return find_site(model, probe, layer), probe
+
+
+def _fit(model: Any, batches: Iterator[Tensor], seed: int) -> None:
+    # In evaluation mode, batch norms that never saw an image give features unlike any that training sees.
+    norms = [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    blank = [norm for norm in norms if norm.running_mean is not None and not norm.running_mean.any()]
+    if blank:
+        batches = (each if len(each) > 1 else torch.cat([each, each.flip(3)]) for each in batches)
+    for norm in blank:
+        norm.training, norm.track_running_stats = True, False
+    model.lasc.fit((_features(model, images) for images in batches), seed)
+    for norm in blank:
+        norm.training, norm.track_running_stats = False, True
 
 
 def _features(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,18 +135,6 @@ def _frozen(model: nn.Module) -> Iterator[None]:
         module.training = training
     for parameter, requires_grad in needs:
         parameter.requires_grad = requires_grad
-
-
-@contextmanager
-def _batch_statistics_where_there_are_no_others(model: nn.Module) -> Iterator[None]:
-    """In evaluation mode, a network that was never trained gives features unlike any that training sees."""
-    norms = [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
-    blank = [norm for norm in norms if norm.running_mean is not None and not norm.running_mean.any()]
-    for norm in blank:
-        norm.training, norm.track_running_stats = True, False
-    yield
-    for norm in blank:
-        norm.training, norm.track_running_stats = False, True
 
 
 def _batches(images: Any, like: Tensor) -> Iterator[Tensor]:

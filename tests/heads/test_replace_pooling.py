@@ -183,6 +183,9 @@ def test_an_endless_loader_is_read_only_so_far():
 def test_a_network_that_was_never_trained_is_fitted_on_what_training_will_see():
     model = lt.replace_pooling(torchvision.models.mobilenet_v2(width_mult=0.25, dropout=0), IMAGES)
     assert not model.features[0][1].running_mean.any()
+    assert lt.replace_pooling(
+        NETWORKS["timm resnet"][0](), list(IMAGES[:, :, :32, :32])
+    ).lasc.encoder.is_fitted
     seen = []
     model.classifier[1].register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
     model(IMAGES)
@@ -243,6 +246,8 @@ def test_a_classifier_that_is_put_in_afterwards():
     expected = model(IMAGES)
     model.fc, earlier = nn.Linear(model.fc.in_features, 3), model.fc
     model.fc.load_state_dict(earlier.state_dict())
+    close(model(IMAGES), expected, 1e-6)
+    model.fc = nn.Sequential(nn.Identity(), model.fc)
     close(model(IMAGES), expected, 1e-6)
     model.fc = nn.Linear(1024, 3)
     with pytest.raises(RuntimeError, match="takes 1024 features, and with the code there are 2048"):
@@ -383,6 +388,7 @@ class _Cosine(nn.Linear):
         (lambda: (_plain(),), ValueError, r"does not take images of shape \(3, 224, 224\)"),
         (lambda: (_plain(), IMAGES.byte()), TypeError, "tensors of floats"),
         (lambda: (_plain(), ["cat.jpg"]), TypeError, "tensors of floats"),
+        (lambda: (network("timm resnet"), IMAGES[:2, :, :32, :32]), ValueError, "only 8 places"),
         (lambda: (_plain(), []), ValueError, "there are no images"),
         (lambda: (_plain(), IMAGES * torch.nan), ValueError, "NaN"),
     ],
