@@ -77,6 +77,17 @@ def test_cross_validation_keeps_a_patient_s_bags_together(tmp_path):
     assert facts("fit", table, "--regression", "--cv", 4)["cv_r2"] < 0.3
 
 
+def test_the_target_in_another_unit_is_no_feature_and_a_bag_s_own_measurement_is(tmp_path):
+    rng = np.random.default_rng(0)
+    targets, ages = rng.uniform(size=(2, 24))
+    rows = [(f"s{i}", targets[i], ages[i], -100 * targets[i], rng.normal()) for i in np.arange(120) // 5]
+    table = write_table(tmp_path / "t.csv", ["bag", "target", "age", "loss", "f"], rows)
+    command = "fit", table, "--regression", "--cv", 3
+    assert "column loss rises or falls in step with the target" in refusal(*command)
+    assert facts(*command, "--id-columns", "loss")["cv_r2"] < 0.3
+    assert facts(*command, "--id-columns", "none")["cv_r2"] > 0.9
+
+
 def test_a_damaged_file_is_marked_and_the_others_get_their_numbers(root, tmp_path):
     (tmp_path / "bad.npy").write_text("?")
     lines = lasc("predict", root / "model", tmp_path / "bad.npy", root / "0.npy", code=1).stdout.splitlines()

@@ -67,7 +67,10 @@ def column_names(table: TextTable, places: Sequence[int]) -> list[str] | None:
 
 
 def checked_features(
-    columns: FeatureColumns, labels: Sequence[str] | None, id_columns: Sequence[Column]
+    columns: FeatureColumns,
+    labels: Sequence[str] | None,
+    id_columns: Sequence[Column],
+    regression: bool = False,
 ) -> NDArray[np.float32]:
     """The features in float32. A column that would predict the label with no merit is refused.
 
@@ -75,9 +78,13 @@ def checked_features(
         columns: The features.
         labels: The label of each row, if known.
         id_columns: The user's `--id-columns`.
+        regression: Whether the labels are measurements.
     """
     features = finite_matrix(columns.matrix)
-    suspects = {} if NONE in id_columns else dict(_suspects(columns, labels))
+    suspects = {} if NONE in id_columns else dict(_suspects(columns, None if regression else labels))
+    if regression and labels is not None and NONE not in id_columns:
+        reason = "rises or falls in step with the target, and so gives it away"
+        suspects |= dict.fromkeys(_copies_of_the_target(columns.matrix, labels), reason)
     if suspects:
         column, reason = next(iter(suspects.items()))
         titles = ",".join([*map(str, id_columns), *(columns.titles[place] for place in sorted(suspects))])
@@ -115,6 +122,21 @@ def _suspects(columns: FeatureColumns, labels: Sequence[str] | None) -> Iterator
     for column in np.flatnonzero(varies & (sample % 1 == 0).all(0)).tolist():
         if _numbers_the_rows(matrix[:, column].astype(np.float64), column):
             yield column, "numbers the rows"
+
+
+def _copies_of_the_target(matrix: NDArray[Any], cells: Sequence[str]) -> list[int]:
+    """The target in another unit. A bag's own measurement, such as an age, has another order."""
+    import pandas as pd
+
+    targets = pd.to_numeric(pd.Series(cells).str.replace(",", "."), errors="coerce").to_numpy(np.float64)
+    _, first_rows, ranks = np.unique(targets, return_index=True, return_inverse=True)
+    values = matrix[first_rows].astype(np.float64)
+    return [
+        column
+        for column in np.flatnonzero(_is_monotonic(values)).tolist()
+        if len(np.unique(values[:, column])) >= _FEWEST_ROWS_TO_JUDGE // 2
+        and (matrix[:, column] == matrix[first_rows[ranks], column]).all()
+    ]
 
 
 def _numbers_the_rows(values: NDArray[np.float64], column: int) -> bool:

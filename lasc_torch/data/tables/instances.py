@@ -73,8 +73,8 @@ def read_instance_table(
             one_for_each(chosen.rows, cells, "label")
             labels = sample_labels({own[0]: sets[own[0]] for own in chosen.rows.values()})
         places = feature_places(table, taken, columns)
-        classes = cells if cells and not columns.regression else None
-        features = checked_features(feature_columns(table, places), classes, columns.ids)
+        found = feature_columns(table, places)
+        features = checked_features(found, cells or None, columns.ids, columns.regression)
     # A classifier matches the columns of data frames by their names.
     names = column_names(table, places)
     bags = [features[own] for own in chosen.rows.values()]
