@@ -18,7 +18,7 @@ _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _TENSOR_HOLDERS = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
 # These shape the code, so to assign one that the constructor does not take would make a file lie.
 _SHAPING_THE_CODE = ("pyramid", "power", "block_norm", "pooling", "trainable")
-_NOT_IN_THE_CODE = ("trainable", "backend", "precision", "shrinkage", "refine", "n_iter")
+_NOT_IN_THE_CODE = ("trainable", "backend", "precision", "shrinkage", "refine", "n_iter", "sharpness")
 
 
 def constructor_parameters(kind: type[Any]) -> dict[str, inspect.Parameter]:
