@@ -51,8 +51,9 @@ def register(kind: type[T]) -> type[T]:
 
 
 def registered_subclasses(base: type[T]) -> dict[str, type[T]]:
-    """The registered classes that derive from `base`, by name."""
-    return {name: kind for name, kind in _REGISTERED.items() if issubclass(kind, base)}
+    """The users' classes that derive from `base`, by name."""
+    theirs = {name: kind for name, kind in _REGISTERED.items() if name not in _PRIVATE_STAGES}
+    return {name: kind for name, kind in theirs.items() if issubclass(kind, base)}
 
 
 def is_public(name: str) -> bool:

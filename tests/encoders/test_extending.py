@@ -20,9 +20,15 @@ BAGS = random_bags([200, 0, 30], 8)
 
 
 @pytest.fixture(autouse=True)
-def _own_registry(monkeypatch):
-    others = {name: kind for name, kind in registration._REGISTERED.items() if name != "SplitVLAD"}
-    monkeypatch.setattr(registration, "_REGISTERED", others)
+def _own_registry():
+    """The library's own classes stay, as a module that a test imports registers its class only once."""
+    registry = registration._REGISTERED
+    before = dict(registry)
+    registry.pop("SplitVLAD", None)
+    yield
+    own = {name: kind for name, kind in registry.items() if kind.__module__.startswith("lasc_torch.")}
+    registry.clear()
+    registry.update(before | own)
 
 
 @pytest.fixture
