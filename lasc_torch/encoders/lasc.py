@@ -129,14 +129,14 @@ class LASC(Encoder):
         self.shortlist = shortlist or None
         if self.shortlist not in (None, "auto"):
             self.shortlist = checks.integer("shortlist", shortlist, self.k, self.size)
-        self._widths = {"sigma": _checked_width("sigma", sigma), "beta": _checked_width("beta", beta)}
+        self._as_given = {"sigma": _checked_width("sigma", sigma), "beta": _checked_width("beta", beta)}
         self._set_shape(len(self.orders), self.subspace_dim, self.in_features * self.subspace_dim)
         if self.count_share:
             self.out_features += self._pyramid.n_cells * self.size
         kind = SubspaceMixture if self.proximity == "mixture" else AffineSubspaces
         self.dictionary = kind(self.in_features, self.size, self.subspace_dim, trainable)
         # Logarithms, as beta goes with the inverse fourth power of the descriptors' scale.
-        for name, width in self._widths.items():
+        for name, width in self._as_given.items():
             logarithm = 0.0 if isinstance(width, str) else math.log(width)
             self.register_buffer(f"log_{name}", torch.tensor(logarithm))
 
@@ -165,9 +165,6 @@ class LASC(Encoder):
         """The factor in the `"residual"` score that is in use, whether given or fitted."""
         return self.log_beta.double().exp()
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | self._widths
-
     def fitting_settings(self, others: Iterable[EncoderState] = ()) -> dict[str, Any]:
         # The default k could be more than the size.
         settings = super().fitting_settings() | {"k": 1}
@@ -188,7 +185,7 @@ class LASC(Encoder):
         return self.proximity == "residual" or self.refine > 0
 
     def _given_state(self) -> set[str]:
-        return {f"log_{name}" for name, width in self._widths.items() if width != "auto"}
+        return {f"log_{name}" for name, width in self._as_given.items() if width != "auto"}
 
     def frames(self) -> tuple[Tensor, Tensor]:
         """The subspaces, in the dtype of the arithmetic.
@@ -241,14 +238,14 @@ class LASC(Encoder):
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
         variance = self._fit_subspaces(points, seed, kmeans)
-        for name, width in self._widths.items():
+        for name, width in self._as_given.items():
             # A layer that was built on the meta device has lost what its constructor wrote.
             if not isinstance(width, str):
                 self.get_buffer(f"log_{name}").fill_(math.log(width))
-        if self._widths["sigma"] == "auto":
+        if self._as_given["sigma"] == "auto":
             rms_distance = (variance * self.in_features).sqrt()
             self.log_sigma.copy_((rms_distance / 4).log())
-        if self._widths["beta"] == "auto":
+        if self._as_given["beta"] == "auto":
             mean_square = self._mean_square_residual(points, seed).clamp(min=(1e-3 * variance) ** 2)
             self.log_beta.copy_(-mean_square.log())
 

@@ -1,7 +1,7 @@
 """An encoder's settings and its dictionary, and how the two are kept in step."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import wraps
 from itertools import chain
@@ -71,6 +71,8 @@ class EncoderState(nn.Module):
     size: int
     _form = _EncoderForm()
     _is_under_construction = False
+    _as_given: Mapping[str, Any] = {}
+    """The settings whose attributes hold what is in use, which fitting may have found."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -177,7 +179,9 @@ class EncoderState(nn.Module):
         """
         settings = {}
         for place, name in enumerate(constructor_parameters(type(self))):
-            if hasattr(self, name):
+            if name in self._as_given:
+                settings[name] = self._as_given[name]
+            elif hasattr(self, name):
                 settings[name] = getattr(self, name)
             elif place == 1:
                 # Each method has its own word for the size, such as n_clusters.

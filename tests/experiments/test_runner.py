@@ -201,7 +201,7 @@ def test_it_measures_what_the_classifier_builds(features, method, build, stripes
     model.fit(*lt.class_folders(stripes / "train"))
     kept = [fetch(file, CPU) for file in (tmp_path / "cache").glob("*.safetensors")]
     [dictionary] = [tensors for tensors in kept if "0.fitted" in tensors]
-    for name, tensor in model.encoder_.state_dict().items():
+    for name, tensor in model.encoder_._tensors().items():
         assert torch.equal(dictionary[f"0.{name}"], tensor), name
     [scores] = _scores(tmp_path).values()
     close(scores, model.decision_function(lt.class_folders(stripes / "test")[0]), 1e-5)
