@@ -35,7 +35,8 @@ def count_photos(card: Card, sizes: Sequence[tuple[int, int]]) -> Row:
     """From decoded colour photos on the host to the default codes on the card."""
     features = lt.DenseSIFT()
     encoder = default_encoder(features)
-    encoder.load_state_dict(encoder.state_dict() | {"fitted": torch.tensor(True)})
+    zeros = {key: tensor.nan_to_num() for key, tensor in encoder.state_dict().items()}
+    encoder.load_state_dict(zeros | {"fitted": torch.tensor(True)})
     encoder.to(_CUDA)
     photos = [torch.zeros(3, *size, dtype=torch.uint8) for size in sizes]
     with card.only_counting(), card.counting() as counts, torch.no_grad():

@@ -12,13 +12,13 @@ VARIANCE_FLOOR = 1e-3
 class Dictionary(nn.Module):
     """Tensors that exist from construction, and that fitting fills in place.
 
-    Until then they hold NaN, so that an average of weights which takes in a blank one cannot pass for fitted.
+    Until then the first holds NaN, so that an average of weights which takes it in cannot pass for fitted.
     """
 
     def __init__(self, trainable: bool, **shapes: tuple[int, ...]) -> None:
         super().__init__()
-        for name, shape in shapes.items():
-            blank = torch.full(shape, torch.nan)
+        for place, (name, shape) in enumerate(shapes.items()):
+            blank = torch.full(shape, 0.0 if place else torch.nan)
             if trainable:
                 self.register_parameter(name, nn.Parameter(blank))
             else:
