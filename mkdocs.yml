@@ -7,6 +7,7 @@ nav:
       - Classify bags of features: bags.md
       - Find defects: defects.md
       - Search images: search.md
+      - Give a network a better head: heads.md
       - Use an encoder as a layer: deep.md
       - Export a model: export.md
       - Reduce dimensions: reduction.md

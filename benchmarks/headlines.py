@@ -47,6 +47,8 @@ def headlines() -> dict[str, str]:
         "layer": _cell("layer", "time over NetVLAD's", "LASC"),
         "detector": _cell("defects", "image AUROC", "all", "AnomalyDetector"),
         "patchcore": _cell("defects", "image AUROC", "all", "PatchCore, 1%"),
+        "head-frozen": _cell("heads", "replace_pooling's lead", "ResNet-18", "its own pooling"),
+        "head-tuned": _cell("heads_tuned", "lead", "all"),
         "places": vlad - lasc,
     }
     whole = {
@@ -62,5 +64,6 @@ def headlines() -> dict[str, str]:
     return (
         {name: f"{value:.1f}" for name, value in one_decimal.items()}
         | {name: f"{value:.0f}" for name, value in whole.items()}
+        | {"head-step": f"{max(row['ratio'] for row in rows_of('heads_step')):.2f}"}
         | {"sift-cosine": f"{_cell('sift', 'cosine', 'auto'):.5f}"}
     )
