@@ -94,7 +94,7 @@ def last_spatial_layer(model: nn.Module, images: Tensor) -> str:
     # Some networks call their blocks one by one, and never the list of them.
     lists = [(name, layer) for name, layer in layers if isinstance(layer, nn.ModuleList | nn.Sequential)]
     list_of = {f"{name}.{block}": name for name, each in lists if name for block, _ in each.named_children()}
-    with _listening(model, [*names, *list_of], note):
+    with listening(model, [*names, *list_of], note):
         _call(model, images)
     stages = [name for name, spatial in is_spatial.items() if spatial and list_of.get(name) not in is_spatial]
     if not stages:
@@ -115,7 +115,7 @@ def read_outputs(model: nn.Module, images: Tensor, taps: Sequence[Tap]) -> list[
         if outputs.keys() == wanted and not torch.compiler.is_exporting():
             raise _AllReadError
 
-    with _listening(model, wanted, keep), suppress(_AllReadError):
+    with listening(model, wanted, keep), suppress(_AllReadError):
         _call(model, images)
     if outputs.keys() != wanted:
         raise ValueError(f"the model never calls its layer {min(wanted - outputs.keys())!r}; choose another")
@@ -182,9 +182,7 @@ def _token_grid(n_tokens: int, image_shape: Sequence[int], patch_size: int | Non
 
 
 @contextmanager
-def _listening(
-    model: nn.Module, names: Iterable[str], listener: Callable[[str, Any], None]
-) -> Iterator[None]:
+def listening(model: nn.Module, names: Iterable[str], listener: Callable[[str, Any], None]) -> Iterator[None]:
     """Tell `listener` each named layer's output, in this thread's calls only."""
     threads = {threading.get_ident()}
 

@@ -19,42 +19,42 @@ from lasc_torch.features.layers import main_output
 from lasc_torch.heads.pooling import Pooling
 from lasc_torch.heads.sites import Site
 
-Join = Callable[[Tensor, Tensor], Tensor]
-
 
 class _Pass(threading.local):
     """The forward pass that this thread is in."""
 
-    join: Join | None = None
+    pooling: Pooling | None = None
+    """None outside a pass, and once the code has been appended."""
     inner: Tensor | None = None
+    """The output of the layer that is encoded."""
 
 
 _PASS = _Pass()
 
 
-def run(method: Callable[[], Any], join: Join, inner: Tensor | None = None) -> tuple[Any, Any]:
-    """What a network's method returns when `join` makes the classifier's input, and the layer's output."""
-    _PASS.join, _PASS.inner = join, inner
+def _run(method: Callable[[], Any], pooling: Pooling, inner: Tensor | None = None) -> tuple[Any, Any]:
+    """Call a network's method with the two hooks at work. Return its result, and the layer's output."""
+    _PASS.pooling, _PASS.inner = pooling, inner
     try:
         return method(), _PASS.inner
     finally:
-        _PASS.join, _PASS.inner = None, None
+        _PASS.pooling, _PASS.inner = None, None
 
 
 def _note_the_layer(_module: nn.Module, _inputs: Any, output: Any) -> None:
-    if _PASS.join is not None:
+    if _PASS.pooling is not None:
         # A copy, as the next layer may work in place.
         _PASS.inner = main_output(output).clone()
 
 
 def _append_the_code(classifier: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    if _PASS.join is None:
+    if _PASS.pooling is None:
         return None
     if _PASS.inner is None:
         raise RuntimeError("the layer that LASC reads did not run; change the network before replace_pooling")
-    joined = _PASS.join(inputs[0], _PASS.inner)
+    joined = _PASS.pooling(inputs[0], _PASS.inner)
     # A classifier that has been wrapped since still has its own hook.
-    _PASS.join = None
+    _PASS.pooling = None
     if isinstance(classifier, nn.Linear) and classifier.in_features != joined.shape[-1]:
         raise RuntimeError(
             f"the classifier takes {classifier.in_features} features, and with the code there are "
@@ -63,16 +63,21 @@ def _append_the_code(classifier: nn.Module, inputs: tuple[Any, ...]) -> tuple[An
     return joined, *inputs[1:]
 
 
-def join_lasc(network: Any, site: Site) -> None:
-    """Add a blank `lasc` to a network, in place, and make it one of the class that uses that."""
-    network.__class__ = _joined_class(network.__class__, site)
-    _add_pooling(network, site)
-
-
-def _add_pooling(network: Any, site: Site) -> None:
+def blank_pooling(network: Any, site: Site) -> Pooling:
+    """On the device of the network's classifier, and in its dtype."""
     weight = network.get_submodule(site.classifier).weight
-    network.lasc = Pooling(site).to(weight.device, weight.dtype).train(network.training)
-    network.get_submodule(site.layer).register_forward_hook(_note_the_layer)
+    return Pooling(site).to(weight.device, weight.dtype)
+
+
+def join(network: Any, pooling: Pooling) -> None:
+    """Add `pooling` to a network as `lasc`, in place, and make it one of the class that uses that."""
+    network.__class__ = _joined_class(network.__class__, pooling.site)
+    _add_pooling(network, pooling)
+
+
+def _add_pooling(network: Any, pooling: Pooling) -> None:
+    network.lasc = pooling.train(network.training)
+    network.get_submodule(pooling.site.layer).register_forward_hook(_note_the_layer)
     _widen_the_classifier(network)
 
 
@@ -107,13 +112,13 @@ def _joined_class(base: Any, site: Site) -> Any:
         @functools.wraps(base.__init__)  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
-            _add_pooling(self, site)
+            _add_pooling(self, blank_pooling(self, site))
 
         # Trainers read the signature.
         @functools.wraps(base.forward)
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             _classifier(self)
-            return run(lambda: base.forward(self, *args, **kwargs), self.lasc)[0]
+            return _run(lambda: base.forward(self, *args, **kwargs), self.lasc)[0]
 
         def __reduce_ex__(self, _: Any) -> Any:
             return _blank_instance, (base, site), self.__getstate__()
@@ -144,9 +149,9 @@ class _TimmMethods:
 
     def forward_features(self: Any, *args: Any, **kwargs: Any) -> Any:
         first_half = functools.partial(super().forward_features, *args, **kwargs)  # type: ignore[misc]
-        if _PASS.join is not None:
+        if _PASS.pooling is not None:
             return first_half()
-        features, inner = run(first_half, self.lasc)
+        features, inner = _run(first_half, self.lasc)
         main_output(features).lasc_inner = inner
         return features
 
@@ -154,7 +159,7 @@ class _TimmMethods:
         if pre_logits:
             kwargs["pre_logits"] = True
         second_half = functools.partial(super().forward_head, features, **kwargs)  # type: ignore[misc]
-        if _PASS.join is not None:
+        if _PASS.pooling is not None:
             return second_half()
         inner = getattr(main_output(features), "lasc_inner", None)
         if inner is None:
@@ -163,7 +168,7 @@ class _TimmMethods:
                 "forward_features returned; to keep features, take forward_head(..., pre_logits=True)"
             )
         _classifier(self)
-        return self.lasc(second_half(), inner) if pre_logits else run(second_half, self.lasc, inner)[0]
+        return self.lasc(second_half(), inner) if pre_logits else _run(second_half, self.lasc, inner)[0]
 
     def reset_classifier(self: Any, *args: Any, **kwargs: Any) -> None:
         width = self.head_hidden_size

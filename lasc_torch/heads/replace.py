@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -11,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from lasc_torch.features import networks
+from lasc_torch.features.layers import listening, main_output
 from lasc_torch.heads import joined
+from lasc_torch.heads.pooling import Pooling
 from lasc_torch.heads.sites import Site, find_site, logits_of
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -63,57 +64,58 @@ def replace_pooling(
         batches = iter(()) if images is None else _batches(images, next(model.parameters()))
         first = next(batches, None)
         with _frozen(model):
-            site, probe = _site_and_probe(model, first, layer)
-            expected = logits_of(model(probe))
-        joined.join_lasc(model, site)
+            probe, expected = _probe_and_logits(model, first)
+            site = find_site(model, probe, layer)
+            pooling = joined.blank_pooling(model, site)
+            if first is not None:
+                _fit(pooling, model, chain([first], batches), seed)
+        joined.join(model, pooling)
         if first is not None:
             with _frozen(model):
-                _fit(model, chain([first], batches), seed)
                 _require_the_same(logits_of(model(probe)), expected, site)
     return model
 
 
-def _site_and_probe(model: nn.Module, images: Tensor | None, layer: str | None) -> tuple[Site, Tensor]:
+def _probe_and_logits(model: nn.Module, images: Tensor | None) -> tuple[Tensor, Tensor]:
     """It is tried at its own size, so that a blank twin gets the same layer whatever the images were."""
     stem = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
     side = networks.training_size(model)
     probe = next(model.parameters()).new_ones(2, stem.in_channels if stem else 3, side, side)
     try:
-        model(probe)
+        return probe, logits_of(model(probe))
     except (RuntimeError, AssertionError, ValueError) as error:
         if images is None:
             raise ValueError(
                 f"the network does not take images of shape {tuple(probe.shape[1:])}; give a batch that it "
                 f"takes, even of noise if a state is to be loaded ({error})"
             ) from error
-        probe = images[:2]
-    return find_site(model, probe, layer), probe
+    return images[:2], logits_of(model(images[:2]))
 
 
-def _fit(model: Any, batches: Iterator[Tensor], seed: int) -> None:
+def _fit(pooling: Pooling, model: nn.Module, batches: Iterator[Tensor], seed: int) -> None:
     # In evaluation mode, batch norms that never saw an image give features unlike any that training sees.
     norms = [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
     blank = [norm for norm in norms if norm.running_mean is not None and not norm.running_mean.any()]
     if blank:
+        # One image may have no statistics of its own.
         batches = (each if len(each) > 1 else torch.cat([each, each.flip(3)]) for each in batches)
     for norm in blank:
         norm.training, norm.track_running_stats = True, False
-    model.lasc.fit((_features(model, images) for images in batches), seed)
+    pooling.fit((_features(model, pooling.site, images) for images in batches), seed)
     for norm in blank:
         norm.training, norm.track_running_stats = False, True
 
 
-def _features(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+def _features(model: nn.Module, site: Site, images: Tensor) -> tuple[Tensor, Tensor]:
     """What the network pools for its classifier, and the output of the layer."""
-    seen = []
-
-    def note(pooled: Tensor, inner: Tensor) -> Tensor:
-        seen.append((pooled, inner))
-        blank = pooled.new_zeros(len(pooled), model.lasc.encoder.out_features, *pooled.shape[2:])
-        return torch.cat([pooled, blank], 1)
-
-    joined.run(partial(type(model).forward.__wrapped__, model, images), note)
-    return seen[0]
+    pooled, inner = [], []
+    classifier = model.get_submodule(site.classifier)
+    with (
+        classifier.register_forward_pre_hook(lambda _, inputs: pooled.append(inputs[0])),
+        listening(model, [site.layer], lambda _, output: inner.append(main_output(output).clone())),
+    ):
+        model(images)
+    return pooled[0], inner[0]
 
 
 def _require_the_same(logits: Tensor, expected: Tensor, site: Site) -> None:

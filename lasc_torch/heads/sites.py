@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack
-from functools import partial
 from graphlib import TopologicalSorter
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from lasc_torch.features.layers import main_output
+from lasc_torch.features.layers import listening, main_output
 
 _MIDDLE = 0.5
 # A class token, or padding, adds places without making the grid finer.
@@ -39,7 +38,11 @@ class _Call(NamedTuple):
 
     @property
     def channel_axis(self) -> int:
-        return 1 if len(self.shape) == 4 and not self.shape[1] == self.shape[2] != self.shape[3] else -1
+        if len(self.shape) != 4:
+            return -1
+        # The map of a square image is square, which shows where the channels are.
+        _, first, second, third = self.shape
+        return -1 if first == second and second != third else 1
 
     @property
     def n_places(self) -> int:
@@ -58,7 +61,7 @@ def find_site(network: nn.Module, images: Tensor, layer: str | None) -> Site:
     classifier = classifiers[-1]
     spatial = [
         call
-        for call in calls[: [call.name for call in calls].index(classifier.name)]
+        for call in takewhile(lambda call: call is not classifier, calls)
         if len(call.shape) in (3, 4) and call.shape[0] == len(images) and call.n_places > 1
     ]
     chosen = _default(spatial, logits, classifier.depth) if layer is None else _named(spatial, layer)
@@ -89,7 +92,7 @@ def _named(spatial: list[_Call], layer: str) -> _Call:
 
 def _default(spatial: list[_Call], logits: Tensor, depth: int) -> _Call:
     """The end of the last stage but one or, in a network of one stage, its middle."""
-    on_the_trunk = _bottlenecks(logits.grad_fn)
+    on_the_trunk = _trunk_nodes(logits.grad_fn)
     # Of the modules that give one tensor, the outermost has the name that people know. But to save memory,
     # timm calls the parts of a Sequential one by one.
     steps = {
@@ -106,7 +109,7 @@ def _default(spatial: list[_Call], logits: Tensor, depth: int) -> _Call:
     return min(trunk, key=lambda call: abs(call.depth - _MIDDLE * depth))
 
 
-def _bottlenecks(last: Any) -> set[Any]:
+def _trunk_nodes(last: Any) -> set[Any]:
     """The nodes of autograd's graph that no path goes around, as one does around a residual branch."""
     sources: dict[Any, list[Any]] = {}
     unseen = [] if last is None else [last]
@@ -115,6 +118,7 @@ def _bottlenecks(last: Any) -> set[Any]:
         if node not in sources:
             sources[node] = [source for source, _ in node.next_functions if source is not None]
             unseen += sources[node]
+    # Going back from the logits, a node is on the trunk if no other is still awaited when its turn comes.
     found = set()
     awaited: set[Any] = set()
     for node in reversed([*TopologicalSorter(sources).static_order()]):
@@ -128,17 +132,17 @@ def _bottlenecks(last: Any) -> set[Any]:
 def _follow(network: nn.Module, images: Tensor) -> tuple[list[_Call], Tensor]:
     """The submodules that run once and give a tensor, in the order in which they end, and the logits."""
     calls: list[_Call] = []
+    modules = {name: module for name, module in network.named_modules() if name}
 
-    def note(name: str, module: nn.Module, _inputs: Any, output: Any) -> None:
-        output = main_output(output)
+    def note(name: str, output: Any) -> None:
+        module, output = modules[name], main_output(output)
         depth = (calls[-1].depth if calls else 0) + isinstance(getattr(module, "weight", None), Tensor)
         if isinstance(output, Tensor):
             calls.append(_Call(name, module, output.shape, output.grad_fn, depth))
 
-    with ExitStack() as hooks, torch.enable_grad():
-        for name, module in list(network.named_modules())[1:]:
-            hooks.enter_context(module.register_forward_hook(partial(note, name)))
-        logits = logits_of(network(images.detach().clone().requires_grad_().clone()))
+    with listening(network, modules, note), torch.enable_grad():
+        # A copy, as a network may change its input in place, which a leaf of the graph does not allow.
+        logits = logits_of(network(images.detach().requires_grad_().clone()))
     counts = Counter(call.name for call in calls)
     once = [call for call in calls if counts[call.name] == 1]
     return once, logits if isinstance(logits, Tensor) else torch.empty(0)
