@@ -13,7 +13,11 @@ _REGISTERED: dict[str, type[Any]] = {}
 _PRIVATE_STAGES = {
     "CenteredMean": "lasc_torch.encoders.centered_mean",
     "Extremes": "lasc_torch.encoders.extremes",
+    "FeatureStreams": "lasc_torch.features.streams",
+    "RidgeHead": "lasc_torch.svm.ridge",
     "Standardizer": "lasc_torch.learning.standardizer",
+    "Stream": "lasc_torch.encoders.streams",
+    "StreamEncoder": "lasc_torch.encoders.streams",
 }
 
 

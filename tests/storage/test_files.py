@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -72,6 +73,15 @@ def test_loading_imports_only_what_the_file_names(file):
     program = f"import sys, lasc_torch as lt; lt.load({str(file)!r}); print(*sys.modules)"
     unneeded = {"torch._dynamo", "sympy", "sklearn", "PIL", "lasc_torch.encoders.vlad", "lasc_torch.features"}
     assert unneeded.isdisjoint(python("-c", program).split())
+
+
+def test_a_new_program_knows_every_private_stage_that_a_model_hands_out():
+    source = "".join(file.read_text() for file in (ROOT / "lasc_torch").rglob("*.py"))
+    names = re.findall(r"^@register\n(?:@.*\n)*class (\w+)", source, re.MULTILINE)
+    assert "StreamEncoder" in names
+    program = "import sys; from lasc_torch.storage.forms import stored_class; "
+    program += "print(*(stored_class(name).__name__ for name in sys.argv[1:]))"
+    assert python("-c", program, *names).split() == names
 
 
 def test_format_version_1_still_opens():
