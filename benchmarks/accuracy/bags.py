@@ -68,11 +68,8 @@ def _attention(
     bags: list[np.ndarray], labels: np.ndarray, repeats: list[list[Fold]], device: torch.device
 ) -> tuple[float, float]:
     predict = partial(attention_head.predictions, [torch.tensor(bag, device=device) for bag in bags], labels)
-    # Weight decay drives unused weights to denormal numbers, which would slow the head unfairly.
-    torch.set_flush_denormal(True)
     accuracy = np.mean([predict(folds, seed) == labels for seed, folds in enumerate(repeats)])
     _, seconds = timed(lambda: predict(repeats[0][:1], 0))
-    torch.set_flush_denormal(False)
     return float(accuracy), seconds
 
 

@@ -35,10 +35,7 @@ def _accuracies(slides: Slides, case: tuple[int, int] | bool, seed: int, setup: 
     fold = np.arange(len(train[0])), np.arange(len(train[0]), len(bags))
     predicted = [method(bags, labels, fold, setup.device) for method in (ours, mean_pooling)]
     tensors = [torch.tensor(bag, device=setup.device) for bag in bags]
-    # Weight decay drives unused weights to denormal numbers, which are slow.
-    torch.set_flush_denormal(True)
     predicted.append(attention_head.predictions(tensors, labels, [fold], seed)[fold[1]])
-    torch.set_flush_denormal(False)
     return [100 * np.mean(each == test[1]) for each in predicted]
 
 

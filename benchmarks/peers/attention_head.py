@@ -68,6 +68,8 @@ def predictions(
     optimizer = torch.optim.Adam(heads.parameters(), lr=5e-4, weight_decay=1e-4, fused=True)
     targets = bags[0].new_tensor(labels)
     n_steps = min(len(train) for train, _ in folds)
+    # Weight decay drives unused weights to denormal numbers, which would slow the head unfairly.
+    torch.set_flush_denormal(True)
     for _ in range(N_EPOCHS):
         for rows in np.stack([shuffler.permutation(train)[:n_steps] for train, _ in folds], 1):
             logits = heads([bags[row] for row in rows])
@@ -81,4 +83,5 @@ def predictions(
     with torch.no_grad():
         for rows in np.stack([np.resize(test, n_steps) for _, test in folds], 1):
             predicted[rows] = (heads([bags[row] for row in rows]) > 0).cpu().numpy()
+    torch.set_flush_denormal(False)
     return predicted
