@@ -25,6 +25,7 @@ class Average(Encoder):
         self, in_features: int, *, pyramid: Levels = ONE_CELL, power: float = 1.0, backend: str = "auto"
     ) -> None:
         super().__init__(in_features, 1, pyramid=pyramid, power=power, backend=backend)
+        # Nothing reads it, but state dictionaries have this key.
         self.allocate((1, self.in_features), origin=(1, self.in_features))
         self.dictionary.get_buffer("origin").zero_()
         self._mark_fitted()
