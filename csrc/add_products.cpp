@@ -39,11 +39,12 @@ void add_run(const Batch& batch, int begin, int end, Output weighted, Output sum
 }  // namespace
 
 // A task is a whole subspace, as a span may end between two regions of one image.
-void add_products(Input values, const Pairs& pairs, Index n_regions, Products products, int n_threads) {
-    const Subspaces subspaces = products.subspaces;
+void add_products(const Projection& projection, const Pairs& pairs, Index n_regions, Output sums,
+                  int n_threads) {
+    const Subspaces subspaces = projection.subspaces;
     const Index d = subspaces.p();
     const auto make_workspace = [&] {
-        return Workspace{{values, subspaces}, {kBatchPairs, round_up(d + kPanelRows, kLanes), 0}};
+        return Workspace{Projector(projection), {kBatchPairs, round_up(d + kPanelRows, kLanes), 0}};
     };
     parallel_for(subspaces.size(), n_threads, make_workspace, [&](Workspace& workspace, Index subspace) {
         workspace.projector.for_each_batch(pairs.all_of(subspace), [&](const Batch& batch) {
@@ -51,8 +52,8 @@ void add_products(Input values, const Pairs& pairs, Index n_regions, Products pr
                 const Index image = batch.pairs[begin].segment / n_regions;
                 while (end < batch.size && batch.pairs[end].segment < (image + 1) * n_regions)
                     ++end;
-                const Output sums{products.sums[(image * subspaces.size() + subspace) * d], d, d};
-                add_run(batch, begin, end, workspace.weighted, sums);
+                const Output its_sums{sums[(image * subspaces.size() + subspace) * d], d, d};
+                add_run(batch, begin, end, workspace.weighted, its_sums);
             }
         });
     });

@@ -11,12 +11,13 @@
 namespace lasc::python {
 
 void search_centers(const In& values_in, const In& centers_in, double scale, bool with_log_total,
-                    const Out& scores, const IndicesOut& indices_out, const Out& log_totals, int n_threads) {
+                    bool in_bytes, const Out& scores, const IndicesOut& indices_out, const Out& log_totals,
+                    int n_threads) {
     const Input centers = view_centers(centers_in);
     const Input values = view("the values", values_in, {kAny, centers.width});
     const Matrix<Index> indices = view("the indices", indices_out, {values.n_rows, kAny});
     require_k(indices.width, centers);
-    lasc::search_centers(values, centers, scale, with_log_total,
+    lasc::search_centers(values, centers, scale, with_log_total, in_bytes,
                          view("the scores", scores, {values.n_rows, indices.width}), indices,
                          view("the log totals", log_totals, {values.n_rows}).data, n_threads);
 }
@@ -44,12 +45,12 @@ void search_subspaces(const In& values_in, const In& centers, const In& bases, c
                            view("the log totals", log_totals, {values.n_rows}).data, n_threads);
 }
 
-void project(const In& values, const IndicesIn& indices, const In& centers, const In& bases,
+void project(const In& values, const IndicesIn& indices, const In& centers, const In& bases, bool in_bytes,
              const Out& coordinates, int n_threads) {
     const Subspaces subspaces = view_subspaces(centers, bases);
     const Assigned rows(values, indices, subspaces.centers);
     const Sizes shape{rows.indices.n_rows, rows.indices.width, subspaces.p()};
-    lasc::project(rows.values, rows.indices, subspaces, view("the coordinates", coordinates, shape),
+    lasc::project(rows.values, rows.indices, subspaces, in_bytes, view("the coordinates", coordinates, shape),
                   n_threads);
 }
 
@@ -66,20 +67,20 @@ void project_backward(const In& grad, const In& values, const IndicesIn& indices
 }
 
 void energies(const In& values, const IndicesIn& indices, const In& centers, const In& bases, bool residual,
-              const Out& out, int n_threads) {
+              bool in_bytes, const Out& out, int n_threads) {
     const Subspaces subspaces = view_subspaces(centers, bases);
     const Assigned rows(values, indices, subspaces.centers);
-    lasc::energies(rows.values, rows.indices, subspaces, residual, view("the energies", out, rows.pairs()),
-                   n_threads);
+    lasc::energies(rows.values, rows.indices, subspaces, residual, in_bytes,
+                   view("the energies", out, rows.pairs()), n_threads);
 }
 
 void pool_moments(const In& values, const IndicesIn& indices, const In& centers, const In& bases,
-                  const In& weights, const IndicesIn& segments, Index n_segments,
+                  const In& weights, const IndicesIn& segments, Index n_segments, bool in_bytes,
                   const MomentArrays<float>& sums, int n_threads) {
     const Subspaces subspaces = view_subspaces(centers, bases);
     const Assigned rows(values, indices, subspaces.centers);
     lasc::pool_moments(rows.values, rows.indices, subspaces, view("the weights", weights, rows.pairs()),
-                       view_segments(segments, rows.values.n_rows, n_segments),
+                       view_segments(segments, rows.values.n_rows, n_segments), in_bytes,
                        view_moments(sums, n_segments, subspaces.size(), subspaces.p()), n_threads);
 }
 
@@ -113,13 +114,13 @@ void pool_residuals(const In& values, const IndicesIn& indices, const In& center
 
 void pool_posteriors(const In& values_in, const In& means_in, const In& log_variances, const In& log_priors,
                      double least_posterior, const std::optional<In>& weights, const IndicesIn& segments,
-                     Index n_segments, const MomentArrays<float>& sums, int n_threads) {
+                     Index n_segments, bool in_bytes, const MomentArrays<float>& sums, int n_threads) {
     const Input means = view_centers(means_in);
     const Input values = view("the values", values_in, {kAny, means.width});
     const float* row_weights = weights ? view("the weights", *weights, {values.n_rows}).data : nullptr;
     lasc::pool_posteriors(values, means, view("the variances", log_variances, {means.n_rows, means.width}),
                           view("the priors", log_priors, {means.n_rows}).data, least_posterior, row_weights,
-                          view_segments(segments, values.n_rows, n_segments),
+                          view_segments(segments, values.n_rows, n_segments), in_bytes,
                           view_moments(sums, n_segments, means.n_rows, means.width), n_threads);
 }
 
@@ -145,8 +146,9 @@ void dense_color(const Pixels& pixels, const Sizes& sizes, Index cell_size,
 void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTuples& scales, Index stride,
                        bool root, double position, const In& centers, const In& bases, double scale, Index k,
                        const std::optional<std::tuple<In, In, In, Index, double>>& likelihood_in,
-                       const Sizes& cuts_down, const Sizes& cuts_across, const MomentArrays<float>& sums,
-                       const std::optional<std::tuple<In, Out>>& products_in, int n_threads) {
+                       const Sizes& cuts_down, const Sizes& cuts_across, bool in_bytes,
+                       const MomentArrays<float>& sums, const std::optional<std::tuple<In, Out>>& products_in,
+                       int n_threads) {
     const Images images = view_images(pixels, sizes);
     const Subspaces subspaces = view_subspaces(centers, bases);
     require(std::abs(position) <= std::numeric_limits<float>::max(), "position must be finite");
@@ -180,8 +182,8 @@ void pool_sift_moments(const Pixels& pixels, const Sizes& sizes, const ScaleTupl
         products = {paired, view("the products", its_sums, {n_images, size, paired.p(), paired.p()})};
     }
     lasc::pool_sift_moments(images, sift_settings(scales, stride, root), position, subspaces, scale, k,
-                            likelihood, regions, view_moments(sums, n_segments, size, subspaces.p()),
-                            products, n_threads);
+                            likelihood, regions, in_bytes,
+                            view_moments(sums, n_segments, size, subspaces.p()), products, n_threads);
 }
 
 // No argument is converted, as a converted output would be a copy.

@@ -3,9 +3,13 @@
 
 namespace lasc {
 
-void energies(Input values, Indices indices, Subspaces subspaces, bool residual, Output out, int n_threads) {
+// A residual is a small difference of two energies, for which bytes are too coarse.
+void energies(Input values, Indices indices, Subspaces subspaces, bool residual, bool in_bytes, Output out,
+              int n_threads) {
     const Pairs pairs(indices, subspaces.size(), n_threads);
-    for_each_projection(values, subspaces, pairs, n_threads, [&](Index, const Batch& batch) {
+    const std::optional<Origin> origin = origin_if(in_bytes && !residual, subspaces.centers);
+    const Descriptors rows(values, origin, n_threads);
+    for_each_projection({rows, subspaces, n_threads}, pairs, n_threads, [&](Index, const Batch& batch) {
         for (int number = 0; number < batch.size; ++number) {
             float energy = squared_length(batch.coordinates[number], subspaces.p());
             if (residual) energy = squared_length(batch.centered[number], subspaces.dim()) - energy;

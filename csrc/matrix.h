@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "simd.h"
 
@@ -27,6 +28,21 @@ struct Matrix {
 using Input = Matrix<const float>;
 using Output = Matrix<float>;
 using Indices = Matrix<const Index>;
+
+// Expanding |y - mu|^2 cancels badly far from the origin, so the searches move the origin to this point.
+inline std::vector<float> mean_of_rows(Input matrix) {
+    std::vector<double> sums(matrix.width);
+    for (Index row = 0; row < matrix.n_rows; ++row) {
+        for (Index column = 0; column < matrix.width; ++column) {
+            sums[column] += matrix[row][column];
+        }
+    }
+    std::vector<float> mean(matrix.width);
+    for (Index column = 0; column < matrix.width; ++column) {
+        mean[column] = static_cast<float>(sums[column] / matrix.n_rows);
+    }
+    return mean;
+}
 
 // An aligned matrix that owns its memory, which starts out undefined.
 template <class T = float>

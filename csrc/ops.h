@@ -2,6 +2,7 @@
 //
 // N is the number of descriptors and D their dimension, M the number of dictionary entries, p a
 // subspace's dimension and k the number of entries that a descriptor uses. Every output is written in full.
+// With `in_bytes` a kernel multiplies in 8 bits, as `bytes.h` says, and sums the results in floats.
 #pragma once
 
 #include <optional>
@@ -94,8 +95,8 @@ struct Regions {
     Index at(float x, float y) const;
 };
 
-void search_centers(Input values, Input centers, float scale, bool with_log_total, Output scores,
-                    Matrix<Index> indices, float* log_totals, int n_threads);
+void search_centers(Input values, Input centers, float scale, bool with_log_total, bool in_bytes,
+                    Output scores, Matrix<Index> indices, float* log_totals, int n_threads);
 
 void search_centers_backward(Input grad_distances, Input values, Indices indices, Input centers,
                              Output grad_values, Output grad_centers, int n_threads);
@@ -104,15 +105,17 @@ void search_centers_backward(Input grad_distances, Input values, Indices indices
 void search_subspaces(Input values, Subspaces subspaces, const float* bias, bool with_log_total,
                       Matrix<Index> indices, float* log_totals, int n_threads);
 
-void project(Input values, Indices indices, Subspaces subspaces, Output coordinates, int n_threads);
+void project(Input values, Indices indices, Subspaces subspaces, bool in_bytes, Output coordinates,
+             int n_threads);
 
 void project_backward(Input grad_coordinates, Input values, Indices indices, Subspaces subspaces,
                       Gradients gradients, int n_threads);
 
-void energies(Input values, Indices indices, Subspaces subspaces, bool residual, Output out, int n_threads);
+void energies(Input values, Indices indices, Subspaces subspaces, bool residual, bool in_bytes, Output out,
+              int n_threads);
 
 void pool_moments(Input values, Indices indices, Subspaces subspaces, Input weights, Segments segments,
-                  Moments<float> sums, int n_threads);
+                  bool in_bytes, Moments<float> sums, int n_threads);
 
 void pool_moments_backward(Moments<const float> grad_sums, Input values, Indices indices, Subspaces subspaces,
                            Input weights, Segments segments, Gradients gradients, Output grad_weights,
@@ -124,8 +127,8 @@ void pool_residuals(Input values, Indices indices, Input centers, Input weights,
 
 // The sums are of y - mu, not yet divided by sigma. `weights` may be null.
 void pool_posteriors(Input values, Input means, Input log_variances, const float* log_priors,
-                     float least_posterior, const float* weights, Segments segments, Moments<float> sums,
-                     int n_threads);
+                     float least_posterior, const float* weights, Segments segments, bool in_bytes,
+                     Moments<float> sums, int n_threads);
 
 Index count_descriptors(const Images& images, const SiftSettings& settings);
 
@@ -161,7 +164,7 @@ struct Products {
 // winners and their weights follow its scores, and not the distance.
 void pool_sift_moments(const Images& images, const SiftSettings& settings, float position,
                        Subspaces subspaces, float scale, Index k, const std::optional<Likelihood>& likelihood,
-                       const Regions& regions, Moments<float> sums, const std::optional<Products>& products,
-                       int n_threads);
+                       const Regions& regions, bool in_bytes, Moments<float> sums,
+                       const std::optional<Products>& products, int n_threads);
 
 }  // namespace lasc

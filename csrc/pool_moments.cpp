@@ -36,23 +36,25 @@ void add_run(const Batch& batch, int begin, int end, Moments<float> sums, Index 
 
 }  // namespace
 
-void add_moments(Input values, Subspaces subspaces, const Pairs& pairs, Moments<float> sums, int n_threads) {
-    for_each_projection(values, subspaces, pairs, n_threads, [&](Index subspace, const Batch& batch) {
+void add_moments(const Projection& projection, const Pairs& pairs, Moments<float> sums, int n_threads) {
+    for_each_projection(projection, pairs, n_threads, [&](Index subspace, const Batch& batch) {
         int begin = 0;
         for (int end = 1; end <= batch.size; ++end) {
             const Index segment = batch.pairs[begin].segment;
             if (end < batch.size && batch.pairs[end].segment == segment) continue;
-            add_run(batch, begin, end, sums, segment * subspaces.size() + subspace);
+            add_run(batch, begin, end, sums, segment * projection.subspaces.size() + subspace);
             begin = end;
         }
     });
 }
 
 void pool_moments(Input values, Indices indices, Subspaces subspaces, Input weights, Segments segments,
-                  Moments<float> sums, int n_threads) {
+                  bool in_bytes, Moments<float> sums, int n_threads) {
     sums.clear();
-    add_moments(values, subspaces, Pairs(indices, subspaces.size(), n_threads, weights, segments), sums,
-                n_threads);
+    const Pairs pairs(indices, subspaces.size(), n_threads, weights, segments);
+    const std::optional<Origin> origin = origin_if(in_bytes, subspaces.centers);
+    const Descriptors rows(values, origin, n_threads);
+    add_moments({rows, subspaces, n_threads}, pairs, sums, n_threads);
 }
 
 // A pair adds `w (a.z + b.z^2 + c)` to the loss, where a, b and c are the gradients of its three sums.

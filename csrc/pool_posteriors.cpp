@@ -1,11 +1,6 @@
-// The Fisher vector's posteriors and pooling.
-//
-// A tile's log-likelihoods are one product with [u, u^2], where u is the descriptor about the mixture's
-// mean, in units of its typical deviation. Few posteriors pass the cut-off, and only those are pooled.
-#include <numeric>
-
+// The Fisher vector's posteriors and pooling. Few posteriors pass the cut-off, and only those are pooled.
+#include "mixture_logits.h"
 #include "pool_residuals.h"
-#include "row_tile.h"
 #include "threads.h"
 
 namespace lasc {
@@ -26,61 +21,40 @@ struct Posterior {
 
 class Mixture {
   public:
-    Mixture(Input means, Input log_variances, const float* log_priors)
-        : size_(means.n_rows),
-          dim_(means.width),
-          origin_(mean_of_rows(means)),
-          logits_(size_, 2 * dim_, -kInfinity) {
-        const double log_unit_variance =
-            std::accumulate(log_variances.data, log_variances[size_], 0.0) / (size_ * dim_);
-        per_unit_ = static_cast<float>(std::exp(-log_unit_variance / 2));
-        std::vector<float> slopes(2 * dim_);
-        for (Index component = 0; component < size_; ++component) {
-            double intercept = log_priors[component];
-            for (Index axis = 0; axis < dim_; ++axis) {
-                const double log_variance = log_variances[component][axis] - log_unit_variance;
-                const double precision = std::exp(static_cast<float>(-log_variance));
-                const double mean = static_cast<double>(means[component][axis] - origin_[axis]) * per_unit_;
-                slopes[axis] = static_cast<float>(mean * precision);
-                slopes[dim_ + axis] = static_cast<float>(-precision / 2);
-                intercept -= (mean * mean * precision + log_variance) / 2;
-            }
-            logits_.set(component, static_cast<float>(intercept), [&](Index step) { return slopes[step]; });
-        }
-    }
+    Mixture(Input means, Input log_variances, const float* log_priors, bool in_bytes)
+        : size_(means.n_rows), logits_(means, log_variances, log_priors, in_bytes) {}
 
     struct Workspace {
-        RowTile powers;
+        MixtureLogits::Workspace of_logits;
         Buffer<Floats> likelihoods;
         Buffer<Posterior> posteriors;
         std::vector<std::int32_t> contenders{};
     };
 
     Workspace make_workspace() const {
-        return {RowTile(2 * dim_), {logits_.n_blocks() * kBlockEntries, kTileVectors}, {size_, kLanes}};
+        return {
+            logits_.make_workspace(), {logits_.n_blocks() * kBlockEntries, kTileVectors}, {size_, kLanes}};
     }
 
     // Appends the posteriors above `least` of the tile that starts at `first_row`. A NaN counts as above.
     void find_posteriors(Input values, Index first_row, float least, Workspace& workspace,
                          std::vector<Posterior>& found) const {
-        load_powers(rows_from(values, first_row), workspace.powers);
         const Matrix<Floats> likelihoods = workspace.likelihoods;
-        for (Index block = 0; block < logits_.n_blocks(); ++block) {
-            logits_.evaluate(block, workspace.powers,
-                             *reinterpret_cast<Scores*>(likelihoods[block * kBlockEntries]));
-        }
+        logits_.evaluate(rows_from(values, first_row), workspace.of_logits,
+                         reinterpret_cast<Scores*>(likelihoods.data));
         for (int vector = 0; vector < kTileVectors; ++vector) {
             const Index row = first_row + vector * kLanes;
             if (row >= values.n_rows) break;
             const unsigned real_lanes = (1u << std::min<Index>(kLanes, values.n_rows - row)) - 1;
             const Floats per_total = 1 / exponentiate(workspace, vector);
-            // Every lane is written and only some are kept, as no branch on them could be predicted.
             Posterior* next = workspace.posteriors.data;
-            for (std::int32_t component : workspace.contenders) {
-                const Floats posteriors = likelihoods[component][vector] * per_total;
-                const unsigned kept_lanes = ~lane_bits(posteriors <= least) & real_lanes;
+            for (std::int32_t place : workspace.contenders) {
+                const Floats posteriors = likelihoods[place][vector] * per_total;
+                const std::int32_t component = logits_.component(place);
                 float lanes[kLanes];
                 store(lanes, posteriors);
+                const unsigned kept_lanes = ~lane_bits(posteriors <= least) & real_lanes;
+                // Every lane is written and only some are kept, as no branch on them could be predicted.
 #pragma GCC unroll 16
                 for (int lane = 0; lane < kLanes; ++lane) {
                     *next = {static_cast<std::int32_t>(row + lane), component, lanes[lane]};
@@ -92,16 +66,6 @@ class Mixture {
     }
 
   private:
-    void load_powers(Input values, RowTile& powers) const {
-        powers.load_rows(values, origin_.data());
-        float* __restrict plain = powers[0];
-        float* __restrict squared = powers[dim_];
-        for (Index number = 0; number < dim_ * kTileRows; ++number) {
-            plain[number] *= per_unit_;
-            squared[number] = plain[number] * plain[number];
-        }
-    }
-
     // Turns one vector's logits into likelihoods relative to the largest, and returns their total. It skips
     // the components that are negligible in every lane, and lists the others in `workspace.contenders`.
     Floats exponentiate(Workspace& workspace, int vector) const {
@@ -128,19 +92,16 @@ class Mixture {
     }
 
     Index size_;
-    Index dim_;
-    std::vector<float> origin_;
-    float per_unit_ = 1;
-    AffineScores logits_;
+    MixtureLogits logits_;
 };
 
 }  // namespace
 
 void pool_posteriors(Input values, Input means, Input log_variances, const float* log_priors,
-                     float least_posterior, const float* weights, Segments segments, Moments<float> sums,
-                     int n_threads) {
+                     float least_posterior, const float* weights, Segments segments, bool in_bytes,
+                     Moments<float> sums, int n_threads) {
     sums.clear();
-    const Mixture mixture(means, log_variances, log_priors);
+    const Mixture mixture(means, log_variances, log_priors, in_bytes);
     const Index tasks_in_a_block = std::max<Index>(8, kScoresInABlock / (means.n_rows * kRowsInATask));
     std::vector<std::vector<Posterior>> found(tasks_in_a_block);
     for (Index start = 0; start < values.n_rows; start += tasks_in_a_block * kRowsInATask) {

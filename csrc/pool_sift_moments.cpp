@@ -49,34 +49,51 @@ void keep_best(float* scores, std::int32_t* entries, Index count, Index k, float
     }
 }
 
+struct Workspace {
+    SearchWorkspace of_the_search;
+    Buffer<> tile;
+};
+
 // Descriptors with their candidates, of which the first k are the winners in the end. Each task has its
 // own rows, and fills the first of them.
 struct Block {
-    Block(Index n_tasks, Index dim, Index n_candidates)
-        : values(n_tasks * kRowsInATask, dim),
-          segments(values.n_rows, 1),
-          winners(values.n_rows, n_candidates),
-          weights(values.n_rows, n_candidates),
-          n_filled(n_tasks) {}
+    Block(Index n_tasks, Index dim, Index n_candidates, const std::optional<Origin>& origin)
+        : segments(n_tasks * kRowsInATask, 1),
+          floats(origin ? 0 : segments.n_rows, dim),
+          descriptors(floats, {}, 1),
+          winners(segments.n_rows, n_candidates),
+          weights(segments.n_rows, n_candidates),
+          n_filled(n_tasks) {
+        if (origin) descriptors.bytes.emplace(segments.n_rows, *origin);
+    }
+
+    // Where to write the descriptors of the tile that starts at `first`. Those to be rounded stay in the
+    // cache.
+    Output tile_at(Index first, const Workspace& workspace) const {
+        return descriptors.bytes ? Output(workspace.tile) : Output{floats[first], kTileRows, floats.width};
+    }
 
     // Finds the nearest centres of `n_rows` from `first` on. Their weights are the softmax of their scores
     // or, if they are yet to be rescored, their squared distances.
     void search_tile(const CenterSearch& search, Index first, Index n_rows, bool is_final,
-                     SearchWorkspace& workspace) {
-        search.rank({values[first], n_rows, values.width}, workspace);
+                     Workspace& its_own) {
+        SearchWorkspace& workspace = its_own.of_the_search;
+        if (descriptors.bytes) descriptors.bytes->set(first, {its_own.tile.data, n_rows, floats.width});
+        search.rank(descriptors, first, n_rows, workspace);
         if (is_final) workspace.ranking.take_softmax();
         for (int row = 0; row < n_rows; ++row) {
             for (Index place = 0; place < winners.width; ++place) {
                 const float score = workspace.ranking.score(row, place);
                 const float weight = score < kLeastWeight ? 0 : score;
-                weights[first + row][place] = is_final ? weight : workspace.tile.energy(row) - score;
+                weights[first + row][place] = is_final ? weight : workspace.tile.energies[row] - score;
                 winners[first + row][place] = workspace.winner(row, place);
             }
         }
     }
 
     // Scores the candidates of some tasks' rows by the likelihood, and keeps k of them by that.
-    void rescore(const Likelihood& likelihood, Index first_task, Index n_tasks, Index k) {
+    void rescore(const Likelihood& likelihood, const Projection& projection, Index first_task, Index n_tasks,
+                 Index k) {
         const Subspaces subspaces = likelihood.subspaces;
         const Pairs candidates(subspaces.size(), 1, n_tasks, 1, [&](Index item, auto visit) {
             for_each_pair(first_task + item, winners.width, [&](Index entry, Pair pair) {
@@ -84,7 +101,7 @@ struct Block {
                 visit(entry, pair);
             });
         });
-        Projector projector(values, subspaces);
+        Projector projector(projection);
         for (Index subspace = 0; subspace < subspaces.size(); ++subspace) {
             const Span span = candidates.all_of(subspace);
             if (span.begin == span.end) continue;
@@ -123,8 +140,9 @@ struct Block {
         }
     }
 
-    Buffer<> values;
     Buffer<std::int32_t> segments;
+    Buffer<> floats;
+    Descriptors descriptors;
     Buffer<std::int32_t> winners;
     Buffer<> weights;
     std::vector<Index> n_filled;
@@ -158,33 +176,40 @@ Index Regions::at(float x, float y) const {
 
 void pool_sift_moments(const Images& images, const SiftSettings& settings, float position,
                        Subspaces subspaces, float scale, Index k, const std::optional<Likelihood>& likelihood,
-                       const Regions& regions, Moments<float> sums, const std::optional<Products>& products,
-                       int n_threads) {
+                       const Regions& regions, bool in_bytes, Moments<float> sums,
+                       const std::optional<Products>& products, int n_threads) {
     sums.clear();
     if (products) products->sums.fill(0);
     const Index n_candidates = likelihood ? likelihood->shortlist : k;
     const Index dim = subspaces.dim();
     const bool with_position = dim > kDescriptorSize;
-    const CenterSearch search(subspaces.centers, likelihood ? 1 : scale);
-    const auto make_workspace = [&] { return SearchWorkspace{RowTile(dim), {n_candidates, false}}; };
+    const std::optional<Origin> origin = origin_if(in_bytes, subspaces.centers);
+    const CenterSearch search(subspaces.centers, likelihood ? 1 : scale, origin);
+    const auto make_workspace = [&] { return Workspace{{dim, n_candidates, false}, {kTileRows, dim}}; };
     const Index n_regions = regions.count();
     const Index n_segments = images.shapes.size() * n_regions;
     std::vector<std::atomic<Index>> blank_counts(n_segments);
     Block block(std::min(kTasksInABlock, count_descriptors(images, settings) / kRowsInATask + 1), dim,
-                n_candidates);
+                n_candidates, origin);
+    const Projection to_pool(block.descriptors, subspaces, n_threads);
+    std::optional<Projection> to_rescore;
+    std::optional<Projection> to_pair;
+    if (likelihood) to_rescore.emplace(block.descriptors, likelihood->subspaces, n_threads);
+    if (products) to_pair.emplace(block.descriptors, products->subspaces, n_threads);
     CellMaps maps(images, settings, n_threads);
 
-    const auto describe_and_search = [&](Index begin, Index end, Index task, SearchWorkspace& workspace) {
+    const auto describe_and_search = [&](Index begin, Index end, Index task, Workspace& workspace) {
         DescriptorReader reader(maps, settings.root);
         Index first_of_tile = task * kRowsInATask;
         Index row = first_of_tile;
         for (Index descriptor = begin; descriptor < end; ++descriptor) {
             reader.seek(descriptor);
             const Index segment = reader.image() * n_regions + regions.at(reader.x(), reader.y());
-            const bool is_blank = !reader.describe(block.values[row]);
+            float* values = block.tile_at(first_of_tile, workspace)[row - first_of_tile];
+            const bool is_blank = !reader.describe(values);
             if (with_position) {
-                if (is_blank) std::fill_n(block.values[row], kDescriptorSize, 0);
-                append_position(reader, position, block.values[row]);
+                if (is_blank) std::fill_n(values, kDescriptorSize, 0);
+                append_position(reader, position, values);
             } else if (is_blank) {
                 blank_counts[segment].fetch_add(1, std::memory_order_relaxed);
                 continue;
@@ -201,15 +226,15 @@ void pool_sift_moments(const Images& images, const SiftSettings& settings, float
     };
 
     const auto pool = [&](const Pairs& pairs) {
-        add_moments(block.values, subspaces, pairs, sums, n_threads);
-        if (products) add_products(block.values, pairs, n_regions, *products, n_threads);
+        add_moments(to_pool, pairs, sums, n_threads);
+        if (products) add_products(*to_pair, pairs, n_regions, products->sums, n_threads);
     };
 
     while (maps.advance()) {
         for (Index begin = maps.begin(); begin < maps.end(); begin += kTasksInABlock * kRowsInATask) {
             const Index n_tasks =
                 std::min(kTasksInABlock, round_up(maps.end() - begin, kRowsInATask) / kRowsInATask);
-            parallel_for(n_tasks, n_threads, make_workspace, [&](SearchWorkspace& workspace, Index task) {
+            parallel_for(n_tasks, n_threads, make_workspace, [&](Workspace& workspace, Index task) {
                 const Index first = begin + task * kRowsInATask;
                 describe_and_search(first, std::min(maps.end(), first + kRowsInATask), task, workspace);
             });
@@ -217,19 +242,20 @@ void pool_sift_moments(const Images& images, const SiftSettings& settings, float
             const Index n_parts = likelihood ? std::min<Index>(n_tasks, std::max(1, n_threads)) : 0;
             parallel_for(n_parts, n_threads, [&](Index part) {
                 const Index first_task = n_tasks * part / n_parts;
-                block.rescore(*likelihood, first_task, n_tasks * (part + 1) / n_parts - first_task, k);
+                block.rescore(*likelihood, *to_rescore, first_task,
+                              n_tasks * (part + 1) / n_parts - first_task, k);
             });
             pool(block.pairs(n_tasks, k, subspaces.size(), n_segments, n_threads));
         }
     }
     if (with_position) return;
 
-    SearchWorkspace workspace = make_workspace();
-    std::fill_n(block.values[0], dim, 0);
+    Workspace workspace = make_workspace();
+    std::fill_n(block.tile_at(0, workspace).data, dim, 0);
     block.segments.data[0] = 0;
     block.n_filled[0] = 1;
     block.search_tile(search, 0, 1, !likelihood, workspace);
-    if (likelihood) block.rescore(*likelihood, 0, 1, k);
+    if (likelihood) block.rescore(*likelihood, *to_rescore, 0, 1, k);
     pool(pairs_of_blanks(blank_counts, block, k, subspaces.size()));
 }
 

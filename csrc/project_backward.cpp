@@ -7,10 +7,10 @@ namespace {
 // What one thread works in: `X^T G` and the column sums of G, for one subspace.
 class BasisGradient {
   public:
-    BasisGradient(Input values, Subspaces subspaces)
-        : projector(values, subspaces),
-          subspaces_(subspaces),
-          products_(round_up(subspaces.dim(), kPanelRows), round_up(subspaces.p(), kPanelWidth)),
+    explicit BasisGradient(const Projection& projection)
+        : projector(projection),
+          subspaces_(projection.subspaces),
+          products_(round_up(subspaces_.dim(), kPanelRows), round_up(subspaces_.p(), kPanelWidth)),
           sums_(1, products_.width) {}
 
     void clear() {
@@ -129,7 +129,8 @@ void write_value_gradients(Span span, Input grad_coordinates, Index k, Vectors t
 void dictionary_gradients(Input values, Subspaces subspaces, const Pairs& pairs, bool with_coordinates,
                           const GradientOfBatch& gradient_of, Gradients gradients, int n_threads) {
     const bool is_wanted = gradients.bases.n_rows > 0;
-    const auto make_workspace = [&] { return BasisGradient(values, subspaces); };
+    const Projection projection(values, subspaces);
+    const auto make_workspace = [&] { return BasisGradient(projection); };
     parallel_for(subspaces.size(), n_threads, make_workspace, [&](BasisGradient& gradient, Index subspace) {
         gradient.clear();
         const auto visit = [&](const Batch& batch) {

@@ -10,9 +10,6 @@
 //     d0 d1 d2
 #pragma once
 
-#include <cmath>
-#include <vector>
-
 #include "matrix.h"
 #include "product.h"
 
@@ -24,21 +21,6 @@ constexpr int kBlockEntries = kLanes == 16 ? 8 : 4;
 constexpr int kTileRows = kTileVectors * kLanes;
 
 using Scores = Floats[kBlockEntries][kTileVectors];
-
-// Expanding |y - mu|^2 cancels badly far from the origin, so the searches move the origin to this point.
-inline std::vector<float> mean_of_rows(Input matrix) {
-    std::vector<double> sums(matrix.width);
-    for (Index row = 0; row < matrix.n_rows; ++row) {
-        for (Index column = 0; column < matrix.width; ++column) {
-            sums[column] += matrix[row][column];
-        }
-    }
-    std::vector<float> mean(matrix.width);
-    for (Index column = 0; column < matrix.width; ++column) {
-        mean[column] = static_cast<float>(sums[column] / matrix.n_rows);
-    }
-    return mean;
-}
 
 // Up to `kTileRows` descriptors, less an origin, transposed.
 class RowTile : public Buffer<> {
@@ -53,7 +35,7 @@ class RowTile : public Buffer<> {
             for (int lane = 0; lane < kLanes; ++lane) {
                 rows[lane] = values[std::min<Index>(vector * kLanes + lane, values.n_rows - 1)];
             }
-            Floats energies{};
+            Floats totals{};
             for (Index first = 0; first < dim; first += kLanes) {
                 Floats square[kLanes];
                 const Floats shift = load_first(origin + first, dim - first);
@@ -68,17 +50,14 @@ class RowTile : public Buffer<> {
                     store((*this)[first + lane] + vector * kLanes, square[lane]);
                     some_energies += square[lane] * square[lane];
                 }
-                energies += some_energies;
+                totals += some_energies;
             }
-            store(energies_ + vector * kLanes, energies);
+            store(energies + vector * kLanes, totals);
         }
     }
 
-    // |y - origin|^2 of a row. It is not finite if the row is not.
-    float energy(int row) const { return energies_[row]; }
-
-  private:
-    float energies_[kTileRows] = {};
+    // Each row's |y - origin|^2. It is not finite if the row is not.
+    float energies[kTileRows] = {};
 };
 
 // The rows of `values` from `first` on.
@@ -126,113 +105,6 @@ class AffineScores {
   private:
     Index depth_;
     Buffer<> blocks_;
-};
-
-// The k best scores that each row of a tile has been offered, best first, and the log-sum-exp of all.
-class Ranking {
-  public:
-    Ranking(Index k, bool with_log_total)
-        : k_(k), with_log_total_(with_log_total), scores_(k, kTileVectors), entries_(k, kTileVectors) {}
-
-    void clear() {
-        scores_.fill(splat(-kInfinity));
-        for (Index place = 0; place < k_; ++place) {
-            std::fill_n(entries_[place], kTileVectors, static_cast<std::int32_t>(place) + Ints{});
-        }
-        std::fill_n(peaks_, kTileVectors, splat(std::numeric_limits<float>::lowest()));
-        std::fill_n(totals_, kTileVectors, Floats{});
-    }
-
-    LASC_INLINE void offer(Index block, const Scores& offered) {
-        for (int vector = 0; vector < kTileVectors; ++vector) {
-            Floats scores[kBlockEntries];
-            Floats highest = offered[0][vector];
-#pragma GCC unroll 8
-            for (int entry = 0; entry < kBlockEntries; ++entry) {
-                scores[entry] = offered[entry][vector];
-                highest = larger(highest, scores[entry]);
-            }
-            if (with_log_total_) add_to_total(vector, scores, highest);
-            // With few places, inserting for nothing is cheaper than a branch that is hard to predict.
-            if (k_ <= 4 || lane_bits(highest > scores_[k_ - 1][vector])) insert(vector, block, scores);
-        }
-    }
-
-    // Replaces each row's k scores by their softmax.
-    void take_softmax() {
-        for (int vector = 0; vector < kTileVectors; ++vector) {
-            const Floats best = scores_[0][vector];
-            Floats total{};
-            for (Index place = 0; place < k_; ++place) {
-                scores_[place][vector] = exponential(scores_[place][vector] - best);
-                total += scores_[place][vector];
-            }
-            for (Index place = 0; place < k_; ++place) {
-                scores_[place][vector] /= total;
-            }
-        }
-    }
-
-    float score(int row, Index place) const { return scores_[place][row / kLanes][row % kLanes]; }
-    Index entry(int row, Index place) const { return entries_[place][row / kLanes][row % kLanes]; }
-
-    float log_total(int row) const {
-        if (!with_log_total_) return 0;
-        return peaks_[row / kLanes][row % kLanes] + std::log(totals_[row / kLanes][row % kLanes]);
-    }
-
-  private:
-    // Each place keeps the better of what it holds and a candidate, and passes the worse one down.
-    LASC_INLINE void insert(int vector, Index block, Floats (&scores)[kBlockEntries]) {
-        Ints entries[kBlockEntries];
-#pragma GCC unroll 8
-        for (int entry = 0; entry < kBlockEntries; ++entry) {
-            entries[entry] = static_cast<std::int32_t>(block * kBlockEntries) + Ints{} + entry;
-        }
-        for (Index place = 0; place < k_; ++place) {
-            Floats held_score = scores_[place][vector];
-            Ints held_entry = entries_[place][vector];
-#pragma GCC unroll 8
-            for (int entry = 0; entry < kBlockEntries; ++entry) {
-                const Floats score = scores[entry];
-                const Ints exchange = (score > held_score) & (entries[entry] ^ held_entry);
-                scores[entry] = smaller(held_score, score);
-                held_score = larger(score, held_score);
-                entries[entry] ^= exchange;
-                held_entry ^= exchange;
-            }
-            scores_[place][vector] = held_score;
-            entries_[place][vector] = held_entry;
-        }
-    }
-
-    LASC_INLINE void add_to_total(int vector, const Floats (&scores)[kBlockEntries], Floats highest) {
-        const Floats peak = larger(highest, peaks_[vector]);
-        Floats total = totals_[vector] * exponential(peaks_[vector] - peak);
-        for (const Floats& score : scores) {
-            total += exponential(score - peak);
-        }
-        peaks_[vector] = peak;
-        totals_[vector] = total;
-    }
-
-    Index k_;
-    bool with_log_total_;
-    Buffer<Floats> scores_;
-    Buffer<Ints> entries_;
-    Floats peaks_[kTileVectors] = {};
-    Floats totals_[kTileVectors] = {};
-};
-
-// What one thread of a search works in.
-struct SearchWorkspace {
-    RowTile tile;
-    Ranking ranking;
-
-    // A row that is not finite has no ranking, and gets the first k entries, so that they are distinct.
-    Index winner(int row, Index place) const {
-        return std::isfinite(tile.energy(row)) ? ranking.entry(row, place) : place;
-    }
 };
 
 }  // namespace lasc

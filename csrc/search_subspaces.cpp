@@ -53,7 +53,7 @@ void add_energies(const AffineScores& coordinates, Index first_block, Index n_bl
 void search_subspaces(Input values, Subspaces subspaces, const float* bias, bool with_log_total,
                       Matrix<Index> indices, float* log_totals, int n_threads) {
     const CenterSearch distances(subspaces.centers, 1);
-    const AffineScores coordinates = coordinate_functions(subspaces, distances.origin(), n_threads);
+    const AffineScores coordinates = coordinate_functions(subspaces, distances.mean(), n_threads);
     const Index blocks_in_a_subspace = coordinates.n_blocks() / subspaces.size();
 
     // The likelihood's score is `bias - |z|^2`, and the residual's is `-|y - mu|^2 + |z|^2`.
@@ -72,11 +72,11 @@ void search_subspaces(Input values, Subspaces subspaces, const float* bias, bool
     };
 
     const Index k = indices.width;
-    const auto make_workspace = [&] { return SearchWorkspace{RowTile(values.width), {k, with_log_total}}; };
+    const auto make_workspace = [&] { return SearchWorkspace(values.width, k, with_log_total); };
     const Index n_tiles = round_up(values.n_rows, kTileRows) / kTileRows;
     parallel_for(n_tiles, n_threads, make_workspace, [&](SearchWorkspace& workspace, Index tile) {
         const Index first = tile * kTileRows;
-        workspace.tile.load_rows(rows_from(values, first), distances.origin());
+        workspace.tile.load_rows(rows_from(values, first), distances.mean());
         workspace.ranking.clear();
         for (Index block = 0; block < distances.scores().n_blocks(); ++block) {
             Scores scores;

@@ -115,17 +115,23 @@ LASC_INLINE void add_to_first(float* target, Floats vector, Index count) {
 
 template <class Vector>
 LASC_INLINE Vector larger(Vector a, Vector b) {
-#if LASC_LANES == 8
+#if defined(__AVX__)
     // Before version 15, GCC takes a comparison and a blend for this.
     if constexpr (sizeof a == 32) return _mm256_max_ps(a, b);
+#endif
+#if defined(__AVX512F__)
+    if constexpr (sizeof a == 64) return _mm512_maskz_max_ps(-1, a, b);
 #endif
     return a > b ? a : b;
 }
 
 template <class Vector>
 LASC_INLINE Vector smaller(Vector a, Vector b) {
-#if LASC_LANES == 8
+#if defined(__AVX__)
     if constexpr (sizeof a == 32) return _mm256_min_ps(a, b);
+#endif
+#if defined(__AVX512F__)
+    if constexpr (sizeof a == 64) return _mm512_maskz_min_ps(-1, a, b);
 #endif
     return a < b ? a : b;
 }
@@ -147,13 +153,13 @@ LASC_INLINE Vector square_root(Vector vector) {
 
 template <class Vector>
 LASC_INLINE float sum_of_lanes(Vector vector) {
-    using Quad = float __attribute__((vector_size(16)));
-    Quad quads[sizeof vector / sizeof(Quad)];
-    std::memcpy(quads, &vector, sizeof vector);
-    for (unsigned quad = 1; quad < sizeof vector / sizeof(Quad); ++quad) {
-        quads[0] += quads[quad];
+    using Four = float __attribute__((vector_size(16)));
+    Four fours[sizeof vector / sizeof(Four)];
+    std::memcpy(fours, &vector, sizeof vector);
+    for (unsigned four = 1; four < sizeof vector / sizeof(Four); ++four) {
+        fours[0] += fours[four];
     }
-    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+    return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
 }
 
 // e^x for x <= 0, to 2e-7 of itself. Below e^-60 it stops falling, which keeps denormal numbers away.
@@ -200,9 +206,25 @@ LASC_INLINE void transpose(Floats (&square)[kLanes]) {
     }
 }
 
-LASC_INLINE void prefetch(const float* first, Index count) {
-    constexpr Index kFloatsInALine = 16;
-    for (Index offset = 0; offset < count; offset += kFloatsInALine) {
+// Lane r of the result is the lanes of `square[r]`, combined. It spoils the square.
+template <int Step = kLanes / 2, class Combine>
+LASC_INLINE Floats fold_each(Floats (&square)[kLanes], Combine combine) {
+    if constexpr (Step == 0) {
+        return square[0];
+    } else {
+#pragma GCC unroll 8
+        for (int row = 0; row < Step; ++row) {
+            exchange_lanes<Step>(square[row], square[row + Step], std::make_integer_sequence<int, kLanes>());
+            square[row] = combine(square[row], square[row + Step]);
+        }
+        return fold_each<Step / 2>(square, combine);
+    }
+}
+
+template <class T>
+LASC_INLINE void prefetch(const T* first, Index count) {
+    constexpr Index kItemsInALine = 64 / sizeof(T);
+    for (Index offset = 0; offset < count; offset += kItemsInALine) {
         __builtin_prefetch(first + offset, 0, 2);
     }
 }

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import lasc_torch as lt
 from benchmarks.harness.timing import Row, Setup
-from lasc_torch.backends.registry import PRECISIONS
+from lasc_torch.backends.registry import ROUNDINGS
 from lasc_torch.backends.torch import pool_moments, search_centers
 
 _IN_TORCH = {"search_centers": search_centers.search_centers, "pool_moments": pool_moments.pool_moments}
@@ -54,7 +54,7 @@ def run(setup: Setup) -> Iterator[Row]:
     exact = setup.lasc().double()
     exact_code = exact(bags)
     exact_winners = exact.search(bags.values).indices.sort().values
-    for precision in PRECISIONS:
+    for precision in ROUNDINGS:
         encoder = setup.lasc(precision=precision)
         with nullcontext() if setup.on_gpu else _RoundedProducts(precision):
             code = encoder(bags)

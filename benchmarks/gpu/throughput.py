@@ -14,7 +14,7 @@ from sklearn.datasets import load_sample_image
 
 import lasc_torch as lt
 from benchmarks.harness.timing import Row, Setup, race, timed
-from lasc_torch.backends.registry import PRECISIONS
+from lasc_torch.backends.registry import ROUNDINGS
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.data.images.loading import image_batches
 from lasc_torch.encoders.presets import PAPER_PYRAMID
@@ -44,7 +44,7 @@ class Throughput:
     def __init__(self, device: torch.device, amounts: Amounts) -> None:
         self.device = device
         self.amounts = amounts
-        kernels = [("triton", precision) for precision in PRECISIONS] if device.type == "cuda" else []
+        kernels = [("triton", precision) for precision in ROUNDINGS] if device.type == "cuda" else []
         self._paths = [*kernels, ("torch", "float32")]
         self._picture = Image.fromarray(load_sample_image("china.jpg")[157:, :360])
 

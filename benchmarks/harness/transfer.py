@@ -9,6 +9,7 @@ from torch import Tensor, nn
 import lasc_torch as lt
 from benchmarks.harness.timing import Setup
 from lasc_torch._support.seeds import seeded
+from lasc_torch.backends.devices import has_bfloat16
 from lasc_torch.experiments import layouts
 from lasc_torch.learning.splits import places_in_class
 
@@ -38,13 +39,8 @@ def is_training(labels: Tensor, seed: int) -> Tensor:
     return places_in_class(labels, seeded(seed))[0] < labels.bincount().min() // 3
 
 
-def has_bfloat16(setup: Setup) -> bool:
-    """Whether it would not be emulated."""
-    return setup.on_gpu or torch.cpu._is_avx512_bf16_supported()
-
-
 def mixed_precision(setup: Setup) -> torch.autocast:
-    return torch.autocast(setup.device.type, torch.bfloat16, enabled=has_bfloat16(setup))
+    return torch.autocast(setup.device.type, torch.bfloat16, enabled=has_bfloat16(setup.device))
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 import lasc_torch as lt
 from benchmarks.harness import transfer
 from benchmarks.harness.timing import Row, Setup, race
+from lasc_torch.backends.devices import has_bfloat16
 
 
 def _step(model: nn.Module, images: Tensor, precision: torch.autocast) -> Callable[[], None]:
@@ -31,7 +32,7 @@ def run(setup: Setup) -> Iterator[Row]:
     images = F.interpolate(photo, (transfer.SIDE, transfer.SIDE)) * 4 - 2
     images = (images + 0.1 * torch.randn_like(images)).contiguous(memory_format=torch.channels_last)
     precisions = {"float32": torch.autocast(setup.device.type, enabled=False)}
-    if transfer.has_bfloat16(setup):
+    if has_bfloat16(setup.device):
         precisions["bfloat16"] = transfer.mixed_precision(setup)
     for title, name in transfer.NETWORKS.items():
         network = timm.create_model(name, pretrained=True, num_classes=10)

@@ -38,6 +38,19 @@ def has_fast_float64(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether torch multiplies bfloat16 there with instructions made for it, and so faster than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0) and not torch.version.hip
+    return bool(
+        device.type == "cpu"
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and torch.cpu.get_capabilities()["avx512_bf16"]
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.mkldnn.enabled
+    )
+
+
 def float32_product_precision(device: torch.device) -> str:
     """What the user lets torch round a float32 product to: `"none"`, `"ieee"`, `"tf32"` or `"bf16"`."""
     library = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda

@@ -15,7 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-PRECISIONS = ("float32", "tf32", "bfloat16")
+ROUNDINGS = ("float32", "tf32", "bfloat16")
+"""The precisions that the Triton kernels have. They take `"int8"` to mean `"bfloat16"`."""
+PRECISIONS = (*ROUNDINGS, "int8")
 
 
 class BackendError(RuntimeError):

@@ -2,6 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -30,6 +33,8 @@ _POINTS_A_CLUSTER_IN_A_RUN = 32
 Search = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Maps points and centres to each point's nearest centre, and its squared distance from it."""
 
+_in_bytes = ContextVar("in_bytes", default=False)
+
 
 class SmallClustersWarning(UserWarning):
     """Its advice is to change the dictionary's sizes, so a task that chose those itself leaves it out."""
@@ -48,7 +53,13 @@ class Clustering(NamedTuple):
 
 @torch.no_grad()
 def kmeans(
-    points: Tensor, n_clusters: int, *, n_iter: int = 25, seed: int = 0, backend: str = "auto"
+    points: Tensor,
+    n_clusters: int,
+    *,
+    n_iter: int = 25,
+    seed: int = 0,
+    backend: str = "auto",
+    precision: str | None = None,
 ) -> Clustering:
     """Cluster points by Lloyd's algorithm, from a k-means++ start.
 
@@ -63,6 +74,9 @@ def kmeans(
         seed: Seeds the start and the parts.
         backend: Who finds the nearest centres: `"faiss"`, or `"torch"` for this library's own search.
             `"auto"` takes the compiled CPU kernels, or else faiss where it can use the points' device.
+        precision: `"float32"`, or `"int8"` to let the library's own search round as an encoder's does. The
+            labels and the inertia that are returned are float32's. By default it is that of the encoder
+            whose `fit` calls this, and otherwise float32.
 
     Returns:
         A named tuple of the `centers` `(M, D)`, the `labels` `(N,)` and the `inertia`.
@@ -83,9 +97,24 @@ def kmeans(
     points = points.to(torch.promote_types(points.dtype, torch.float32)).contiguous()
     if not points.sum().isfinite():
         raise ValueError("the points hold NaN or infinite values; drop those rows first")
-    centers, _ = partition(points, n_clusters, seed, backend, n_iter)
+    with (
+        nullcontext()
+        if precision is None
+        else searching_in(checks.one_of("precision", precision, ("float32", "int8")))
+    ):
+        centers, _ = partition(points, n_clusters, seed, backend, n_iter)
     labels, distances = _assign_and_revive(points, centers, _own_search, _REVIVAL_ROUNDS)
     return Clustering(centers, labels, float(distances.sum(dtype=torch.float64)))
+
+
+@contextmanager
+def searching_in(precision: str) -> Iterator[None]:
+    """In this block k-means searches in 8 bits if `precision` is `"int8"`, and otherwise in float32."""
+    token = _in_bytes.set(precision == "int8")
+    try:
+        yield
+    finally:
+        _in_bytes.reset(token)
 
 
 def partition(
@@ -140,12 +169,12 @@ def _chosen_search(points: Tensor, backend: str) -> Search:
         if reason:
             raise BackendError(f"backend='faiss' cannot run: {reason}. Use backend='auto'.")
     elif backend == "torch" or faiss_obstacle(points.device, points.dtype):
-        return _own_search
+        return partial(_own_search, precision="int8" if _in_bytes.get() else "float32")
     return faiss_search.FaissSearch(points.shape[1], points.device)
 
 
-def _own_search(points: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
-    nearest = search_centers(points, centers, 1)
+def _own_search(points: Tensor, centers: Tensor, precision: str = "float32") -> tuple[Tensor, Tensor]:
+    nearest = search_centers(points, centers, 1, precision=precision)
     return nearest.indices[:, 0], -nearest.scores[:, 0]
 
 
@@ -214,7 +243,8 @@ def _assign_and_revive(points: Tensor, centers: Tensor, search: Search, rounds: 
         candidates = points[worst].unique(dim=0)
         farthest = center_scores(candidates, centers).amax(1).argsort(stable=True)[: len(empty)]
         centers[empty[: len(farthest)]] = candidates[farthest]
-        labels, distances = _assign(points, centers, search)
+        # Bytes might not tell a revived centre from the one beside it.
+        labels, distances = _assign(points, centers, _own_search if _in_bytes.get() else search)
     return labels, distances
 
 

@@ -13,7 +13,7 @@ from lasc_torch.backends.budget import Extent, piece_limit
 from lasc_torch.backends.registry import PRECISIONS, backend_names, using
 from lasc_torch.bags import Bags
 from lasc_torch.dictionary.base import Dictionary
-from lasc_torch.dictionary.kmeans import KMEANS_BACKENDS
+from lasc_torch.dictionary.kmeans import KMEANS_BACKENDS, searching_in
 from lasc_torch.encoders import fitting, inputs, pieces, state
 from lasc_torch.encoders.inputs import Batch, Input, PerRow, Tokens
 from lasc_torch.encoders.pieces import Piece
@@ -49,8 +49,9 @@ class Encoder(state.EncoderState):
         block_norm: Each (cell, entry, order) block is divided by its norm to this power.
         trainable: Make the dictionary parameters, which start from where `fit` puts them.
         backend: `"auto"`, `"cpu"`, `"triton"` or `"torch"`. It holds for fitting as for encoding.
-        precision: What the Triton kernels may round a matrix product's inputs to: `"float32"`,
-            `"tf32"` or `"bfloat16"`. Sums are float32 at every level.
+        precision: What the kernels may round a matrix product's inputs to. `"int8"` is 8 bits on a CPU,
+            in the k-means of `fit` too, and bfloat16 on a GPU. `"tf32"` and `"bfloat16"` act only on a GPU.
+            `"auto"` lets a task choose, and is `"float32"` until one has. Sums are float32 at every level.
 
     Attributes:
         out_features: The length of a code.
@@ -109,7 +110,7 @@ class Encoder(state.EncoderState):
         self.block_norm = checks.between("block_norm", block_norm)
         self.trainable = bool(checks.one_of("trainable", trainable, (False, True)))
         self.backend = checks.one_of("backend", backend, backend_names())
-        self.precision = checks.one_of("precision", precision, PRECISIONS)
+        self.precision = checks.one_of("precision", precision, ("auto", *PRECISIONS))
 
     # What a subclass calls and writes.
 
@@ -181,7 +182,7 @@ class Encoder(state.EncoderState):
     @property
     def _options(self) -> dict[str, Any]:
         """The keywords that every op takes."""
-        return {"backend": self.backend, "precision": self.precision}
+        return {"backend": self.backend, "precision": self.precision.replace("auto", "float32")}
 
     def _nearest(self, values: Tensor, centers: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Minus the squared distances to the k nearest centres, and their indices, both `(N, k)`."""
@@ -362,7 +363,7 @@ class Encoder(state.EncoderState):
         try:
             for tensor in self.dictionary.state_dict().values():
                 tensor.nan_to_num_()
-            with _without_autocast(self.device), using(self.backend):
+            with _without_autocast(self.device), using(self.backend), searching_in(self.precision):
                 self.fit_dictionary(points, seed, kmeans)
         except BaseException:
             self.load_state_dict(earlier_state)

@@ -41,6 +41,8 @@ def energies(
     """
     if not (needs_gradient(values, centers, bases) or torch.compiler.is_exporting()):
         return energies_op(values, indices, centers, bases, residual, backend, precision)
+    # A residual is a small difference of two energies, for which bytes are too coarse.
+    precision = "float32" if residual and precision == "int8" else precision
     inside = project(values, indices, centers, bases, backend=backend, precision=precision).square().sum(2)
     if not residual:
         return inside

@@ -35,6 +35,7 @@ def pool_sift_moments(
     likelihood: tuple[Tensor, Tensor, Tensor, int, float] | None = None,
     paired: Tensor | None = None,
     backend: str = "auto",
+    precision: str = "float32",
 ) -> tuple[Tensor, ...]:
     """Describe images, and pool each descriptor in its k nearest subspaces. It has no gradient.
 
@@ -56,6 +57,5 @@ def pool_sift_moments(
     """
     run = choose(_OP, backend, centers)
     sift = (*packed(images), list(bin_sizes), stride, root, float(position))
-    return run(
-        *sift, centers, bases, scale, k, likelihood, paired, *pyramid.cuts, len(images) * pyramid.n_regions
-    )
+    n_segments = len(images) * pyramid.n_regions
+    return run(*sift, centers, bases, scale, k, likelihood, paired, *pyramid.cuts, n_segments, precision)

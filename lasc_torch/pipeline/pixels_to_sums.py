@@ -60,6 +60,6 @@ def _fused(sift: DenseSIFT, position: float, lasc: LASC, images: Images) -> Tens
         position=position,
         likelihood=likelihood,
         paired=paired,
-        backend=lasc.backend,
+        **lasc._options,
     )
     return lasc.sums_from_moments(*moments)

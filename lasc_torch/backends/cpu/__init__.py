@@ -21,6 +21,11 @@ def describe() -> str:
     return native.NOT_BUILT
 
 
+def has_quick_bytes() -> bool:
+    """Whether the build in use has instructions that multiply bytes."""
+    return native.instruction_sets()[:1] not in ((), ("baseline",))
+
+
 BACKEND = add_backend(Backend("cpu", "cpu", conditions=(_on_a_cpu, _is_built, in_float32)))
 BACKEND.register("dense_sift", f"{__name__}.dense_sift:dense_sift")
 BACKEND.register("dense_color", f"{__name__}.dense_color:dense_color")

@@ -10,5 +10,5 @@ def energies(
     values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, residual: bool, precision: str
 ) -> Tensor:
     out = empty(*indices.shape)
-    native.run("energies", values, indices, centers, bases, residual, out)
+    native.run("energies", values, indices, centers, bases, residual, precision == "int8", out)
     return out

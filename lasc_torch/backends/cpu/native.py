@@ -14,15 +14,29 @@ NOT_BUILT = (
     "install GCC or Clang with Python's headers, and then install lasc_torch again"
 )
 
-# Torch has asked the processor, and lets ATEN_CPU_CAPABILITY lower the answer.
-_RUNS_ON = {"AVX512": ("avx512", "avx2", "baseline"), "AVX2": ("avx2", "baseline")}
+# Each build, the fastest first, with the vectors and the instruction for bytes that it needs.
+_BUILDS = {
+    "avx512_vnni": (("AVX512",), "avx512_vnni"),
+    "avx512": (("AVX512",), None),
+    "avx_vnni": (("AVX512", "AVX2"), "avx_vnni"),
+    "avx2": (("AVX512", "AVX2"), None),
+    "arm_dot": (None, "dot"),
+    "baseline": (None, None),
+}
 
 
 @cache
 def instruction_sets() -> tuple[str, ...]:
     """The builds that are installed and can run here, the fastest first."""
-    runnable = _RUNS_ON.get(torch.backends.cpu.get_cpu_capability(), ("baseline",))
-    return tuple(name for name in runnable if importlib.util.find_spec(f"{__package__}._{name}"))
+    # Torch has asked the processor, and lets ATEN_CPU_CAPABILITY lower the answer.
+    widest = torch.backends.cpu.get_cpu_capability()
+    return tuple(
+        name
+        for name, (vectors, instruction) in _BUILDS.items()
+        if (vectors is None or widest in vectors)
+        and (instruction is None or torch.cpu.get_capabilities().get(instruction))
+        and importlib.util.find_spec(f"{__package__}._{name}")
+    )
 
 
 @cache

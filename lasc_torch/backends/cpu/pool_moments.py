@@ -18,7 +18,8 @@ def pool_moments(
     precision: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
     sums = empty_moments(n_segments, len(bases), bases.shape[2])
-    native.run("pool_moments", values, indices, centers, bases, weights, segments, n_segments, sums)
+    inputs = (values, indices, centers, bases, weights, segments, n_segments)
+    native.run("pool_moments", *inputs, precision == "int8", sums)
     return sums
 
 

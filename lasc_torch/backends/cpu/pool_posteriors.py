@@ -19,7 +19,7 @@ def pool_posteriors(
 ) -> tuple[Tensor, Tensor, Tensor]:
     sums = empty_moments(n_segments, *means.shape)
     mixture = (means, log_variances, log_priors, LEAST_POSTERIOR)
-    native.run("pool_posteriors", values, *mixture, weights, segments, n_segments, sums)
+    native.run("pool_posteriors", values, *mixture, weights, segments, n_segments, precision == "int8", sums)
     offsets, squared_offsets, mass = sums
     per_deviation = (-log_variances / 2).exp()
     return offsets.mul_(per_deviation), squared_offsets.mul_(per_deviation.square()), mass

@@ -23,6 +23,7 @@ def pool_sift_moments(
     cuts_down: list[int],
     cuts_across: list[int],
     n_segments: int,
+    precision: str,
 ) -> tuple[Tensor, ...]:
     sums = empty_moments(n_segments, len(bases), bases.shape[2])
     products = None
@@ -30,5 +31,7 @@ def pool_sift_moments(
         products = paired, empty(len(sizes) // 3, len(bases), paired.shape[2], paired.shape[2])
     sift = (pixels, sizes, scales(bin_sizes), stride, root, position)
     search = (centers, bases, float(scale), k, likelihood)
-    native.run("pool_sift_moments", *sift, *search, cuts_down, cuts_across, sums, products)
+    native.run(
+        "pool_sift_moments", *sift, *search, cuts_down, cuts_across, precision == "int8", sums, products
+    )
     return sums if products is None else (*sums, products[1])

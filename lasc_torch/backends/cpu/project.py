@@ -8,7 +8,7 @@ from lasc_torch.backends.cpu.memory import empty
 
 def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, precision: str) -> Tensor:
     coordinates = empty(*indices.shape, bases.shape[2])
-    native.run("project", values, indices, centers, bases, coordinates)
+    native.run("project", values, indices, centers, bases, precision == "int8", coordinates)
     return coordinates
 
 

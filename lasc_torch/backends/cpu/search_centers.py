@@ -12,7 +12,7 @@ def search_centers(
 ) -> tuple[Tensor, Tensor, Tensor]:
     n_rows = len(values)
     found = empty(n_rows, k), empty(n_rows, k, dtype=torch.int64), empty(n_rows)
-    native.run("search_centers", values, centers, float(scale), with_log_total, *found)
+    native.run("search_centers", values, centers, float(scale), with_log_total, precision == "int8", *found)
     return found
 
 

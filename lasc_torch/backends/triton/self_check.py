@@ -11,7 +11,7 @@ from functools import cache
 
 import torch
 
-from lasc_torch.backends.registry import PRECISIONS, Job
+from lasc_torch.backends.registry import ROUNDINGS, Job
 from lasc_torch.backends.triton import verdicts
 from lasc_torch.backends.triton.agreement import Outcome, compare, worst_of
 from lasc_torch.backends.triton.tiles import MOST_TILES
@@ -53,7 +53,7 @@ def compare_every_tile(job: Job) -> Outcome:
     outcomes = []
     for place in range(MOST_TILES if job.device.type == "cuda" else 1):
         with forcing_tile(place):
-            outcomes += [compare("triton", job, precision) for precision in PRECISIONS]
+            outcomes += [compare("triton", job, precision) for precision in ROUNDINGS]
     return worst_of(outcomes)
 
 

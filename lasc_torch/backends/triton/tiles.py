@@ -43,6 +43,7 @@ def padded(size: int, least: int = 16) -> int:
 
 def tiles_for(chip: int, precision: str, columns: int) -> tuple[Tile, ...]:
     """The candidates that are at least as exact as `precision`. Untuned, the first is taken."""
+    precision = "bfloat16" if precision == "int8" else precision
     if chip == INTERPRETER:
         mode = "ieee" if precision == "float32" else f"emulated {precision}"
         return (Tile(rows=64, depth=64, warps=4, mode=mode),)

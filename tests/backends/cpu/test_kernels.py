@@ -2,7 +2,6 @@
 
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import torch
@@ -19,7 +18,7 @@ from lasc_torch.ops.project import project_op
 from lasc_torch.ops.pyramid import Pyramid
 from lasc_torch.ops.search_centers import search_centers
 from testbed.pooling import pool_images
-from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
+from tests.helpers import PYRAMID, blobs, close, fitted, random_bags, threads
 from tests.ops import builds, conformance, problems
 from tests.ops.problems import N_SEGMENTS, Problem, Sizes
 
@@ -28,16 +27,6 @@ from tests.ops.problems import N_SEGMENTS, Problem, Sizes
 def _each_build(request):
     with builds.running(request.param):
         yield
-
-
-@contextmanager
-def _threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @st.composite
@@ -132,11 +121,11 @@ def test_the_mixture_s_short_cut_pools_as_the_long_way_does(p, k, shortlist):
 def _everything(photos, sift, lasc):
     tokens = blobs(6000, 20).view(2, -1, 20).requires_grad_()
     results = [sift(photos[1:]).values, pool_images(sift, lasc, photos[1:]), *dense_color(photos, 6)]
-    with _threads(1):
+    with threads(1):
         mixture = lt.LASC(128, 9, 11, proximity="mixture", pyramid=PYRAMID).fit(results[0][::20])
     results.append(pool_images(sift, mixture, photos[1:]))
     for name in ("lasc", "likelihood", "residual", "fisher", "vlad"):
-        with _threads(1):
+        with threads(1):
             encoder = fitted(name, 20, trainable=name == "lasc")
         results.append(encoder.pool(tokens.detach()).detach())
         if name == "lasc":
@@ -145,9 +134,9 @@ def _everything(photos, sift, lasc):
 
 
 def test_the_same_bits_at_any_thread_count(photos_and_lasc):
-    with _threads(1):
+    with threads(1):
         expected = _everything(*photos_and_lasc)
-    with _threads(3):
+    with threads(3):
         found = _everything(*photos_and_lasc)
     assert [torch.equal(*pair) for pair in zip(found, expected, strict=True)] == [True] * len(expected)
 
@@ -155,7 +144,7 @@ def test_the_same_bits_at_any_thread_count(photos_and_lasc):
 def test_concurrent_calls():
     encoder = fitted("lasc", pyramid=PYRAMID)
     batches = [random_bags([3000, 500], 8, seed) for seed in range(8)]
-    with _threads(2), ThreadPoolExecutor(4) as pool:
+    with threads(2), ThreadPoolExecutor(4) as pool:
         assert all(map(torch.equal, pool.map(encoder.pool, batches), map(encoder.pool, batches)))
 
 
@@ -167,7 +156,7 @@ def _describe_and_compare(image, expected):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_may_use_threads_after_its_parent_has():
     image = problems.images([(1, 150, 150)])[0]
-    with _threads(2):
+    with threads(2):
         expected = dense_sift([image], [4, 6], 4, root=True)[0].numpy()
         child = multiprocessing.get_context("fork").Process(
             target=_describe_and_compare, args=(image, expected)
