@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -14,9 +14,11 @@ from lasc_torch._support import checks
 from lasc_torch.features import layers, networks
 from lasc_torch.features.backbone_form import BackboneForm
 from lasc_torch.features.base import Features
+from lasc_torch.features.quick_network import quick_outputs
 from lasc_torch.ops.positions import map_positions
 
 MAX_IMAGE_SIDE = 4096
+_PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 class PreferredSizes(tuple[int, ...]):
@@ -52,6 +54,9 @@ class Backbone(Features):
             of the last attention within the layer, or within the whole model if no layer is named.
         half_precision: On a GPU, run the network in float16. The descriptors still come as float32.
         class_token: Append the class token of the last of the layers to every descriptor.
+        precision: `"float32"` runs the network as it is. `"bfloat16"` and `"auto"` run a copy with its batch
+            norms folded, in bfloat16 where the device has instructions for that, and elsewhere in float32.
+            The weights that are held and saved, and the descriptors, stay float32.
 
     Attributes:
         out_features: The descriptors' dimension, D.
@@ -81,6 +86,7 @@ class Backbone(Features):
         facet: str = "token",
         half_precision: bool = False,
         class_token: bool = False,
+        precision: str = "float32",
     ) -> None:
         super().__init__()
         checks.integer("the number of sizes", len(sizes), 1, 32)
@@ -93,6 +99,7 @@ class Backbone(Features):
         self.facet = checks.one_of("facet", facet, layers.FACETS)
         self.half_precision = half_precision
         self.class_token = class_token
+        self.precision = checks.one_of("precision", precision, _PRECISIONS)
 
         self.name = model if isinstance(model, str) else None
         self.model = networks.download(model, pretrained) if isinstance(model, str) else model
@@ -121,7 +128,7 @@ class Backbone(Features):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name. `"model"` is the network's name, or None if it has none."""
         names = ["layer", "sizes", "keep_aspect", "mean", "std"]
-        names += ["window", "unit_length", "facet", "half_precision", "class_token"]
+        names += ["window", "unit_length", "facet", "half_precision", "class_token", "precision"]
         return {"model": self.name} | {name: getattr(self, name) for name in names}
 
     def with_settings(self, **changes: Any) -> Self:
@@ -147,7 +154,7 @@ class Backbone(Features):
         """Where the channels of each layer start and end, and then those of any class token."""
         side = min(self.sizes)
         with self._blank_image(side, side) as image:
-            widths = [feature_map.shape[1] for feature_map in self._layer_maps(image)]
+            widths = [feature_map.shape[1] for feature_map in self._layer_maps(image, "float32")]
         return list(pairwise(accumulate(widths, initial=0)))
 
     def _has_class_token(self) -> bool:
@@ -193,24 +200,29 @@ class Backbone(Features):
         statistics = torch.tensor([self.mean, self.std], dtype=images.dtype, device="cpu")
         mean, std = statistics.to(images.device, non_blocking=True).view(2, 3, 1, 1)
         standardized = (images - mean) / std
-        return [self._feature_map(self._resized(standardized, size)) for size in self.sizes]
+        return [self._feature_map(self._resized(standardized, size), self.precision) for size in self.sizes]
 
-    def _feature_map(self, images: Tensor) -> Tensor:
-        maps = self._layer_maps(images)
+    def _feature_map(self, images: Tensor, precision: str) -> Tensor:
+        maps = self._layer_maps(images, precision)
         if self.window > 1:
             maps = [F.avg_pool2d(m, self.window, 1, self.window // 2, count_include_pad=False) for m in maps]
         joined = _on_one_grid(maps)
         return F.normalize(joined, dim=1) if self.unit_length else joined
 
     @torch.no_grad()
-    def _layer_maps(self, images: Tensor) -> list[Tensor]:
+    def _outputs(self, images: Tensor, precision: str) -> list[Tensor]:
         dtype = next(self.model.parameters(), images).dtype
         images = images.to(dtype).contiguous(memory_format=torch.channels_last)
-        in_half = self.half_precision and torch.cuda.is_available()
-        with torch.autocast("cuda", torch.float16) if in_half else nullcontext():
-            outputs = layers.read_outputs(self.model, images, self._taps)
-        if in_half:
-            outputs = [output.float() for output in outputs]
+        if self.half_precision and images.device.type == "cuda":
+            with torch.autocast("cuda", torch.float16):
+                return [output.float() for output in layers.read_outputs(self.model, images, self._taps)]
+        is_quick = checks.one_of("precision", precision, _PRECISIONS) != "float32"
+        if is_quick and dtype == torch.float32 and not torch.compiler.is_compiling():
+            return quick_outputs(self.model, images, self._taps)
+        return layers.read_outputs(self.model, images, self._taps)
+
+    def _layer_maps(self, images: Tensor, precision: str) -> list[Tensor]:
+        outputs = self._outputs(images, precision)
         image_shape = images.shape[2:]
         maps = [
             layers.as_feature_map(output, tap, image_shape, self.patch_size)
@@ -274,7 +286,7 @@ class Backbone(Features):
         """`(D, rows, columns)` for an input of this shape, which the network is tried on once."""
         if (height, width) not in self._map_shapes:
             with self._blank_image(height, width) as image:
-                self._map_shapes[height, width] = self._feature_map(image).shape[1:]
+                self._map_shapes[height, width] = self._feature_map(image, "float32").shape[1:]
         return self._map_shapes[height, width]
 
     @contextmanager
