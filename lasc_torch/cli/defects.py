@@ -69,6 +69,7 @@ def fit(
     seed: options.Seed = 0,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
+    precision: options.Precision = None,
     as_json: options.Json = False,
 ) -> None:
     """Learn from good images, and set the threshold on those that the dictionary has not seen."""
@@ -87,7 +88,7 @@ def fit(
         device=device,
         random_state=seed,
         progress=shows_progress(),
-        **given(false_alarm_rate=false_alarm_rate),
+        **given(false_alarm_rate=false_alarm_rate, precision=precision),
         **options.image_keywords(max_size, value_range, bands),
     )
     paths = readable(paths, skip_unreadable, detector)

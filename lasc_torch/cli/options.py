@@ -49,6 +49,15 @@ BackendName = Annotated[
         rich_help_panel=_HARDWARE,
     ),
 ]
+Precision = Annotated[
+    str | None,
+    Option(
+        "--precision",
+        help="auto, float32, tf32, bfloat16 or int8. auto takes the quickest that is as accurate.",
+        show_default="auto",
+        rich_help_panel=_HARDWARE,
+    ),
+]
 Seed = Annotated[int, Option("--seed", help="Seeds every random choice.")]
 SkipUnreadable = Annotated[
     bool,

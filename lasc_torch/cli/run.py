@@ -38,6 +38,9 @@ def run(
     as_json: options.Json = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
+    precision: Annotated[
+        str | None, Option(help="As for `lasc fit`.", show_default="the config's, or float32")
+    ] = None,
 ) -> None:
     """Compare encoders as a config says. Run it again to resume; run it under torchrun to share it."""
     from lasc_torch._support.resources import resolve_device
@@ -47,6 +50,8 @@ def run(
 
     image_settings = options.image_keywords(None, value_range, bands)
     from_flags = [f"features.{name} = {json.dumps(value)}" for name, value in image_settings.items()]
+    if precision is not None:
+        from_flags.append(f"precision = {json.dumps(precision)}")
     if presets:
         methods = ", ".join(f"{{name = {name}, preset = {name}}}" for name in map(json.dumps, presets))
         from_flags += [f"method = [{methods}]", 'x_axis = "train_per_class"', "heat_map = false"]

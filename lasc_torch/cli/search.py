@@ -56,6 +56,7 @@ def build(
     seed: options.Seed = 0,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
+    precision: options.Precision = None,
     as_json: options.Json = False,
 ) -> None:
     """Fit a dictionary on images, and make an index of them."""
@@ -67,12 +68,12 @@ def build(
     if holds_an_index(output):
         say(f"The index in {output} will be replaced. To extend it instead, stop and use `lasc index add`.")
     images = find_images(paths)
-    image_keywords = options.image_keywords(max_size, value_range, bands)
+    settings = options.image_keywords(max_size, value_range, bands) | options.given(precision=precision)
     features = _features(backbone, layer, image_sizes)
     sizes = options.given(n_subspaces=n_subspaces, subspace_dim=subspace_dim)
     encoder = search_encoder(features.out_features, **sizes)
     index = ImageIndex(
-        features, encoder, device=device, random_state=seed, progress=shows_progress(), **image_keywords
+        features, encoder, device=device, random_state=seed, progress=shows_progress(), **settings
     )
     index.fit(readable(images, skip_unreadable, index))
     lt.save(index, output)

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 from lasc_torch._support import registration
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.presets import ENCODERS
 from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.experiments.toml_files import Section
 from lasc_torch.features.backbone import Backbone
@@ -18,6 +19,7 @@ from lasc_torch.features.base import Features
 from lasc_torch.features.position import WithPosition
 from lasc_torch.features.sift import DenseSIFT
 from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.pipeline.precision import impose
 from lasc_torch.tasks.classify.base import C_GRID
 from lasc_torch.tasks.classify.stages import default_encoder
 
@@ -158,6 +160,7 @@ class Config(Section):
     title: str = "LASC"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     max_samples: Count = 5_000_000
+    precision: Literal["auto", "float32", "tf32", "bfloat16", "int8"] = "float32"
     C: Costs = list(C_GRID)
     x_axis: str = "train_per_class"
     heat_map: bool = False
@@ -203,7 +206,7 @@ class Config(Section):
                 continue
             features = self._extractor_for(method)
             for swept, searched in itertools.product(_grid(method.sweep), _grid(method.search)):
-                blank = _blank_encoder(method, features, swept | searched)
+                blank = _blank_encoder(method, features, swept | searched, self.precision)
                 variants.append(Variant(method, swept, searched, features, blank))
         return variants
 
@@ -212,11 +215,15 @@ class Config(Section):
         key = description.model_dump_json()
         if key not in self._extractors:
             self._extractors[key] = description.build()
+            if self.precision != "float32":
+                impose(self.precision, self._extractors[key])
         return self._extractors[key]
 
 
-def _blank_encoder(method: Method, features: Features, choices: dict[str, Any]) -> Encoder:
+def _blank_encoder(method: Method, features: Features, choices: dict[str, Any], precision: str) -> Encoder:
     settings = (method.model_extra or {}) | choices
+    if method.encoder in ENCODERS:
+        settings.setdefault("precision", precision)
     try:
         with torch.device("meta"):
             return default_encoder(features, method.encoder, **settings)

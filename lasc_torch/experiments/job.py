@@ -17,6 +17,7 @@ from lasc_torch.features.base import Features
 from lasc_torch.features.streams import FeatureStreams
 from lasc_torch.pipeline.image_source import ImageSource
 from lasc_torch.pipeline.pictures import Pictures
+from lasc_torch.pipeline.precision import set_precision
 from lasc_torch.pipeline.sources import Source
 from lasc_torch.tasks.classify.stages import Stages, stages
 
@@ -53,6 +54,10 @@ class Job:
             Variant(method, {}, {}, *self._stages(str(method.preset), split))
             for method in self.config.presets
         ]
+        for variant in self.variants + presets:
+            # A method may name a precision of its own.
+            precision = self.config.precision if variant.method.preset else "auto"
+            set_precision(precision, variant.features, variant.blank, self.device)
         return self.variants + presets
 
     def source(self, paths: list[Path], features: Features | FeatureStreams) -> ImageSource:

@@ -77,6 +77,11 @@ def _state_the_deviations(pca: Stored) -> None:
     pca.state["deviations_"] = deviations if torch.is_tensor(stored) else deviations.numpy(force=True)
 
 
+def _stay_in_float32(task: Stored) -> None:
+    """Its stages have no other precision stored, and another fit is to give them none."""
+    task.settings.setdefault("precision", "float32")
+
+
 # Each step with the last format that needs it. A file of format 2 can hold a model that was read from
 # format 1 and saved again, and so lack the same.
 _STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
@@ -90,6 +95,9 @@ _STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
     (2, "ImageClassifier", _label_blanks),
     (2, "BagClassifier", _label_blanks),
     (2, "AnomalyDetector", _remember_no_images),
+    (3, "ImageClassifier", _stay_in_float32),
+    (3, "AnomalyDetector", _stay_in_float32),
+    (3, "ImageIndex", _stay_in_float32),
 ]
 
 

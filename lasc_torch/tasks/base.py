@@ -115,6 +115,7 @@ class ImageTask(NestedParams):
 
     encoder: Encoder | None
     max_size: int | None
+    precision: str
     device: Device
     random_state: Seed
     progress: bool

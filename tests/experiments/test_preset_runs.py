@@ -37,7 +37,7 @@ def test_a_preset_gives_the_classifier_s_scores_and_is_not_run_twice(
 ):
     config = read_config(config_file, Config)
     whole, small = runner.run(config, stripes, tmp_path / "out", CPU)["results"]
-    model = lt.ImageClassifier(preset="compact", max_samples=8000, device="cpu")
+    model = lt.ImageClassifier(preset="compact", max_samples=8000, precision="float32", device="cpu")
     model.fit(*lt.class_folders(stripes / "train"))
     [stored] = [
         each

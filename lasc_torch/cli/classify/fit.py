@@ -68,7 +68,6 @@ def fit(
     pyramid: Annotated[str | None, _encoder("Rows by columns of each level, as in 1x1,3x1,2x2.")] = None,
     power: Annotated[float | None, _encoder("The signed power.")] = None,
     block_norm: Annotated[float | None, _encoder("0 for no block normalisation, 1 for full.")] = None,
-    precision: Annotated[str | None, _encoder("On a GPU: float32, tf32 or bfloat16.")] = None,
     max_samples: Annotated[int | None, _encoder("The most descriptors to fit the dictionary on.")] = None,
     stride: Annotated[int | None, _features("Pixels between SIFT descriptors.", "4")] = None,
     bin_sizes: Annotated[str | None, _features("SIFT's scales.", "4,6,8,10,12")] = None,
@@ -95,6 +94,7 @@ def fit(
     as_json: options.Json = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
+    precision: options.Precision = None,
 ) -> None:
     """Fit a classifier on images or on bags of features, or a regressor on bags."""
     if output is None and cv is None:
@@ -124,7 +124,6 @@ def fit(
             pyramid=_levels(pyramid),
             power=power,
             block_norm=block_norm,
-            precision=precision,
         ),
         sift=given(stride=stride, bin_sizes=whole_numbers("--bin-sizes", bin_sizes)),
         network=given(
@@ -134,6 +133,7 @@ def fit(
         max_samples=max_samples,
         cost=cost,
         regression=regression,
+        precision=precision,
         seed=seed,
         device=device,
     )

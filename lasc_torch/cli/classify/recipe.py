@@ -30,6 +30,7 @@ class Recipe:
     max_samples: int | None
     cost: float | None
     regression: bool
+    precision: str | None
     seed: int
     device: str | None
 
@@ -42,6 +43,8 @@ class Recipe:
             stages = {"encoder": self._encoder_for_bags(samples)}
         else:
             stages = self._stages_for_images()
+        if not samples.are_bags:
+            stages |= given(precision=self.precision)
         kind: type = lt.BagClassifier if samples.are_bags else lt.ImageClassifier
         if self.regression:
             kind = lt.BagRegressor
@@ -63,7 +66,7 @@ class Recipe:
             raise ValueError(
                 "--layer and --image-sizes go with --backbone, and --stride and --bin-sizes without it"
             )
-        for_stages = self.encoder | for_features
+        for_stages = (self._settings_for_bags if samples.are_bags else self.encoder) | for_features
         if self.dictionary and for_stages:
             raise ValueError(f"--dictionary brings its own features and encoder; drop {as_flags(for_stages)}")
         if self.preset is not None:
@@ -131,17 +134,22 @@ class Recipe:
         features: lt.Features
         if self.network:
             choices = given(layer=self.network.get("layer"), sizes=self.network.get("image_sizes"))
-            features = lt.Backbone(self.network["backbone"], **choices)
+            features = lt.Backbone(self.network["backbone"], precision="auto", **choices)
         else:
             features = changed_copy(default_features(self.preset or "paper"), self.sift)
         return features if self.position is None else lt.WithPosition(features, self.position)
+
+    @property
+    def _settings_for_bags(self) -> dict[str, Any]:
+        """The encoder's. A model on bags has no precision of its own."""
+        return self.encoder | given(precision=None if self.precision == "auto" else self.precision)
 
     def _encoder_for_bags(self, samples: "Samples") -> "lt.Encoder | None":
         """None leaves the choice to the model."""
         from lasc_torch.encoders.presets import build_encoder
 
-        if not self.encoder:
+        settings = self._settings_for_bags
+        if not settings:
             return None
-        settings = dict(self.encoder)
         name = settings.pop("encoder", "lasc")
         return build_encoder(name, samples.bag_dimension(), True, **settings)

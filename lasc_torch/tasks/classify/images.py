@@ -25,7 +25,9 @@ from lasc_torch.learning.shards import Shards, regrouped, shard_rows
 from lasc_torch.pipeline.attributions import as_maps, attributions
 from lasc_torch.pipeline.blurring import classes_own_entries
 from lasc_torch.pipeline.codes import encode, require_room, stored_codes
+from lasc_torch.pipeline.glances import Glance
 from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.precision import set_precision
 from lasc_torch.pipeline.reducing import blank_reducer, fit_reducer, reduce, sees_labels
 from lasc_torch.pipeline.sampling import fit_dictionaries
 from lasc_torch.pipeline.shares import chosen_and_stored_codes
@@ -90,6 +92,10 @@ class ImageClassifier(Classifier, ImageTask):
             `fit` learns them where its images are dark or use few of their bits.
         bands: The one or three bands to take from an image of many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
+        precision: `"auto"` codes SIFT in 8 bits and runs a network in bfloat16, where the
+            processor has the instructions. It leaves a stage that was
+            given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`, `"bfloat16"` and `"int8"`
+            hold for every stage; with the last two a network takes bfloat16.
         device: CUDA by default, when present.
         random_state: Seeds every random choice.
         progress: Show progress bars on standard error.
@@ -132,6 +138,7 @@ class ImageClassifier(Classifier, ImageTask):
         value_range: tuple[float, float] | None = None,
         bands: Sequence[int] | None = None,
         max_samples: int | None = None,
+        precision: str = "auto",
         device: Device = None,
         random_state: Seed = 0,
         progress: bool = False,
@@ -145,6 +152,7 @@ class ImageClassifier(Classifier, ImageTask):
         self.value_range = value_range
         self.bands = bands
         self.max_samples = max_samples
+        self.precision = precision
         self.device = device
         self.random_state = random_state
         self.progress = progress
@@ -171,7 +179,7 @@ class ImageClassifier(Classifier, ImageTask):
         pictures = self._pictures(images)
         n_images = len(pictures.images)
         seed = seed_from(self.random_state)
-        self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder)
+        self._start_stages()
         self.reducer_: Any = blank_reducer(self.reducer)
         targets = self._start_classifier(n_images, labels, sample_weight, groups, self._device)
         needs_codes = targets is not None or self.reducer_ is not None
@@ -180,7 +188,7 @@ class ImageClassifier(Classifier, ImageTask):
 
         glances = pictures.survey()
         if self.preset == "compact":
-            self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder, glances)
+            self._start_stages(glances)
         source = self._training_source(pictures)
         if targets is not None:
             targets = self._after_survey(targets, _survey_of(source))
@@ -198,6 +206,10 @@ class ImageClassifier(Classifier, ImageTask):
                     break
             self.encoder_ = blank
         return self
+
+    def _start_stages(self, glances: Sequence[Glance] = ()) -> None:
+        self.features_, self.encoder_ = stages(self.preset, self.features, self.encoder, glances)
+        set_precision(self.precision, self.features_, self.encoder_, self._device)
 
     def _fit_on_codes(self, codes: Shards, targets: Targets | None, seed: int) -> None:
         """Fit the reducer and the SVM."""

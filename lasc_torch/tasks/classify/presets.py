@@ -66,7 +66,9 @@ def compact_streams(
         )
     placed = WithPosition(sift) if features is sift else features
     extractors = {"sift": placed}
-    upright = SymmetricLASC(placed.out_features, n_subspaces, 64, k, count_share=0.25, **NORMALIZATION)
+    upright = SymmetricLASC(
+        placed.out_features, n_subspaces, 64, k, count_share=0.25, precision="auto", **NORMALIZATION
+    )
     turned = upright.with_settings(invariance="turns")
     # Some classes are each other's mirror images, as arrows and letters can be.
     with_handedness = {"invariance": "none"} | NORMALIZATION
@@ -83,7 +85,9 @@ def compact_streams(
 
 def deep_backbone() -> Backbone:
     """DINOv2-small: its ninth block of twelve, its output, and its class token."""
-    return Backbone("facebook/dinov2-small", ("encoder.layer.8", "layernorm"), (224,), class_token=True)
+    return Backbone(
+        "facebook/dinov2-small", ("encoder.layer.8", "layernorm"), (224,), class_token=True, precision="auto"
+    )
 
 
 def deep_streams(backbone: Features) -> tuple[FeatureStreams, StreamEncoder]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lasc_torch._support import checks
 from lasc_torch.encoders.base import ONE_CELL, Encoder
-from lasc_torch.encoders.presets import build_encoder
+from lasc_torch.encoders.presets import ENCODERS, build_encoder
 from lasc_torch.encoders.streams import Stream, StreamEncoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.dense import DenseFeatures
@@ -35,6 +35,8 @@ def default_encoder(features: Features, name: str = "lasc", **settings: Any) -> 
     is_deep = not isinstance(without_position(features), DenseFeatures)
     if isinstance(features, WithPosition):
         settings.setdefault("pyramid", ONE_CELL)
+    if name in ENCODERS:
+        settings.setdefault("precision", "auto")
     return build_encoder(name, features.out_features, is_deep, **settings)
 
 

@@ -28,6 +28,7 @@ def defect_features(
         sizes=network.sizes,
         window=1 if network.patch_size else 3,
         unit_length=True,
+        precision="auto",
     )
 
 

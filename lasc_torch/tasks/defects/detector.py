@@ -26,6 +26,7 @@ from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
 from lasc_torch.learning.precision import full_precision
 from lasc_torch.pipeline.image_source import ImageBatch, ImageSource
+from lasc_torch.pipeline.precision import set_precision
 from lasc_torch.pipeline.sampling import MOST_SAMPLED_BAGS, fit_dictionaries
 from lasc_torch.pipeline.sources import Batch
 from lasc_torch.storage.forms import Stored
@@ -99,6 +100,10 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         value_range: The levels that stand for black and white, such as `(0, 4095)` for 12-bit data.
         bands: Which one or three bands to take from an image that has many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
+        precision: `"auto"` runs the network in bfloat16, where the device has the
+            instructions. It leaves a stage that was
+            given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`, `"bfloat16"` and `"int8"`
+            hold for every stage; with the last two a network takes bfloat16.
         device: CUDA by default, when present.
         random_state: Seeds the sample, the dictionary, and which images are held out.
         progress: Show progress bars on standard error.
@@ -143,6 +148,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         value_range: tuple[float, float] | None = None,
         bands: Sequence[int] | None = None,
         max_samples: int = 100_000,
+        precision: str = "auto",
         device: Device = None,
         random_state: Seed = 0,
         progress: bool = False,
@@ -155,6 +161,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self.value_range = value_range
         self.bands = bands
         self.max_samples = max_samples
+        self.precision = precision
         self.device = device
         self.random_state = random_state
         self.progress = progress
@@ -178,6 +185,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         self.features_ = copy.deepcopy(self._part("features"))
         if self.encoder is not None:
             check_same_dimension(self.features_, self.encoder)
+        set_precision(self.precision, self.features_, None, self._device)
         pictures = self._pictures(compress(images, is_good))
         pictures.survey()
         source = self._training_source(pictures)
@@ -340,6 +348,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         title = "Setting the threshold"
         if self.encoder is not None and self.encoder.is_fitted:
             self.encoder_, parts = copy.deepcopy(self.encoder), parts[:n_wanted]
+            set_precision(self.precision, self.features_, self.encoder_, self._device)
             is_learnt[:] = False
             heat[parts] = _heat_of(_maps(self.encoder_, source.select(parts).counted(title, self.progress)))
             strays = parts[stand_out_all_over(heat[parts], math.nan)]
@@ -408,6 +417,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             encoder = defect_encoder(self.features_.out_features, n_descriptors)
         else:
             encoder = copy.deepcopy(self.encoder)
+        set_precision(self.precision, self.features_, encoder, self._device)
         # A rare kind of place makes a small cluster, which does no harm here.
         with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
             fit_dictionaries(encoder, source, seed=seed, max_samples=self.max_samples, progress=progress)

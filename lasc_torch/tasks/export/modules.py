@@ -12,6 +12,7 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import StreamEncoder
 from lasc_torch.features.base import Features
 from lasc_torch.features.streams import FeatureStreams
+from lasc_torch.pipeline.precision import impose
 
 
 class ImageModule(nn.Module):
@@ -154,8 +155,10 @@ def as_stored(levels: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def frozen_copy(module: nn.Module) -> Any:
-    """A copy in evaluation mode that no gradient changes."""
-    return copy.deepcopy(module).eval().requires_grad_(False)
+    """A copy in evaluation mode that no gradient changes, and that computes in float32."""
+    frozen = copy.deepcopy(module)
+    impose("float32", frozen)
+    return frozen.eval().requires_grad_(False)
 
 
 def _described(features: Features, pixels: Tensor) -> tuple[Tensor, Tensor]:

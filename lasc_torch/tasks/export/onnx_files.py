@@ -22,7 +22,7 @@ from lasc_torch.data.images.image import ImageLike, ImageSettings, in_dtype, loa
 from lasc_torch.encoders.llc import LLC
 from lasc_torch.encoders.sparse_coding import SparseCoding
 from lasc_torch.learning.estimator import as_numpy
-from lasc_torch.tasks.export.modules import ImageModule, as_stored
+from lasc_torch.tasks.export.modules import ImageModule, as_stored, frozen_copy
 
 try:
     import onnxruntime
@@ -95,10 +95,11 @@ def run_onnx(path: Path, images: Tensor) -> Outputs:
 
 
 def task_outputs(task: Any, module: ImageModule, images: Tensor) -> Outputs:
-    """What the task's ordinary methods give for `images`, laid out as the module's outputs are."""
+    """What the task's ordinary methods give for `images` in float32, laid out as the module's outputs are."""
     # What the user gave has been applied to the pixels, and the graph answers for blank ones too.
     task = copy.copy(task).set_params(value_range=None, bands=None, progress=False)
     task.labels_blanks_ = True
+    task.features_, task.encoder_ = frozen_copy(task.features_), frozen_copy(task.encoder_)
     methods = {
         "codes": "transform",
         "scores": "decision_function" if hasattr(task, "classes_") else "score_samples",

@@ -22,6 +22,7 @@ from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, 
 from lasc_torch.learning.shards import regrouped, shard_rows
 from lasc_torch.pipeline.codes import encode
 from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.precision import set_precision
 from lasc_torch.pipeline.sampling import fit_dictionaries
 from lasc_torch.storage.forms import Loading, Stored
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
@@ -33,13 +34,14 @@ from lasc_torch.tasks.search.identity import Identity, identify
 from lasc_torch.tasks.search.snapshot import Snapshot
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+_NOT_IN_THE_CODES = ("backend", "precision")
 _HOST = torch.device("cpu")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def search_features(model: str = DEFAULT_BACKBONE, **settings: Any) -> Backbone:
     """A backbone as an index uses it by default, with `settings` over that."""
-    defaults: dict[str, Any] = {"sizes": PreferredSizes((224,)), "unit_length": True}
+    defaults: dict[str, Any] = {"sizes": PreferredSizes((224,)), "unit_length": True, "precision": "auto"}
     return Backbone(model, **defaults | settings)
 
 
@@ -94,6 +96,10 @@ class ImageIndex(ImageTask):
         value_range: The levels of black and white, such as `(0, 4095)` for 12-bit data.
         bands: The one or three bands to take from an image of many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
+        precision: `"auto"` runs the network in bfloat16, where the device has the
+            instructions. It leaves a stage that was
+            given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`, `"bfloat16"` and `"int8"`
+            hold for every stage; with the last two a network takes bfloat16.
         device: CUDA by default, when present.
         random_state: Seeds every random choice.
         progress: Show progress bars on standard error.
@@ -124,6 +130,7 @@ class ImageIndex(ImageTask):
         value_range: tuple[float, float] | None = None,
         bands: Sequence[int] | None = None,
         max_samples: int | None = 200_000,
+        precision: str = "auto",
         device: Device = None,
         random_state: Seed = 0,
         progress: bool = False,
@@ -134,6 +141,7 @@ class ImageIndex(ImageTask):
         self.value_range = value_range
         self.bands = bands
         self.max_samples = max_samples
+        self.precision = precision
         self.device = device
         self.random_state = random_state
         self.progress = progress
@@ -160,6 +168,7 @@ class ImageIndex(ImageTask):
         self.features_ = copy.deepcopy(self._part("features"))
         self.encoder_ = copy.deepcopy(self.encoder) or search_encoder(self.features_.out_features)
         check_same_dimension(self.features_, self.encoder_)
+        set_precision(self.precision, self.features_, self.encoder_, self._device)
         self._require_memory(len(images))
         pictures = self._pictures(images)
         pictures.survey()
@@ -318,7 +327,9 @@ class ImageIndex(ImageTask):
         settings = vars(self._image_settings) | {"ranges_": dict(self.ranges_)}
         for part in ("features_", "encoder_"):
             its_own = getattr(self, part).settings()
-            settings |= {f"{part}.{name}": value for name, value in its_own.items() if name != "backend"}
+            settings |= {
+                f"{part}.{name}": value for name, value in its_own.items() if name not in _NOT_IN_THE_CODES
+            }
         return settings
 
     def _require_settings_of_fit(self, but: Collection[str] = ()) -> None:
