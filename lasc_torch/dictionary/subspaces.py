@@ -164,10 +164,14 @@ class AffineSubspaces(Dictionary):
     def fill(self, points: Tensor, labels: Tensor, centers: Tensor, shrinkage: float, seed: int) -> LocalPCA:
         """Give each of these clusters its subspace."""
         pca = local_pca(points, labels, centers, self.bases.shape[2], shrinkage, seed)
+        self.take(centers, pca)
+        return pca
+
+    def take(self, centers: Tensor, pca: LocalPCA) -> None:
+        """Hold these subspaces."""
         self.centers.copy_(centers)
         self.bases.copy_(pca.bases)
         self.log_variances.copy_(pca.variances.log())
-        return pca
 
     def _first_clusters(self, points: Tensor, seed: int, kmeans_backend: str) -> tuple[Tensor, Tensor]:
         """The centres and the points' labels, by k-means."""

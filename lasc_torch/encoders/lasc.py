@@ -237,7 +237,9 @@ class LASC(Encoder):
         return min(most, _SAMPLES_FOR_A_GAUSSIAN * self.size) if self.proximity == "mixture" else most
 
     def fit_dictionary(self, points: Tensor, seed: int, kmeans: str) -> None:
-        variance = self._fit_subspaces(points, seed, kmeans)
+        self._fit_widths(points, self._fit_subspaces(points, seed, kmeans), seed)
+
+    def _fit_widths(self, points: Tensor, variance: Tensor, seed: int) -> None:
         for name, width in self._as_given.items():
             # A layer that was built on the meta device has lost what its constructor wrote.
             if not isinstance(width, str):

@@ -236,7 +236,10 @@ class Backbone(Features):
         return [*maps, token[:, :, None, None].expand_as(maps[-1])]
 
     def _resized(self, images: Tensor, size: int) -> Tensor:
-        return F.interpolate(images, self._shape_at(size, *images.shape[2:]), mode="bilinear", antialias=True)
+        shape = self._shape_at(size, *images.shape[2:])
+        if list(images.shape[2:]) == shape:
+            return images
+        return F.interpolate(images, shape, mode="bilinear", antialias=True)
 
     def _shape_at(self, size: int, height: int, width: int) -> list[int]:
         if not self.keep_aspect:

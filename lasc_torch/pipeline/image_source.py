@@ -35,6 +35,16 @@ def extractors_of(features: Features | FeatureStreams) -> dict[str, Features]:
     return {ONLY: features} if isinstance(features, Features) else features.extractors
 
 
+def _on(device: torch.device, features: Features | FeatureStreams) -> dict[str, Features]:
+    """Moving a network to where it is would take as long as decoding a photo."""
+    extractors = extractors_of(features)
+    for each in extractors.values():
+        first = next(each.parameters(), None)
+        if first is None or first.device != device:
+            each.to(device)
+    return extractors
+
+
 class ImageSource(Source):
     """The bags that feature extractors make of images. One decoding serves all extractors.
 
@@ -57,7 +67,7 @@ class ImageSource(Source):
     ) -> None:
         super().__init__(len(pictures.images), device)
         self.pictures = pictures
-        self.extractors = extractors_of(features.to(device))
+        self.extractors = _on(device, features)
         self.keeping = keeping
         self.kept = _KeptBags(device)
         self.exposure = exposure
@@ -100,7 +110,7 @@ class ImageSource(Source):
     def described_by(self, features: Features | FeatureStreams) -> Self:
         """The same images under other extractors. It shares whatever this source has kept."""
         other = copy.copy(self)
-        other.extractors = extractors_of(features.to(self.device))
+        other.extractors = _on(self.device, features)
         other._why_blank = {}
         return other
 

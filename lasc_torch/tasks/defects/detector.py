@@ -20,19 +20,19 @@ from lasc_torch._support.resources import Device
 from lasc_torch._support.seeds import seeded
 from lasc_torch.data.images.image import ImageLike, is_path
 from lasc_torch.data.images.loading import map_in_threads
-from lasc_torch.dictionary.kmeans import SmallClustersWarning
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
 from lasc_torch.learning.precision import full_precision
 from lasc_torch.pipeline.image_source import ImageBatch, ImageSource
 from lasc_torch.pipeline.precision import set_precision
-from lasc_torch.pipeline.sampling import MOST_SAMPLED_BAGS, fit_dictionaries
+from lasc_torch.pipeline.sampling import MOST_SAMPLED_BAGS
 from lasc_torch.pipeline.sources import Batch
 from lasc_torch.storage.forms import Stored
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.defects import thresholds
 from lasc_torch.tasks.defects.defaults import defect_encoder, defect_features
+from lasc_torch.tasks.defects.dictionaries import Dictionaries
 from lasc_torch.tasks.defects.maps import AnomalyModule, coarse_maps, enlarged, of_blanks, unit_of
 from lasc_torch.tasks.defects.screening import (
     MEAN,
@@ -48,6 +48,8 @@ GOOD = 1
 DEFECTIVE = -1
 
 _N_FOLDS = 5
+# With fewer parts each one shapes the k-means, and would seem nearer than it is when held out.
+_FEWEST_TO_SHARE_CLUSTERS = 16
 # Up to this many parts, their descriptors are kept, and every part serves the threshold in its turn.
 _MOST_IMAGES_IN_FOLDS = 500
 _FEWEST_HELD_OUT = 200
@@ -356,20 +358,24 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             source.keeping = "nothing"
             parts = parts[: min(n_wanted, len(parts) - _FEWEST_LEFT_IN)]
             is_learnt[is_near[parts].any(0)] = False
-            self.encoder_ = self._fit_dictionary(source, is_learnt, seed, self.progress)
+            self.encoder_ = self._dictionaries(source, is_learnt, seed, self.progress).of_all()
             heat[parts] = _heat_of(_maps(self.encoder_, source.select(parts).counted(title, self.progress)))
             strays = self._strays(source, parts, heat, seed)
         else:
             is_learnt[np.setdiff1d(range(len(source)), parts)[_MOST_IMAGES_IN_FOLDS - len(parts) :]] = False
             parts = parts if len(parts) > 1 else parts[:0]
             folds = [parts[first::_N_FOLDS] for first in range(min(_N_FOLDS, len(parts)))]
+            may_share = len(parts) >= _FEWEST_TO_SHARE_CLUSTERS
+            dictionaries = self._dictionaries(source, is_learnt, seed, self.progress, may_share)
             # These dictionaries see fewer images than the final one, which errs toward fewer false alarms.
             for fold in counted(folds, title, len(parts), self.progress):
-                encoder = self._fit_dictionary(source, is_learnt & ~is_near[fold].any(0), seed)
+                encoder = dictionaries.without(np.array(source.places)[is_near[fold].any(0)].tolist())
                 heat[fold] = _heat_of(_maps(encoder, source.select(fold).batches()))
             strays = self._strays(source, parts, heat, seed)
-            is_learnt &= ~np.isin(firsts, strays)
-            self.encoder_ = self._fit_dictionary(source, is_learnt, seed, self.progress)
+            if len(strays):
+                is_learnt &= ~np.isin(firsts, strays)
+                dictionaries = self._dictionaries(source, is_learnt, seed, self.progress)
+            self.encoder_ = dictionaries.of_all()
 
         is_stray = np.isin(firsts, strays)
         heat[strays] = np.nan
@@ -383,7 +389,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         if not len(suspects):
             return suspects
         plainest = np.setdiff1d(parts[heat[parts, MEAN] <= np.median(heat[parts, MEAN])], suspects)
-        encoder = self._fit_dictionary(source, np.isin(range(len(source)), plainest), seed)
+        encoder = self._dictionaries(source, np.isin(range(len(source)), plainest), seed).of_all()
         alone = _heat_of(_maps(encoder, source.select(suspects).batches()))
         return suspects[alone[:, MEAN] < _KINSHIP * heat[suspects, MEAN]]
 
@@ -408,20 +414,23 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             )
         return peaks, np.isin(firsts, strays)
 
-    def _fit_dictionary(
-        self, source: ImageSource, is_learnt: NDArray[np.bool_], seed: int, progress: bool = False
-    ) -> LASC:
+    def _dictionaries(
+        self,
+        source: ImageSource,
+        is_learnt: NDArray[np.bool_],
+        seed: int,
+        progress: bool = False,
+        may_share: bool = True,
+    ) -> Dictionaries:
         source = source.select(np.flatnonzero(is_learnt))
         if self.encoder is None:
             n_descriptors = min(sum(source.lengths()), self.max_samples)
-            encoder = defect_encoder(self.features_.out_features, n_descriptors)
+            blank = defect_encoder(self.features_.out_features, n_descriptors)
         else:
-            encoder = copy.deepcopy(self.encoder)
-        set_precision(self.precision, self.features_, encoder, self._device)
-        # A rare kind of place makes a small cluster, which does no harm here.
-        with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
-            fit_dictionaries(encoder, source, seed=seed, max_samples=self.max_samples, progress=progress)
-        return encoder
+            blank = copy.deepcopy(self.encoder)
+        set_precision(self.precision, self.features_, blank, self._device)
+        shares_clusters = may_share and self.encoder is None
+        return Dictionaries(blank, source, self.max_samples, seed, shares_clusters, progress)
 
     def _set_threshold(self, threshold: thresholds.Threshold) -> None:
         if not threshold.distance > 0:
