@@ -23,6 +23,13 @@ def export(
         list[Path] | None,
         Option(metavar="PATH", help="Also check the file on these images, or folders of them."),
     ] = None,
+    int8: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="SAMPLE_IMAGES",
+            help="Round the network to 8 bits, for images like these. A folder will do.",
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, and check that onnxruntime gives the model's own results with it."""
@@ -33,23 +40,24 @@ def export(
 
     height, width = _height_and_width(image_size)
     check_images = find_images(check or [])
-    check_outputs(onnx=output, inputs=[model_path, *check_images])
+    int8_images = find_images(int8 or [])
+    check_outputs(onnx=output, inputs=[model_path, *check_images, *int8_images])
     model = lt.load(model_path, "cpu")
     if not isinstance(model, ImageTask):
         raise ValueError(
             f"{model_path} holds a saved {type(model).__name__}, which takes no images; give what "
             "`lasc fit`, `lasc anomaly fit` or `lasc index build` wrote for images"
         )
-    differences = write_onnx(model, output, (height, width), check_images)
+    figures = write_onnx(model, output, (height, width), check_images, int8_images)
+    module = model.to_module()
     given = options.given(value_range=model.value_range, bands=model.bands)
     applied = "".join(f", after {name}={value}" for name, value in given.items())
     facts = {
         "file": output,
-        "input": f"images, {depth_of(model.to_module().input_dtype)} (batch, 3, {height}, {width}){applied}",
-        "outputs": list(differences),
-        "largest_difference": max(differences.values()),
+        "input": f"images, {depth_of(module.input_dtype)} (batch, 3, {height}, {width}){applied}",
+        "outputs": list(module.output_names),
     }
-    print_facts(facts, as_json)
+    print_facts(facts | (figures if int8_images else {"largest_difference": max(figures.values())}), as_json)
 
 
 def _height_and_width(text: str) -> tuple[int, int]:

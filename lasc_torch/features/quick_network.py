@@ -29,24 +29,34 @@ _COPIES: WeakKeyDictionary[nn.Module, _Copy] = WeakKeyDictionary()
 def quick_outputs(network: nn.Module, images: Tensor, taps: Sequence[Tap]) -> list[Tensor]:
     """`read_outputs` of a float32 network by its quick copy, which is made anew when the weights change."""
     in_bfloat16 = has_bfloat16(images.device)
-    made_from = [images.device, in_bfloat16, *taps, *_stamps(network)]
-    kept = _COPIES.get(network)
-    if kept is None or kept.made_from != made_from:
-        with torch.autocast(images.device.type, enabled=False), torch.inference_mode(False), torch.no_grad():
-            quick = _folded(network, images, taps).to(memory_format=torch.channels_last)
-            for layer in quick.modules():
-                if in_bfloat16 and type(layer) in (nn.Conv2d, nn.Linear):
-                    layer.bfloat16()
-        kept = _COPIES[network] = _Copy(quick, made_from)
+    layers = list(network.modules())
+    # Whoever hooked a layer expects to hear from that very layer.
+    if not any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers):
+        made_from = [images.device, in_bfloat16, *taps, *_stamps(layers)]
+        kept = _COPIES.get(network)
+        if kept is None or kept.made_from != made_from:
+            kept = _COPIES[network] = _Copy(_quick_copy(network, images, taps, in_bfloat16), made_from)
+        network = kept.network
     # Norms, and a transformer's running sum, stay in float32.
     with torch.autocast(images.device.type, torch.bfloat16, enabled=in_bfloat16):
-        return [output.float() for output in read_outputs(kept.network, images, taps)]
+        return [output.float() for output in read_outputs(network, images, taps)]
 
 
-def _stamps(network: nn.Module) -> list[tuple[int, int]]:
-    holders = (each for layer in network.modules() for each in (layer._parameters, layer._buffers))
+def _stamps(layers: list[nn.Module]) -> list[tuple[int, int]]:
+    holders = (each for layer in layers for each in (layer._parameters, layer._buffers))
     tensors = (each for holder in holders for each in holder.values() if each is not None)
     return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]
+
+
+def _quick_copy(network: nn.Module, images: Tensor, taps: Sequence[Tap], in_bfloat16: bool) -> nn.Module:
+    with torch.autocast(images.device.type, enabled=False), torch.inference_mode(False), torch.no_grad():
+        quick = _folded(network, images, taps)
+        for layer in quick.modules():
+            if type(layer) is nn.Conv2d:
+                layer.weight.data = layer.weight.contiguous(memory_format=torch.channels_last)
+            if in_bfloat16 and type(layer) in (nn.Conv2d, nn.Linear):
+                layer.bfloat16()
+    return quick
 
 
 def _folded(network: nn.Module, images: Tensor, taps: Sequence[Tap]) -> nn.Module:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch.backends.registry import choose
+from lasc_torch.ops import portable
 from lasc_torch.ops.definition import custom_op, needs_gradient
 from lasc_torch.ops.project import project
 
@@ -46,7 +47,10 @@ def energies(
     inside = project(values, indices, centers, bases, backend=backend, precision=precision).square().sum(2)
     if not residual:
         return inside
-    whole = (F.embedding(indices, centers) - values[:, None]).square().sum(2)
+    if torch.compiler.is_exporting():
+        whole = -portable.center_scores(values, centers).gather(1, indices)
+    else:
+        whole = (F.embedding(indices, centers) - values[:, None]).square().sum(2)
     return (whole - inside).clamp(min=0)
 
 

@@ -1,6 +1,7 @@
 """Scores and coordinates of descriptors `(N, D)` in a dictionary: centres `(M, D)`, bases `(M, D, p)`."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch.ops.portable.tiles import Tiles
@@ -34,9 +35,11 @@ def subspace_scores(values: Tensor, centers: Tensor, bases: Tensor, bias: Tensor
 
 def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor) -> Tensor:
     """`z = U^T (y - mu)` in the subspaces `indices`, `(N, k, p)`."""
+    origin = centers.detach().mean(0)
     tiles = Tiles(indices, len(centers))
-    runs = zip(tiles.rows(values), tiles.groups, strict=True)
-    return tiles.by_pair([project_tiles(tiled, subspaces, centers, bases) for tiled, subspaces in runs])
+    runs = zip(tiles.rows(values - origin), tiles.groups, strict=True)
+    about_origin = tiles.by_pair([tiled @ bases.index_select(0, subspaces) for tiled, subspaces in runs])
+    return about_origin - F.embedding(indices, ((centers - origin)[:, None] @ bases).squeeze(1))
 
 
 def project_tiles(tiled: Tensor, subspaces: Tensor, centers: Tensor, bases: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from sklearn.datasets import load_sample_images
 from torch import Tensor
 
@@ -21,12 +20,16 @@ from lasc_torch._support.files import replacing
 from lasc_torch.data.images.image import ImageLike, ImageSettings, in_dtype, load_image
 from lasc_torch.encoders.llc import LLC
 from lasc_torch.encoders.sparse_coding import SparseCoding
+from lasc_torch.features.backbone import Backbone
 from lasc_torch.learning.estimator import as_numpy
+from lasc_torch.tasks.export.agreement import Outputs, agreement, require_agreement
 from lasc_torch.tasks.export.modules import ImageModule, as_stored, frozen_copy
 
 try:
     import onnxruntime
     import onnxscript  # noqa: F401
+
+    from lasc_torch.tasks.export import eight_bits
 except ImportError as error:
     raise ImportError(f"exporting needs the extra 'onnx': pip install '.[onnx]' ({error})") from error
 
@@ -35,12 +38,17 @@ TOLERANCE = 5e-3
 
 _TRACED_BATCH = 2
 _CHECKED_BATCH = 3
-
-Outputs = dict[str, NDArray[Any]]
+_FEWEST_INT8_IMAGES = 8
+_MOST_INT8_IMAGES = 64
+_NO_NETWORK = "--int8 rounds a network's convolutions or linear layers, and this model has none; drop it"
 
 
 def write_onnx(
-    task: Any, path: Path, image_size: tuple[int, int], check_images: Sequence[ImageLike] = ()
+    task: Any,
+    path: Path,
+    image_size: tuple[int, int],
+    check_images: Sequence[ImageLike] = (),
+    int8_images: Sequence[ImageLike] = (),
 ) -> dict[str, float]:
     """Export `task.to_module()` with a dynamic batch, and check the file in onnxruntime.
 
@@ -52,23 +60,35 @@ def write_onnx(
         path: The file to write. If the check fails, it stays as it was.
         image_size: H and W.
         check_images: Images to compare the file and the task on, besides two sample photos.
+        int8_images: If there are any, the network is rounded to 8 bits for half of them. The file is then
+            compared with the task on all of them, and on the `check_images`.
 
     Returns:
-        The largest difference between the file and the task, for each output by name.
+        The largest difference between the file and the task, for each output by name; or an 8-bit file's
+        `agreement`.
     """
     settings = {"value_range": task.value_range, "bands": task.bands}
     module = task.to_module().cpu()
     photos = [_resized(load_image(photo), image_size) for photo in load_sample_images().images]
     # An odd number, so that some batch is unlike the traced one.
     samples = module.as_input(torch.cat([*photos, photos[0].flip(3)]))
-    own = (_resized(ImageSettings(None, **settings).load(image), image_size) for image in check_images)
-    images = torch.cat([samples, *(as_stored(levels, module.input_dtype) for levels in own)])
+
+    def as_inputs(images: Sequence[ImageLike]) -> list[Tensor]:
+        levels = (_resized(ImageSettings(None, **settings).load(image), image_size) for image in images)
+        return [as_stored(each, module.input_dtype) for each in levels]
+
+    own = as_inputs(check_images)
+    images = torch.cat([samples, *own])
+    if int8_images:
+        _require_a_network(module, len(int8_images))
+    rounded_for = as_inputs(int8_images[:: -(-len(int8_images) // _MOST_INT8_IMAGES) or 1])
 
     with _quiet_exporter():
         program = _as_onnx(module, images[:_TRACED_BATCH].clone())
     metadata = {name: json.dumps(value) for name, value in settings.items() if value is not None}
     if hasattr(task, "classes_"):
         metadata["classes"] = json.dumps(as_numpy(task.classes_).tolist())
+    layers = eight_bits.network_layers(program.model_proto) if rounded_for else []
     _drop_stack_traces(program.model)
     program.model.metadata_props.update(metadata, written_by=f"lasc_torch {__version__}")
 
@@ -83,7 +103,23 @@ def write_onnx(
                     f"the file's {name} differ from the model's by {difference:.2g}, and {TOLERANCE:g} is "
                     "allowed, so nothing was written; use torch.export on the model's to_module() instead"
                 )
-    return differences
+        if not rounded_for:
+            return differences
+        if not layers:
+            raise ValueError(_NO_NETWORK)
+        with _quiet_exporter():
+            eight_bits.write_in_8_bits(program.model_proto, layers, torch.cat(rounded_for[::2]), partial)
+        images = torch.cat([*rounded_for, *own])
+        figures = agreement(task, run_onnx(partial, images), task_outputs(task, module, images))
+        require_agreement(figures)
+    return figures
+
+
+def _require_a_network(module: ImageModule, n_images: int) -> None:
+    if not any(isinstance(part, Backbone) for part in module.modules()):
+        raise ValueError(_NO_NETWORK)
+    if n_images < _FEWEST_INT8_IMAGES:
+        raise ValueError(f"--int8 needs {_FEWEST_INT8_IMAGES} sample images or more, and got {n_images}")
 
 
 def run_onnx(path: Path, images: Tensor) -> Outputs:
