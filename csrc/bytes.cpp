@@ -114,7 +114,8 @@ Descriptors::Descriptors(Input values, const std::optional<Origin>& origin, int 
     });
 }
 
-void ByteColumns::set(Index first_panel, Input matrix, const float* shift, Output rounded) {
+void ByteColumns::set(Index first_panel, Input matrix, const float* shift, Output rounded,
+                      const float* next) {
     const Index dim = matrix.n_rows;
     const Index depth = quads_in(dim);
     for (Index column = 0; column < round_up(matrix.width, kWidth); column += kLanes) {
@@ -144,6 +145,7 @@ void ByteColumns::set(Index first_panel, Input matrix, const float* shift, Outpu
             for (int byte = 0; byte < 4; ++byte) {
                 const Index axis = kQuarters[byte] * depth + step;
                 if (axis >= dim) continue;
+                if (next && count > 0) prefetch(next + axis * matrix.width + column, 1);
                 const Floats with_rounder = entries(step, byte) * per_unit + kRounder;
                 const Floats slopes = with_rounder - kRounder;
                 quads |= as_byte(with_rounder, byte);

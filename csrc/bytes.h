@@ -87,8 +87,10 @@ class ByteColumns {
     ByteColumns(Index n_panels, Index dim) : quads_(n_panels, quads_in(dim) * kWidth), terms_(n_panels, 1) {}
 
     // Rounds the columns of `matrix`, (D, n), into the panels from `first_panel` on. Each rounded column w
-    // gets the intercept `w.shift`. If `rounded` has rows, it gets the columns' new values.
-    void set(Index first_panel, Input matrix, const float* shift, Output rounded = {});
+    // gets the intercept `w.shift`. If `rounded` has rows, it gets the columns' new values. Any `next` matrix
+    // of this shape is fetched meanwhile.
+    void set(Index first_panel, Input matrix, const float* shift, Output rounded,
+             const float* next = nullptr);
 
     const Quad* quads(Index panel) const { return quads_[panel]; }
     Terms& terms(Index panel) const { return terms_.data[panel]; }

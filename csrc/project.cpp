@@ -14,7 +14,9 @@ Projection::Projection(const Descriptors& descriptors, Subspaces subspaces, int 
         for (Index axis = 0; axis < dim; ++axis) {
             shift[axis] = bytes->origin().point[axis] - subspaces.centers[subspace][axis];
         }
-        byte_bases->set(subspace * n_panels(), {subspaces.basis(subspace), dim, subspaces.p()}, shift.data());
+        const float* next = subspace + 1 < subspaces.size() ? subspaces.basis(subspace + 1) : nullptr;
+        byte_bases->set(subspace * n_panels(), {subspaces.basis(subspace), dim, subspaces.p()}, shift.data(),
+                        {}, next);
     });
 }
 

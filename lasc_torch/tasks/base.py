@@ -181,5 +181,7 @@ class ImageTask(NestedParams):
         """Images to answer for, from one decoding."""
         check_is_fitted(self, "features_")
         pictures = self._pictures(images)
-        pictures.check_headers()
+        # Decoding a single image refuses it as soon.
+        if len(pictures.images) > 1:
+            pictures.check_headers()
         return ImageSource(pictures, self.features_, self._device, "nothing", self.exposure_)

@@ -272,8 +272,8 @@ class ImageClassifier(Classifier, ImageTask):
         """Encode any number of images in bounded memory.
 
         Args:
-            images: The images. A file that is missing or is no image is refused at once, and one whose
-                pixels are damaged when its turn comes.
+            images: The images. Among several, a file that is missing or is no image is refused at once, and
+                one whose pixels are damaged when its turn comes.
 
         Returns:
             Their codes in order, after any reducer, as `(a few images, features)` tensors on the device.
