@@ -16,7 +16,8 @@ def random_places(total: int, count: int, generator: torch.Generator) -> Tensor:
     if total <= count:
         return torch.arange(total, device="cpu")
     shuffle = torch.randperm(total, generator=generator, device="cpu")
-    return shuffle[:count].sort().values
+    is_chosen = torch.zeros(total, dtype=torch.bool, device="cpu").index_fill_(0, shuffle[:count], True)
+    return is_chosen.nonzero()[:, 0]
 
 
 def random_rows(points: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -7,6 +7,7 @@ from lasc_torch.backends.cpu import memory
 
 _TILE_FLOATS_IN_A_CACHE = 2**20
 _TILE_FLOATS_ON_A_GPU = 2**25
+_LONG_ROW = 2**14
 
 
 def tile_rows(like: Tensor, floats_per_row: int) -> int:
@@ -42,12 +43,28 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether torch multiplies bfloat16 there with instructions made for it, and so faster than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0) and not torch.version.hip
+    return device.type == "cpu" and _has_one_dnn_on_avx512() and torch.cpu.get_capabilities()["avx512_bf16"]
+
+
+def row_products(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T`, quicker where the rows are long.
+
+    On AMD's processors torch's own float32 product leaves AVX-512 unused, and takes twice oneDNN's time.
+    """
+    suits = all(
+        each.is_cpu and each.dtype == torch.float32 and each.is_contiguous() and not each.requires_grad
+        for each in (left, right)
+    )
+    is_exact = float32_product_precision(left.device) in ("none", "ieee")
+    if suits and is_exact and left.shape[1] >= _LONG_ROW and _has_one_dnn_on_avx512():
+        return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return left @ right.T
+
+
+def _has_one_dnn_on_avx512() -> bool:
+    one_dnn = torch.backends.mkldnn
     return bool(
-        device.type == "cpu"
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and torch.cpu.get_capabilities()["avx512_bf16"]
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.mkldnn.enabled
+        one_dnn.is_available() and one_dnn.enabled and torch.backends.cpu.get_cpu_capability() == "AVX512"
     )
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from lasc_torch._support import distributed
 from lasc_torch._support.files import replacing
 from lasc_torch._support.resources import free_memory, require_memory
-from lasc_torch.backends.devices import large_empty
+from lasc_torch.backends.devices import large_empty, row_products
 from lasc_torch.ops.scatter import gram_matrix
 
 SHARD_BYTES = 2**27
@@ -147,7 +147,7 @@ class Shards:
             for i in held:
                 if i < j:
                     continue
-                tile = gram_matrix(other) if i == j else held[i] @ other.T
+                tile = gram_matrix(other) if i == j else row_products(held[i], other)
                 gram[self.spans[i], self.spans[j]] = tile
                 gram[self.spans[j], self.spans[i]] = tile.T
             # Its memory is free before the next block is read.

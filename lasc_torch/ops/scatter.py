@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from lasc_torch.backends.devices import row_products
+
 _TILE_FLOATS = 2**23
 _CACHED_FLOATS = 2**20
 _MOST_WHOLE_ROWS = 128
@@ -184,11 +186,11 @@ def _add_upper_triangle(total: Tensor, rows: Tensor) -> None:
               g
     """
     if len(rows) <= _MOST_WHOLE_ROWS:
-        total += rows @ rows.T
+        total += row_products(rows, rows)
         return
     # A multiple of 16 fills the product's vector registers.
     half = (len(rows) // 2 + 15) // 16 * 16
-    total[:half, half:] += rows[:half] @ rows[half:].T
+    total[:half, half:] += row_products(rows[:half], rows[half:])
     _add_upper_triangle(total[:half, :half], rows[:half])
     _add_upper_triangle(total[half:, half:], rows[half:])
 

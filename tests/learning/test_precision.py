@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import lasc_torch as lt
 from lasc_torch.learning.precision import full_precision
 from lasc_torch.learning.shards import Shards
+from lasc_torch.ops.scatter import gram_matrix
 from lasc_torch.reduction.repulsion import Repulsion
 from lasc_torch.svm import choice_of_space
 from tests.helpers import close
@@ -109,3 +110,16 @@ def test_the_gram_matrix_takes_little_more_than_a_triangle(block_rows):
         gram = Shards(rows.split(block_rows), rows.device).gram()
     close(gram, rows.double() @ rows.double().T)
     assert counter.get_total_flops() < 1.08 * 1500**2 * 20
+
+
+@pytest.mark.parametrize("setting", ["highest", "medium"])
+def test_the_gram_matrix_of_long_rows_keeps_float32_s_digits(setting):
+    rows = torch.rand(150, 20_000)
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(setting)
+    try:
+        with torch.autocast("cpu"), full_precision():
+            gram = gram_matrix(rows)
+    finally:
+        torch.set_float32_matmul_precision(before)
+    torch.testing.assert_close(gram.double(), rows.double() @ rows.double().T, rtol=1e-5, atol=0)
