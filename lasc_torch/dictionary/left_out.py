@@ -45,7 +45,7 @@ class SharedClusters:
         counts, sums = self.counts - counts, self.sums - sums
         torch.sub(self.scatters, scatters, out=scatters)
         shifts = sums / counts.clamp(min=1)[:, None]
-        scatters.baddbmm_(sums[:, :, None], shifts[:, None], alpha=-1)
+        scatters.addcmul_(sums[:, :, None], shifts[:, None], value=-1)
         centers = self.centers + shifts
         pooled = scatters.sum(0) / counts.sum()
         stays = counts / counts.sum() >= self.counts / len(self.points) / 2
@@ -68,8 +68,8 @@ class SharedClusters:
         scatters = self.centers.new_empty(size, dim, dim)
         for cluster, members in enumerate(rows[order].split(counts.tolist())):
             offsets = self.points.index_select(0, members).sub_(self.centers[cluster])
-            torch.sum(offsets, 0, out=sums[cluster])
-            torch.mm(offsets.T, offsets, out=scatters[cluster])
+            sums[cluster] = offsets.sum(0)
+            scatters[cluster] = offsets.T @ offsets
         return counts, sums, scatters
 
     def _top_eigen(self, covariances: Tensor, pooled: Tensor, p: int) -> tuple[Tensor, Tensor]:

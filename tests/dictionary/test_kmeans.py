@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import lasc_torch as lt
+from lasc_torch.backends.cpu import native
 from lasc_torch.dictionary import faiss_search, kmeans
 from tests.helpers import blobs, close
 
@@ -86,3 +87,20 @@ def test_faiss_is_not_loaded_into_too_little_memory(monkeypatch):
     monkeypatch.setattr("lasc_torch.dictionary.faiss_search.free_memory", lambda device: 2**27)
     assert lt.kmeans(torch.eye(4).double(), 4).inertia < 1e-5
     assert "faiss" not in sys.modules
+
+
+@pytest.mark.skipif(not native.instruction_sets(), reason="the CPU kernels are not built")
+def test_in_8_bits_it_ends_as_well_and_gives_the_exact_labels():
+    points = blobs(6000, 24) + 100
+    exact, rounded = (lt.kmeans(points, 20, precision=each) for each in ("float32", "int8"))
+    assert not torch.equal(exact.centers, rounded.centers)
+    assert rounded.inertia == pytest.approx(exact.inertia, rel=0.005)
+    distances = torch.cdist(points.double(), rounded.centers.double())
+    assert (distances.gather(1, rounded.labels[:, None])[:, 0] <= distances.amin(1) + 1e-4).all()
+    in_an_encoder = lt.VLAD(24, 20, precision="int8").fit(points).dictionary.centers
+    assert torch.equal(in_an_encoder, rounded.centers)
+
+
+def test_in_8_bits_no_cluster_is_left_empty_among_points_that_round_alike():
+    points = torch.cat([torch.zeros(50, 4), 1 + 1e-3 * torch.randn(50, 4)])
+    assert lt.kmeans(points, 6, precision="int8").labels.bincount(minlength=6).all()

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import joblib
@@ -24,14 +24,10 @@ _MOST_IN_A_BATCH = 64
 _MOST_THREADS = 32
 
 
-# Counting reads several files, which would be a tenth of the time of one frame.
-_n_cores = cache(joblib.cpu_count)
-
-
 def decoding_threads() -> int:
     """This process's share of the cores. torch's thread count is no guide, as `torchrun` sets it to 1."""
     n_processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    return max(1, min(_MOST_THREADS, _n_cores() // n_processes))
+    return max(1, min(_MOST_THREADS, joblib.cpu_count() // n_processes))
 
 
 def map_in_threads(work: Callable[[Item], T], items: Iterable[Item], n_ahead: int = 0) -> Iterator[T]:
