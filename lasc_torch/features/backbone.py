@@ -19,6 +19,7 @@ from lasc_torch.ops.positions import map_positions
 
 MAX_IMAGE_SIDE = 4096
 _PRECISIONS = ("auto", "float32", "bfloat16")
+_MEASURED_IN_BFLOAT16 = ("resnet18.a1_in1k", "facebook/dinov2-small")
 
 
 class PreferredSizes(tuple[int, ...]):
@@ -54,9 +55,10 @@ class Backbone(Features):
             of the last attention within the layer, or within the whole model if no layer is named.
         half_precision: On a GPU, run the network in float16. The descriptors still come as float32.
         class_token: Append the class token of the last of the layers to every descriptor.
-        precision: `"float32"` runs the network as it is. `"bfloat16"` and `"auto"` run a copy with its batch
-            norms folded, in bfloat16 where the device has instructions for that, and elsewhere in float32.
-            The weights that are held and saved, and the descriptors, stay float32.
+        precision: `"bfloat16"` runs a copy of the network with its batch norms folded: in bfloat16 where the
+            device has instructions for that, and elsewhere in float32. The weights that are held and saved,
+            and the descriptors, stay float32. `"auto"` is that for the default ResNet-18 and DINOv2-small,
+            which are known to lose nothing by it, and `"float32"` for any other network.
 
     Attributes:
         out_features: The descriptors' dimension, D.
@@ -154,7 +156,7 @@ class Backbone(Features):
         """Where the channels of each layer start and end, and then those of any class token."""
         side = min(self.sizes)
         with self._blank_image(side, side) as image:
-            widths = [feature_map.shape[1] for feature_map in self._layer_maps(image, "float32")]
+            widths = [feature_map.shape[1] for feature_map in self._layer_maps(image, is_quick=False)]
         return list(pairwise(accumulate(widths, initial=0)))
 
     def _has_class_token(self) -> bool:
@@ -200,29 +202,34 @@ class Backbone(Features):
         statistics = torch.tensor([self.mean, self.std], dtype=images.dtype, device="cpu")
         mean, std = statistics.to(images.device, non_blocking=True).view(2, 3, 1, 1)
         standardized = (images - mean) / std
-        return [self._feature_map(self._resized(standardized, size), self.precision) for size in self.sizes]
+        return [self._feature_map(self._resized(standardized, size), self._is_quick) for size in self.sizes]
 
-    def _feature_map(self, images: Tensor, precision: str) -> Tensor:
-        maps = self._layer_maps(images, precision)
+    @property
+    def _is_quick(self) -> bool:
+        if checks.one_of("precision", self.precision, _PRECISIONS) == "auto":
+            return self.name in _MEASURED_IN_BFLOAT16
+        return self.precision == "bfloat16"
+
+    def _feature_map(self, images: Tensor, is_quick: bool) -> Tensor:
+        maps = self._layer_maps(images, is_quick)
         if self.window > 1:
             maps = [F.avg_pool2d(m, self.window, 1, self.window // 2, count_include_pad=False) for m in maps]
         joined = _on_one_grid(maps)
         return F.normalize(joined, dim=1) if self.unit_length else joined
 
     @torch.no_grad()
-    def _outputs(self, images: Tensor, precision: str) -> list[Tensor]:
+    def _outputs(self, images: Tensor, is_quick: bool) -> list[Tensor]:
         dtype = next(self.model.parameters(), images).dtype
         images = images.to(dtype).contiguous(memory_format=torch.channels_last)
         if self.half_precision and images.device.type == "cuda":
             with torch.autocast("cuda", torch.float16):
                 return [output.float() for output in layers.read_outputs(self.model, images, self._taps)]
-        is_quick = checks.one_of("precision", precision, _PRECISIONS) != "float32"
         if is_quick and dtype == torch.float32 and not torch.compiler.is_compiling():
             return quick_outputs(self.model, images, self._taps)
         return layers.read_outputs(self.model, images, self._taps)
 
-    def _layer_maps(self, images: Tensor, precision: str) -> list[Tensor]:
-        outputs = self._outputs(images, precision)
+    def _layer_maps(self, images: Tensor, is_quick: bool) -> list[Tensor]:
+        outputs = self._outputs(images, is_quick)
         image_shape = images.shape[2:]
         maps = [
             layers.as_feature_map(output, tap, image_shape, self.patch_size)
@@ -289,7 +296,7 @@ class Backbone(Features):
         """`(D, rows, columns)` for an input of this shape, which the network is tried on once."""
         if (height, width) not in self._map_shapes:
             with self._blank_image(height, width) as image:
-                self._map_shapes[height, width] = self._feature_map(image, "float32").shape[1:]
+                self._map_shapes[height, width] = self._feature_map(image, is_quick=False).shape[1:]
         return self._map_shapes[height, width]
 
     @contextmanager

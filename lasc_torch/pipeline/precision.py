@@ -32,8 +32,12 @@ def set_precision(
             impose(precision, encoder)
         return
     for network in features.modules():
-        if isinstance(network, Backbone) and network.precision == "auto" and has_bfloat16(device):
-            network.precision = "bfloat16"
+        if isinstance(network, Backbone) and network.precision == "auto":
+            if not network._is_quick:
+                network.precision = "float32"
+            # Without the instructions it stays as it is, and has its batch norms folded all the same.
+            elif has_bfloat16(device):
+                network.precision = "bfloat16"
     for stream in StreamEncoder.of(encoder).streams.values() if encoder is not None else ():
         if stream.encoder.precision == "auto":
             takes_bytes = _gains_by_bytes(extractors_of(features)[stream.features], stream.encoder, device)

@@ -56,7 +56,7 @@ def test_auto_takes_bytes_only_for_what_was_measured(monkeypatch):
     ("of_the_task", "given", "expected"),
     [
         ("auto", "float32", ("float32", "float32")),
-        ("auto", "auto", ("bfloat16", "float32")),
+        ("auto", "auto", ("float32", "float32")),
         ("auto", "bfloat16", ("bfloat16", "bfloat16")),
         ("float32", "bfloat16", ("float32", "float32")),
         ("tf32", "auto", ("float32", "tf32")),
@@ -68,6 +68,16 @@ def test_auto_leaves_given_stages_and_any_other_holds_for_all(task, of_the_task,
     model = task(features, encoder, precision=of_the_task, device="cpu").fit(list(tiles(6)))
     assert (model.features_.precision, model.encoder_.precision) == expected
     assert features.precision == encoder.precision == given
+
+
+@pytest.mark.parametrize(("has_them", "expected"), [(True, "bfloat16"), (False, "auto")])
+def test_auto_takes_bfloat16_for_a_measured_network_where_there_are_instructions(
+    has_them, expected, monkeypatch
+):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: has_them)
+    features = lt.Backbone("resnet18.a1_in1k", "layer1", (32,), pretrained=False, precision="auto")
+    precision.set_precision("auto", features, None, CPU)
+    assert features.precision == expected
 
 
 def test_an_unknown_precision_is_refused_before_the_work():

@@ -50,7 +50,7 @@ def detector():
             nn.ReLU(),
             nn.Conv2d(16, 16, 3, 2, 1, groups=2),
         )
-        features = lt.Backbone(nn.Sequential(*layers), sizes=(48,), precision="auto")
+        features = lt.Backbone(nn.Sequential(*layers), sizes=(48,), precision="bfloat16")
     return lt.AnomalyDetector(features, device="cpu").fit(list(tiles(30)))
 
 
