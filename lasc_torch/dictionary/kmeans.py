@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import NamedTuple
@@ -33,7 +33,7 @@ _POINTS_A_CLUSTER_IN_A_RUN = 32
 Search = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Maps points and centres to each point's nearest centre, and its squared distance from it."""
 
-_in_bytes = ContextVar("in_bytes", default=False)
+_precision = ContextVar("precision_of_kmeans", default="float32")
 
 
 class SmallClustersWarning(UserWarning):
@@ -97,11 +97,8 @@ def kmeans(
     points = points.to(torch.promote_types(points.dtype, torch.float32)).contiguous()
     if not points.sum().isfinite():
         raise ValueError("the points hold NaN or infinite values; drop those rows first")
-    with (
-        nullcontext()
-        if precision is None
-        else searching_in(checks.one_of("precision", precision, ("float32", "int8")))
-    ):
+    checks.one_of("precision", precision, (None, "float32", "int8"))
+    with searching_in(precision or _precision.get()):
         centers, _ = partition(points, n_clusters, seed, backend, n_iter)
     labels, distances = _assign_and_revive(points, centers, _own_search, _REVIVAL_ROUNDS)
     return Clustering(centers, labels, float(distances.sum(dtype=torch.float64)))
@@ -110,11 +107,11 @@ def kmeans(
 @contextmanager
 def searching_in(precision: str) -> Iterator[None]:
     """In this block k-means searches in 8 bits if `precision` is `"int8"`, and otherwise in float32."""
-    token = _in_bytes.set(precision == "int8")
+    token = _precision.set("int8" if precision == "int8" else "float32")
     try:
         yield
     finally:
-        _in_bytes.reset(token)
+        _precision.reset(token)
 
 
 def partition(
@@ -169,7 +166,7 @@ def _chosen_search(points: Tensor, backend: str) -> Search:
         if reason:
             raise BackendError(f"backend='faiss' cannot run: {reason}. Use backend='auto'.")
     elif backend == "torch" or faiss_obstacle(points.device, points.dtype):
-        return partial(_own_search, precision="int8" if _in_bytes.get() else "float32")
+        return partial(_own_search, precision=_precision.get())
     return faiss_search.FaissSearch(points.shape[1], points.device)
 
 
@@ -244,7 +241,7 @@ def _assign_and_revive(points: Tensor, centers: Tensor, search: Search, rounds: 
         farthest = center_scores(candidates, centers).amax(1).argsort(stable=True)[: len(empty)]
         centers[empty[: len(farthest)]] = candidates[farthest]
         # Bytes might not tell a revived centre from the one beside it.
-        labels, distances = _assign(points, centers, _own_search if _in_bytes.get() else search)
+        labels, distances = _assign(points, centers, _own_search if _precision.get() == "int8" else search)
     return labels, distances
 
 

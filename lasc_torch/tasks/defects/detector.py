@@ -102,10 +102,9 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         value_range: The levels that stand for black and white, such as `(0, 4095)` for 12-bit data.
         bands: Which one or three bands to take from an image that has many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
-        precision: `"auto"` runs the network in bfloat16, where the device has the
-            instructions. It leaves a stage that was
-            given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`, `"bfloat16"` and `"int8"`
-            hold for every stage; with the last two a network takes bfloat16.
+        precision: `"auto"` runs the default network in bfloat16, where the device has the instructions. It
+            leaves a stage that was given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`,
+            `"bfloat16"` and `"int8"` hold for every stage; with the last two a network takes bfloat16.
         device: CUDA by default, when present.
         random_state: Seeds the sample, the dictionary, and which images are held out.
         progress: Show progress bars on standard error.
@@ -423,14 +422,17 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         may_share: bool = True,
     ) -> Dictionaries:
         source = source.select(np.flatnonzero(is_learnt))
+        apart = Dictionaries(self._blank_encoder, source, self.max_samples, seed, progress)
+        return apart.with_shared_clusters() if may_share and self.encoder is None else apart
+
+    def _blank_encoder(self, source: ImageSource) -> LASC:
         if self.encoder is None:
             n_descriptors = min(sum(source.lengths()), self.max_samples)
             blank = defect_encoder(self.features_.out_features, n_descriptors)
         else:
             blank = copy.deepcopy(self.encoder)
         set_precision(self.precision, self.features_, blank, self._device)
-        shares_clusters = may_share and self.encoder is None
-        return Dictionaries(blank, source, self.max_samples, seed, shares_clusters, progress)
+        return blank
 
     def _set_threshold(self, threshold: thresholds.Threshold) -> None:
         if not threshold.distance > 0:

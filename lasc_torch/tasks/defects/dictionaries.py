@@ -1,10 +1,12 @@
 """The dictionaries of one fit: that of all the images, and those that leave some out for the threshold."""
 
-import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from lasc_torch.dictionary.kmeans import SmallClustersWarning, searching_in
 from lasc_torch.dictionary.left_out import MOST_SCATTER_NUMBERS, SharedClusters
@@ -15,78 +17,92 @@ from lasc_torch.pipeline.sampling import Need, Sample, fit_dictionaries
 
 
 class Dictionaries:
-    """Fits copies of `blank` on the images of `source`, or on some of them.
+    """Fits each encoder anew, on the images of `source` or on some of them.
 
     Args:
-        blank: The encoder to copy.
+        blank_for: Makes the encoder that is to be fitted on some images.
         source: The images.
         max_samples: The most descriptors to fit on.
         seed: Decides the sample and k-means.
-        shares_clusters: Whether the copies may share one k-means. `blank` must then need only that and PCA.
         progress: Show a bar on standard error.
     """
 
     def __init__(
         self,
-        blank: LASC,
+        blank_for: Callable[[ImageSource], LASC],
         source: ImageSource,
         max_samples: int,
         seed: int,
-        shares_clusters: bool,
         progress: bool,
     ) -> None:
-        self.blank = blank
+        self.blank_for = blank_for
         self.source = source
         self.max_samples = max_samples
         self.seed = seed
         self.progress = progress
-        self._clusters = None
-        if shares_clusters and blank.size * blank.in_features**2 <= MOST_SCATTER_NUMBERS:
-            self._share_clusters()
 
     def of_all(self) -> LASC:
         """The encoder of all the images."""
-        encoder = self.without([], self.progress)
-        if self._clusters is not None:
-            encoder._fit_widths(self._clusters.points, self._mean_variance, self.seed)
-        return encoder
+        return self._fitted(self.source, self.progress)
 
-    def without(self, places: Sequence[int], progress: bool = False) -> LASC:
-        """An encoder, good for distances, that has learnt nothing from the images at these places."""
-        if self._clusters is not None:
-            is_left_out = torch.isin(
-                self._place_of_row, torch.tensor(places, dtype=torch.int64, device="cpu")
-            )
-            if not is_left_out.all():
-                return self._from_shared_clusters(self._clusters, is_left_out.to(self.source.device))
-        encoder = copy.deepcopy(self.blank)
-        source = self.source.select(
-            row for row, place in enumerate(self.source.places) if place not in places
-        )
-        # A rare kind of place makes a small cluster, which does no harm here.
-        with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
+    def without(self, places: Sequence[int]) -> LASC:
+        """An encoder, good for distances, of the images that are not at these places."""
+        rows = [row for row, place in enumerate(self.source.places) if place not in places]
+        return self._fitted(self.source.select(rows), progress=False)
+
+    def with_shared_clusters(self) -> "Dictionaries":
+        """The same from one k-means, if memory allows. The encoders must need only that and PCA."""
+        blank = self.blank_for(self.source)
+        return _Sharing(self, blank) if blank.size * blank.in_features**2 <= MOST_SCATTER_NUMBERS else self
+
+    def _fitted(self, source: ImageSource, progress: bool) -> LASC:
+        encoder = self.blank_for(source)
+        with _allowing_small_clusters():
             fit_dictionaries(encoder, source, seed=self.seed, max_samples=self.max_samples, progress=progress)
         return encoder
 
+
+class _Sharing(Dictionaries):
+    """An image that is left out has helped to place the borders between clusters, and nothing else."""
+
     @torch.no_grad()
-    def _share_clusters(self) -> None:
+    def __init__(self, apart: Dictionaries, blank: LASC) -> None:
+        super().__init__(apart.blank_for, apart.source, apart.max_samples, apart.seed, apart.progress)
         sample = Sample.plan(self.source, [Need(self.max_samples)], self.seed)
         places = [place for part in sample.parts for place in part.places]
         length_at = dict(zip(self.source.places, self.source.lengths(), strict=True))
         counts = [min(length_at[place], sample.quotas[0]) for place in places]
         batches = (rows.float() for [rows] in sample.draw(self.progress))
-        points = even_sample(batches, max(1, sum(counts)), self.blank.size, self.seed)[: self.max_samples]
-        as_tensors = (torch.tensor(each, device="cpu") for each in (places, counts))
-        self._place_of_row = torch.repeat_interleave(*as_tensors)[: self.max_samples]
-        with (
-            warnings.catch_warnings(action="ignore", category=SmallClustersWarning),
-            searching_in(self.blank.precision),
-        ):
-            self._clusters = SharedClusters(points, self.blank.size, self.seed)
+        points = even_sample(batches, max(1, sum(counts)), blank.size, self.seed)[: self.max_samples]
+        self._place_of_row = _on_the_host(places).repeat_interleave(_on_the_host(counts))[: self.max_samples]
+        self._blank = blank
+        with _allowing_small_clusters(), searching_in(blank.precision):
+            self._clusters = SharedClusters(points, blank.size, self.seed)
 
-    def _from_shared_clusters(self, clusters: SharedClusters, is_left_out: torch.Tensor) -> LASC:
-        centers, pca = clusters.without(is_left_out, self.blank.subspace_dim, self.blank.shrinkage)
-        self._mean_variance = pca.mean_variance
-        encoder = self.blank.with_settings(n_subspaces=len(centers), k=min(self.blank.k, len(centers)))
+    def of_all(self) -> LASC:
+        encoder, variance = self._leaving_out(torch.zeros_like(self._place_of_row, dtype=torch.bool))
+        encoder._fit_widths(self._clusters.points, variance, self.seed)
+        return encoder
+
+    def without(self, places: Sequence[int]) -> LASC:
+        is_left_out = torch.isin(self._place_of_row, _on_the_host(places))
+        return super().without(places) if is_left_out.all() else self._leaving_out(is_left_out)[0]
+
+    def _leaving_out(self, rows: Tensor) -> tuple[LASC, Tensor]:
+        """The encoder, and the mean variance within its clusters."""
+        blank = self._blank
+        centers, pca = self._clusters.without(
+            rows.to(self.source.device), blank.subspace_dim, blank.shrinkage
+        )
+        encoder = blank.with_settings(n_subspaces=len(centers), k=min(blank.k, len(centers)))
         encoder.to(centers.device).dictionary.take(centers, pca)
-        return encoder._mark_fitted()
+        return encoder._mark_fitted(), pca.mean_variance
+
+
+def _allowing_small_clusters() -> AbstractContextManager[Any]:
+    """A rare kind of place makes a small cluster, which does no harm here."""
+    return warnings.catch_warnings(action="ignore", category=SmallClustersWarning)
+
+
+def _on_the_host(numbers: Sequence[int]) -> Tensor:
+    return torch.tensor(numbers, dtype=torch.int64, device="cpu")

@@ -96,10 +96,9 @@ class ImageIndex(ImageTask):
         value_range: The levels of black and white, such as `(0, 4095)` for 12-bit data.
         bands: The one or three bands to take from an image of many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
-        precision: `"auto"` runs the network in bfloat16, where the device has the
-            instructions. It leaves a stage that was
-            given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`, `"bfloat16"` and `"int8"`
-            hold for every stage; with the last two a network takes bfloat16.
+        precision: `"auto"` runs the default network in bfloat16, where the device has the instructions. It
+            leaves a stage that was given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`,
+            `"bfloat16"` and `"int8"` hold for every stage; with the last two a network takes bfloat16.
         device: CUDA by default, when present.
         random_state: Seeds every random choice.
         progress: Show progress bars on standard error.
