@@ -57,8 +57,8 @@ class Backbone(Features):
         class_token: Append the class token of the last of the layers to every descriptor.
         precision: `"bfloat16"` runs a copy of the network with its batch norms folded: in bfloat16 where the
             device has instructions for that, and elsewhere in float32. The weights that are held and saved,
-            and the descriptors, stay float32. `"auto"` is that for the default ResNet-18 and DINOv2-small,
-            which are known to lose nothing by it, and `"float32"` for any other network.
+            and the descriptors, stay float32. `"auto"` is that for the detector's ResNet-18 and the index's
+            DINOv2-small, with which it was measured, and `"float32"` for any other network.
 
     Attributes:
         out_features: The descriptors' dimension, D.

@@ -134,7 +134,7 @@ class Recipe:
         features: lt.Features
         if self.network:
             choices = given(layer=self.network.get("layer"), sizes=self.network.get("image_sizes"))
-            features = lt.Backbone(self.network["backbone"], precision="auto", **choices)
+            features = lt.Backbone(self.network["backbone"], **choices)
         else:
             features = changed_copy(default_features(self.preset or "paper"), self.sift)
         return features if self.position is None else lt.WithPosition(features, self.position)

@@ -92,10 +92,9 @@ class ImageClassifier(Classifier, ImageTask):
             `fit` learns them where its images are dark or use few of their bits.
         bands: The one or three bands to take from an image of many, counted from 0.
         max_samples: The most descriptors that the dictionary is fitted on.
-        precision: `"auto"` codes SIFT in 8 bits and runs the deep preset's network in bfloat16, where there
-            are instructions for that. It leaves a stage that was given as it is, unless that says `"auto"`
-            too. `"float32"`, `"tf32"`, `"bfloat16"` and `"int8"` hold for every stage; with the last two a
-            network takes bfloat16.
+        precision: `"auto"` codes SIFT in 8 bits, where the processor has instructions for that. It leaves a
+            stage that was given as it is, unless that says `"auto"` too. `"float32"`, `"tf32"`, `"bfloat16"`
+            and `"int8"` hold for every stage; with the last two a network takes bfloat16.
         device: CUDA by default, when present.
         random_state: Seeds every random choice.
         progress: Show progress bars on standard error.

@@ -85,9 +85,7 @@ def compact_streams(
 
 def deep_backbone() -> Backbone:
     """DINOv2-small: its ninth block of twelve, its output, and its class token."""
-    return Backbone(
-        "facebook/dinov2-small", ("encoder.layer.8", "layernorm"), (224,), class_token=True, precision="auto"
-    )
+    return Backbone("facebook/dinov2-small", ("encoder.layer.8", "layernorm"), (224,), class_token=True)
 
 
 def deep_streams(backbone: Features) -> tuple[FeatureStreams, StreamEncoder]:

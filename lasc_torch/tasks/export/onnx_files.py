@@ -107,10 +107,8 @@ def write_onnx(
             return differences
         if not layers:
             raise ValueError(_NO_NETWORK)
-        # Ranges from good parts alone would clip just what a defect adds.
-        varied = torch.cat([*rounded_for[::2], samples])
         with _quiet_exporter():
-            eight_bits.write_in_8_bits(program.model_proto, layers, varied, partial)
+            eight_bits.write_in_8_bits(program.model_proto, layers, torch.cat(rounded_for[::2]), partial)
         images = torch.cat([*rounded_for, *own])
         figures = agreement(task, run_onnx(partial, images), task_outputs(task, module, images))
         require_agreement(figures)

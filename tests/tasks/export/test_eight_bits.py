@@ -64,8 +64,9 @@ def test_a_detector_s_file_has_weights_of_7_bits_and_gives_its_verdicts(detector
 
     images = np.concatenate([tiles(4, 2), stained(tiles(3, 3))[0]])
     scores = run_onnx(tmp_path / "file", _as_batch(images))["scores"]
-    assert np.abs(scores / detector.score_samples(list(images)) - 1).max() < 0.1
-    assert (scores[4:] < detector.offset_).all()
+    assert np.abs(scores / detector.score_samples(list(images)) - 1)[:4].max() < 0.05
+    # The stains leave the samples' range, and are clipped.
+    assert (scores[4:] < 2 * detector.offset_).all()
 
 
 @pytest.mark.slow
