@@ -20,6 +20,7 @@ nav:
   - Speed:
       - On a CPU: performance.md
       - On a GPU: gpu.md
+      - 8 bits and bfloat16: precision.md
   - Reference:
       - Commands: commands.md
       - API: api.md

@@ -13,7 +13,7 @@ from lasc_torch._support.resources import resolve_device
 from lasc_torch.cli.options import DeviceName
 from lasc_torch.cli.output import print_table, printing_last, say
 
-WITHOUT_DATA = ("sift", "encoding", "kmeans", "scaling", "layer", "precision", "throughput")
+WITHOUT_DATA = ("sift", "encoding", "int8", "kmeans", "scaling", "layer", "precision", "throughput")
 
 
 def benchmarks() -> dict[str, str]:

@@ -56,6 +56,9 @@ def headlines() -> dict[str, str]:
         "lasc-ms": _cell("encoding", "ms", "LASC"),
         "fisher-ms": _cell("encoding", "ms", "Fisher vector"),
         "fisher-speed": _cell("encoding", "times VLFeat's speed", "Fisher vector"),
+        "bytes-ms": _cell("int8", "int8, ms", "LASC, from pixels"),
+        "frame-ms": _cell("networks", "ms", "a frame", "auto"),
+        "query-ms": _cell("networks", "ms", "a query", "auto"),
         "dictionary": _cell("dictionary", "seconds"),
         "scenes-fit": _cell("scenes", "fit, s"),
         "scenes-evaluate": _cell("scenes", "evaluate, s"),
@@ -65,5 +68,6 @@ def headlines() -> dict[str, str]:
         {name: f"{value:.1f}" for name, value in one_decimal.items()}
         | {name: f"{value:.0f}" for name, value in whole.items()}
         | {"head-step": f"{max(row['ratio'] for row in rows_of('heads_step')):.2f}"}
+        | {"bytes-ratio": f"{_cell('int8', 'ratio', 'LASC, from pixels'):.2f}"}
         | {"sift-cosine": f"{_cell('sift', 'cosine', 'auto'):.5f}"}
     )

@@ -40,7 +40,7 @@ def _crops(n_each: int, size: tuple[int, int], seed: int) -> tuple[Tensor, list[
     return F.interpolate(torch.stack(crops), size, mode="bilinear", antialias=True).contiguous(), labels
 
 
-def _session(path: Path) -> onnxruntime.InferenceSession:
+def session_of(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Threads that spin after a run would slow the library's turn.
@@ -50,7 +50,7 @@ def _session(path: Path) -> onnxruntime.InferenceSession:
 
 def _run_twice(path: Path, photo: np.ndarray) -> None:
     """The second run plans its memory from the first, and may take more."""
-    session = _session(path)
+    session = session_of(path)
     for _ in range(2):
         session.run(None, {"images": photo})
 
@@ -65,7 +65,7 @@ def _measure(model: lt.ImageClassifier, path: Path, size: tuple[int, int]) -> Ro
     scores = run_onnx(path, images)["scores"]
     expected = model.decision_function(list(images))
     photo = images[:1].numpy()
-    run_file = partial(_session(path).run, None, {"images": photo})
+    run_file = partial(session_of(path).run, None, {"images": photo})
     seconds = race(5, file=run_file, library=lambda: model.decision_function([images[0]]))
     _, peak = in_new_process(partial(_run_twice, path, photo))
     _, imports = in_new_process(_do_nothing)
@@ -83,7 +83,9 @@ def run(setup: Setup) -> Iterator[Row]:
     images, labels = _crops(4, (180, 240), seed=0)
     models = setup.amount(MODELS, {"dense SIFT, one scale": partial(lt.DenseSIFT, (4,), 16)})
     for name, features in models.items():
-        model = lt.ImageClassifier(features(), max_samples=100_000, device="cpu").fit(list(images), labels)
+        model = lt.ImageClassifier(features(), max_samples=100_000, precision="float32", device="cpu").fit(
+            list(images), labels
+        )
         with tempfile.TemporaryDirectory() as folder:
             yield {"features": name} | _measure(
                 model, Path(folder, "model.onnx"), setup.amount(IMAGE_SIZE, (180, 240))
