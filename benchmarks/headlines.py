@@ -46,7 +46,7 @@ def headlines() -> dict[str, str]:
         "scenes-gb": _cell("scenes", "peak GB"),
         "layer": _cell("layer", "time over NetVLAD's", "LASC"),
         "detector": _cell("defects", "image AUROC", "all", "AnomalyDetector"),
-        "patchcore": _cell("defects", "image AUROC", "all", "PatchCore, 1%"),
+        "patchcore": _cell("defects", "image AUROC", "all", "PatchCore, 10%"),
         "head-frozen": _cell("heads", "replace_pooling's lead", "ResNet-18", "its own pooling"),
         "head-tuned": _cell("heads_tuned", "lead", "all"),
         "places": vlad - lasc,

@@ -22,6 +22,11 @@ def _running(build: str) -> AbstractContextManager[Any]:
     return mock.patch.object(native, "kernels", return_value=module)
 
 
+def _times(what: str, build: str, seconds: dict[str, float]) -> Row:
+    in_ms = {f"{precision}, ms": 1e3 * each for precision, each in seconds.items()}
+    return {"what": what, "build": build, **in_ms, "ratio": seconds["int8"] / seconds["float32"]}
+
+
 def _row(
     what: str, build: str, encoder: lt.Encoder, encode: Callable[[lt.Encoder], Tensor], rounds: int
 ) -> Row:
@@ -29,13 +34,19 @@ def _row(
     with _running(build), threads(1):
         seconds = race(rounds, **works)
         cosine = float(works["float32"]() @ works["int8"]().T)
-    return {
-        "what": what,
-        "build": build,
-        "float32, ms": 1e3 * seconds["float32"],
-        "int8, ms": 1e3 * seconds["int8"],
-        "ratio": seconds["int8"] / seconds["float32"],
-        "cosine": f"{cosine:.4f}",
+    return _times(what, build, seconds) | {"cosine": f"{cosine:.4f}"}
+
+
+def _kmeans(setup: Setup, build: str) -> Row:
+    points = setup.training_bags.values[: setup.amount(None, 5_000)]
+    works = {
+        each: partial(lt.kmeans, points, setup.n_entries, precision=each) for each in ("float32", "int8")
+    }
+    with threads(1):
+        seconds = race(setup.amount(3, 1), **works)
+    exact, rounded = (work().inertia for work in works.values())
+    return _times(f"k-means, {len(points):,} rows", build, seconds) | {
+        "inertia": f"{rounded / exact - 1:+.2%}"
     }
 
 
@@ -64,3 +75,4 @@ def run(setup: Setup) -> Iterator[Row]:
     for what, encoder in others.items():
         encoder.fit(setup.training_bags, max_samples=setup.amount(150_000, 5_000))
         yield _row(what, builds[0], encoder, from_pixels, rounds)
+    yield _kmeans(setup, builds[0])

@@ -31,9 +31,6 @@ def run(setup: Setup) -> Iterator[Row]:
     points = seen[torch.randint(len(seen), (n_points,), device=setup.device)]
     points += 0.01 * torch.randn_like(points)
     contenders = {"kmeans": lambda: lt.kmeans(points, size, backend="torch").centers}
-    contenders['kmeans, precision="int8"'] = lambda: (
-        lt.kmeans(points, size, backend="torch", precision="int8").centers
-    )
     if faiss_search.obstacle(setup.device) is None:
         contenders['kmeans, backend="faiss"'] = lambda: lt.kmeans(points, size, backend="faiss").centers
         contenders["faiss.Kmeans"] = lambda: _faiss_on_its_own(points, size)
