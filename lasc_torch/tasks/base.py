@@ -172,7 +172,7 @@ class ImageTask(NestedParams):
 
     def _training_source(self, pictures: Pictures) -> ImageSource:
         """Check the surveyed images, and remember what they are like."""
-        source = ImageSource(pictures, self.features_, self._device)
+        source = ImageSource(pictures, self.features_.to(self._device), self._device)
         self.ranges_ = pictures.ranges or {}
         self.exposure_ = source.take_as_training()
         return source

@@ -15,6 +15,7 @@ from lasc_torch.pipeline.bag_source import BagSource
 from lasc_torch.pipeline.codes import stored_codes
 from testbed.emulated.rules import CpuGeneratorError, MixedDeviceError, UnexpectedWaitError
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
+from tests.tasks.tiles import stained, tiles
 
 pytestmark = pytest.mark.usefixtures("card")
 MIXED = {
@@ -187,3 +188,13 @@ def test_codes_that_do_not_fit_on_the_card_go_to_the_hosts_memory(card, monkeypa
         codes = torch.cat(list(shards))
     assert codes.is_cuda
     close(codes, expected)
+
+
+def test_a_network_in_bfloat16_and_a_detector_s_shared_clusters():
+    layers = torch.nn.Conv2d(3, 16, 4, 4), torch.nn.BatchNorm2d(16)
+    features = lt.Backbone(torch.nn.Sequential(*layers), sizes=(48,))
+    images = [*tiles(4, 1), *stained(tiles(2, 2))[0]]
+    exact = lt.AnomalyDetector(features, precision="float32", device="cpu").fit(list(tiles(20)))
+    on_card = lt.AnomalyDetector(features, precision="int8", device="cuda").fit(list(tiles(20)))
+    assert on_card.features_.precision == "bfloat16"
+    close(on_card.score_samples(images) / exact.score_samples(images), torch.ones(6), 0.05)
