@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -65,16 +64,6 @@ def image_source(images, features, device):
 def close(actual, expected, tolerance=1e-4):
     actual, expected = (torch.as_tensor(t).detach().cpu().double() for t in (actual, expected))
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
-
-
-@contextmanager
-def threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def python(*arguments, **options):

@@ -4,9 +4,8 @@ import multiprocessing
 import resource
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -135,16 +134,6 @@ def product_rate(setup: Setup, rounds: int = 5) -> float:
         ),
     ]
     return max(operations / timed(work)[1] for _ in range(rounds) for work, operations in products)
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _with_peak(work: Callable[[], T]) -> tuple[T, int]:

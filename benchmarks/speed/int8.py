@@ -1,25 +1,18 @@
 """One photo in 8 bits over its own time in float32, on one thread, with each build that runs here."""
 
-import importlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 
 import lasc_torch as lt
-from benchmarks.harness.timing import Row, Setup, race, threads
+from benchmarks.harness.timing import Row, Setup, race
 from lasc_torch.backends.cpu import native
 from lasc_torch.encoders.presets import PAPER_PYRAMID
+from testbed.builds import running
 from testbed.pooling import pool_images
-
-
-def _running(build: str) -> AbstractContextManager[Any]:
-    module = importlib.import_module(f"lasc_torch.backends.cpu._{build}")
-    return mock.patch.object(native, "kernels", return_value=module)
+from testbed.threads import threads
 
 
 def _times(what: str, build: str, seconds: dict[str, float]) -> Row:
@@ -31,7 +24,7 @@ def _row(
     what: str, build: str, encoder: lt.Encoder, encode: Callable[[lt.Encoder], Tensor], rounds: int
 ) -> Row:
     works = {each: partial(encode, encoder.with_settings(precision=each)) for each in ("float32", "int8")}
-    with _running(build), threads(1):
+    with running(build), threads(1):
         seconds = race(rounds, **works)
         cosine = float(works["float32"]() @ works["int8"]().T)
     return _times(what, build, seconds) | {"cosine": f"{cosine:.4f}"}

@@ -6,8 +6,9 @@ from functools import partial
 import torch
 
 import lasc_torch as lt
-from benchmarks.harness.timing import Row, Setup, race, threads
+from benchmarks.harness.timing import Row, Setup, race
 from testbed import vlfeat
+from testbed.threads import threads
 
 
 def _race(setup: Setup, backends: list[str]) -> Iterator[Row]:

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from lasc_torch.backends.registry import BACKENDS
-from tests.ops import builds, conformance, problems
+from testbed import builds
+from tests.ops import conformance, problems
 from tests.ops.problems import Problem, Sizes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

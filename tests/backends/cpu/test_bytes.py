@@ -11,9 +11,11 @@ from lasc_torch.ops.energies import energies
 from lasc_torch.ops.pool_moments import pool_moments_op
 from lasc_torch.ops.project import project
 from lasc_torch.ops.search_centers import search_centers
+from testbed import builds
 from testbed.pooling import pool_images
-from tests.helpers import PYRAMID, blobs, close, fitted, random_bags, threads
-from tests.ops import builds, problems, reference
+from testbed.threads import threads
+from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
+from tests.ops import problems, reference
 from tests.ops.problems import N_SEGMENTS, Problem, Sizes
 
 IN_BYTES = {"backend": "cpu", "precision": "int8"}

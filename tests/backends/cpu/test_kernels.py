@@ -17,9 +17,11 @@ from lasc_torch.ops.pool_sift_moments import pool_sift_moments
 from lasc_torch.ops.project import project_op
 from lasc_torch.ops.pyramid import Pyramid
 from lasc_torch.ops.search_centers import search_centers
+from testbed import builds
 from testbed.pooling import pool_images
-from tests.helpers import PYRAMID, blobs, close, fitted, random_bags, threads
-from tests.ops import builds, conformance, problems
+from testbed.threads import threads
+from tests.helpers import PYRAMID, blobs, close, fitted, random_bags
+from tests.ops import conformance, problems
 from tests.ops.problems import N_SEGMENTS, Problem, Sizes
 
 

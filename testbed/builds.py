@@ -1,11 +1,13 @@
-"""The builds of the CPU kernels to test: all that this machine runs, or those in `LASC_CHECKED_KERNELS`."""
+"""The builds of the CPU kernels to try: all that this machine runs, or those in `LASC_CHECKED_KERNELS`."""
 
 import importlib
 import importlib.util
 import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 from lasc_torch.backends.cpu import native
@@ -19,7 +21,7 @@ BUILDS = tuple(_CHECKED) if "LASC_CHECKED_KERNELS" in os.environ else native.ins
 
 
 @cache
-def _module(build):
+def _module(build: str) -> ModuleType:
     if not _CHECKED:
         return importlib.import_module(f"lasc_torch.backends.cpu._{build}")
     spec = importlib.util.spec_from_file_location(f"_{build}", _CHECKED[build])
@@ -29,6 +31,6 @@ def _module(build):
 
 
 @contextmanager
-def running(build):
+def running(build: str) -> Iterator[None]:
     with mock.patch.object(native, "kernels", return_value=_module(build)):
         yield
