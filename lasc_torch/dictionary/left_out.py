@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support.seeds import random_rows, seeded
+from lasc_torch.backends.grouping import group_by
 from lasc_torch.dictionary.base import VARIANCE_FLOOR, usable_variance
 from lasc_torch.dictionary.kmeans import cluster_means, partition
 from lasc_torch.dictionary.subspaces import LocalPCA
@@ -62,8 +63,8 @@ class SharedClusters:
     def _moments(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each cluster's count, sum and scatter about its centre, over these rows."""
         size, dim = self.centers.shape
-        labels, order = self.labels[rows].sort(stable=True)
-        counts = labels.bincount(minlength=size)
+        order, bounds = group_by(self.labels[rows], size)
+        counts = bounds.diff()
         sums = self.centers.new_empty(size, dim)
         scatters = self.centers.new_empty(size, dim, dim)
         for cluster, members in enumerate(rows[order].split(counts.tolist())):
