@@ -66,7 +66,9 @@ def _model(method: str, split: Split, is_timed: bool) -> lt.ImageClassifier:
 
 def fit_and_evaluate(method: str, split: Split, device: str, is_timed: bool = False) -> tuple[float, int]:
     """The mean class accuracy in percent, and the size of a code."""
-    model = _model(method, split, is_timed).set_params(device=device, random_state=split.seed)
+    model = _model(method, split, is_timed).set_params(
+        precision="float32", device=device, random_state=split.seed
+    )
     predicted = model.fit(split.train.paths, split.train.labels).predict(split.test.paths)
     return 100 * balanced_accuracy_score(split.test.labels, predicted), model.encoder_.out_features
 
