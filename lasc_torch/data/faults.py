@@ -43,7 +43,7 @@ def naming(file: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         raise ValueError(f"{file}: it is not UTF-8 text; save it as CSV UTF-8") from error
-    except (PermissionError, Warning):
+    except (PermissionError, ImportError, Warning):
         raise
     except Exception as error:
         raise ValueError(f"{file}: {cause_of(error)}") from error

@@ -1,11 +1,14 @@
 """One table, saved in every way that pandas offers, is read alike by each kind of reader."""
 
+import importlib
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lasc_torch.data.faults import naming
 from lasc_torch.data.inputs import read_labelled
 from lasc_torch.data.tables.labelled import read_labelled_table
 from lasc_torch.data.tables.roles import Columns
@@ -84,3 +87,9 @@ def test_a_workbook_is_parsed_once_until_it_changes(tmp_path, monkeypatch):
         FEATURES.assign(bag=[first, 2] * 6).to_excel(tmp_path / "x.xlsx", index=False)
         assert read_labelled(tmp_path / "x.xlsx", Columns()).names == [str(first), "2"]
     assert len(parses) == 2
+
+
+def test_a_missing_package_is_not_blamed_on_the_file(tmp_path):
+    (file := tmp_path / "labels.csv").write_text("a,b")
+    with pytest.raises(ImportError, match="absent_parser"), naming(file):
+        importlib.import_module("absent_parser")
