@@ -28,7 +28,15 @@ def sharing(device: torch.device) -> Iterator[torch.device]:
         yield device
         return
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        # Every process refuses, as one that went on would wait for the others.
+        rank = int(os.environ["LOCAL_RANK"])
+        n_here = max(rank + 1, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        if n_here > (n_cards := torch.cuda.device_count()):
+            raise ValueError(
+                f"{n_here} processes were started here, and each needs a GPU of its own, but torch sees "
+                f"{n_cards}; give torchrun --nproc-per-node={n_cards}, or use --device cpu"
+            )
+        device = torch.device("cuda", rank)
         torch.cuda.set_device(device)
     # Imported any later, as torch does by itself, this keeps the group in its default arguments.
     # The group's threads then live on, and may abort the process as it exits.

@@ -1,7 +1,9 @@
 import sys
 
 import pytest
+import torch
 
+from lasc_torch._support import distributed
 from tests.helpers import TORCHRUN, python
 
 SHARING = """
@@ -19,6 +21,15 @@ print(f"total {total.item()}, freed {group() is None}")
 def test_the_group_and_its_threads_end_with_the_sharing():
     printed = python(*TORCHRUN, "--no-python", sys.executable, "-c", SHARING)
     assert printed.count("total 2.0, freed True") == 2
+
+
+@pytest.mark.parametrize("rank", ["0", "2"])
+def test_more_processes_than_cards_are_all_refused(rank, monkeypatch):
+    for name, value in {"WORLD_SIZE": "3", "LOCAL_WORLD_SIZE": "3", "LOCAL_RANK": rank}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(ValueError, match="--nproc-per-node=2"), distributed.sharing(torch.device("cuda")):
+        pass
 
 
 OWN_IMAGES = """
