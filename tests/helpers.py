@@ -1,9 +1,11 @@
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -17,6 +19,7 @@ from lasc_torch.pipeline.pictures import Pictures
 ROOT = Path(__file__).parents[1]
 PYRAMID = ((1, 1), (3, 1), (2, 2))
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
+KORNIA = pytest.param("kornia", marks=pytest.mark.skipif(not find_spec("kornia"), reason="kornia is absent"))
 ENCODERS = {
     "lasc": lambda dim, **more: lt.LASC(dim, 5, 3, **more),
     "likelihood": lambda dim, **more: lt.LASC(dim, 5, 3, proximity="likelihood", weighting="ridge", **more),

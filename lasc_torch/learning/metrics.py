@@ -30,7 +30,7 @@ def by_class(truth: Array, predicted: Array, n_classes: int) -> dict[str, NDArra
     from sklearn.metrics import precision_recall_fscore_support
 
     precision, recall, f1, _ = precision_recall_fscore_support(
-        as_numpy(truth), as_numpy(predicted), labels=np.arange(n_classes), zero_division=np.nan
+        as_numpy(truth), as_numpy(predicted), labels=np.arange(n_classes), average=None, zero_division=np.nan
     )
     return {"recall": recall, "precision": precision, "f1": f1}
 

@@ -30,7 +30,7 @@ def test_a_dictionary_is_kept_only_when_asked(tmp_path):
     for model in (keeping, lt.load(tmp_path / "model.safetensors").fit(BAGS)):
         close(model.transform(BAGS), fitted("vlad", power=0.5)(BAGS))
     assert not torch.equal(
-        lt.BagEncoder(encoder).fit(BAGS).encoder_.dictionary.centers, encoder.dictionary.centers
+        lt.BagEncoder(encoder).fit(BAGS).encoder_.dictionary.centers.cpu(), encoder.dictionary.centers
     )
     with pytest.raises(ValueError, match="keep_dictionary"):
         keeping.set_params(encoder__n_clusters=3).fit(BAGS)

@@ -89,6 +89,7 @@ def test_a_file_needs_the_class_to_be_registered(split_vlad, tmp_path):
 
 
 def test_the_commands_and_a_config_take_it_by_name(plugin, stripes, tmp_path):
+    pytest.importorskip("pydantic")
     model = tmp_path / "model.safetensors"
     (tmp_path / "run.toml").write_text('[[method]]\nname = "mine"\nencoder = "SplitVLAD"\nsize = 3\nk = 2\n')
     for command in (

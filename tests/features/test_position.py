@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import lasc_torch as lt
-from tests.helpers import TinyTransformer, close, smooth_images
+from tests.helpers import KORNIA, TinyTransformer, close, smooth_images
 
 EXTRACTORS = {
     "sift": lambda: lt.DenseSIFT((4, 6)),
@@ -12,7 +12,7 @@ EXTRACTORS = {
 }
 
 
-@pytest.mark.parametrize("name", EXTRACTORS)
+@pytest.mark.parametrize("name", [KORNIA if name == "kornia" else name for name in EXTRACTORS])
 def test_every_way_to_descriptors_appends_the_position(name):
     plain = EXTRACTORS[name]()
     placed = lt.WithPosition(plain, 3.0)

@@ -1,12 +1,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from kornia.feature import DenseSIFTDescriptor
 from sklearn.datasets import load_sample_image
 
 import lasc_torch as lt
 from lasc_torch.backends.torch import dense_sift as sift
-from tests.helpers import close
+from tests.helpers import KORNIA, close
 
 
 def _gray(image):
@@ -26,6 +25,7 @@ def test_it_is_vlfeat_s_descriptor(vl, name):
     gray = _gray(load_sample_image(name))
     assert _against_vlfeat(vl, gray) > 0.9999
     assert _against_vlfeat(vl, gray, (3, 5), 7) > 0.9999
+    pytest.importorskip("kornia")
     assert _against_vlfeat(vl, gray, backend="kornia") > 0.9999
 
 
@@ -38,19 +38,26 @@ def test_on_real_photos(vl, data):
 
 def test_the_votes_are_kornia_s_histograms():
     images = torch.rand(2, 1, 20, 30)
-    expected = DenseSIFTDescriptor().get_gradient_histograms(images).permute(0, 2, 3, 1)
+    expected = (
+        pytest.importorskip("kornia.feature")
+        .DenseSIFTDescriptor()
+        .get_gradient_histograms(images)
+        .permute(0, 2, 3, 1)
+    )
     close(sift.vote(images[:, 0])[:, 1:-1, 1:-1], expected[:, 1:-1, 1:-1])
 
 
 @pytest.mark.parametrize("bin_size", [4, 5])
 def test_kornia_s_stock_descriptor(bin_size):
     images, ours = torch.rand(2, 1, 36, 41), lt.DenseSIFT((bin_size,), descriptor="kornia")
-    expected = DenseSIFTDescriptor(spatial_bin_size=bin_size, stride=4, padding=0)(images)
+    expected = pytest.importorskip("kornia.feature").DenseSIFTDescriptor(
+        spatial_bin_size=bin_size, stride=4, padding=0
+    )(images)
     close(ours(images).values, expected.permute(0, 2, 3, 1).flatten(0, 2))
     assert not list(ours.parameters())
 
 
-@pytest.mark.parametrize("descriptor", ["vlfeat", "kornia"])
+@pytest.mark.parametrize("descriptor", ["vlfeat", KORNIA])
 def test_bags_remember_each_scale_s_grid(descriptor):
     bags = lt.DenseSIFT((4, 8), descriptor=descriptor)([torch.rand(1, 21, 45), torch.rand(3, 41, 29)])
     maps = bags.as_maps(bags.xy)
@@ -80,7 +87,7 @@ def test_transforms():
     close(lt.DenseSIFT(transform="dirichlet")(images).values, F.normalize(logs - logs.mean(1, keepdim=True)))
 
 
-@pytest.mark.parametrize("descriptor", ["vlfeat", "kornia"])
+@pytest.mark.parametrize("descriptor", ["vlfeat", KORNIA])
 def test_mixed_sizes_blank_and_tiny_images(descriptor, device):
     shapes = [(3, 40, 50), (1, 5, 90), (3, 40, 50), (1, 33, 30)]
     images = [torch.randint(256, shape, dtype=torch.uint8).to(device) for shape in shapes]

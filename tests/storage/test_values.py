@@ -48,6 +48,7 @@ def again(tmp_path):
 def test_settings(settings, again):
     model = lt.LinearSVM(**settings).fit(X, Y)
     loaded = again(model)
+    loaded.set_params(device=model.device)
     assert (loaded.decision_function(X) == model.decision_function(X)).all()
     assert (list(np.ravel(loaded.C)), loaded.class_weight) == (list(np.ravel(model.C)), model.class_weight)
     assert loaded.fit(X, Y).score(X, Y) > 0.9

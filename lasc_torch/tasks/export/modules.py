@@ -174,7 +174,8 @@ def _scaled_down(levels: Tensor, max_size: int | None, rounds: bool) -> Tensor:
     new_height, new_width = (max(1, round(side * shrink)) for side in (height, width))
     for size in [(height, new_width), (new_height, new_width)]:
         levels = F.interpolate(levels, size, mode="bilinear", antialias=True)
-        levels = (levels + 0.5).floor() if rounds else levels
+        # Pillow rounds a half up, and a GPU's sum may fall a little short of it.
+        levels = (levels + 0.5001).floor() if rounds else levels
     return levels
 
 

@@ -56,7 +56,7 @@ def test_a_saved_model_gives_the_codes_of_eight_bits(form, plain, tmp_path):
 @pytest.mark.parametrize(("low", "high"), [(0, 255), (100, 150)])
 def test_ordinary_images_keep_their_pixels(low, high):
     images = [(low + picture / 255 * (high - low)).astype(np.uint8) for picture in TRAIN]
-    model = small_classifier().fit(images)
+    model = small_classifier(device="cpu").fit(images)
     assert model.value_range_ is None
     close(
         model.transform(images),

@@ -1,6 +1,5 @@
 """Each file holds a known 8-bit picture in some other form. It must come back, or the flag must be named."""
 
-import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -33,11 +32,13 @@ def _pages(path, values):
 
 
 def _png(path, values):
-    path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(values)))
+    path.write_bytes(pytest.importorskip("imagecodecs").png_encode(np.ascontiguousarray(values)))
 
 
 def _jpeg2000(path, values):
-    path.write_bytes(imagecodecs.jpeg2k_encode(values, codecformat="jp2", reversible=True))
+    path.write_bytes(
+        pytest.importorskip("imagecodecs").jpeg2k_encode(values, codecformat="jp2", reversible=True)
+    )
 
 
 def _pnm(path, values):
