@@ -13,19 +13,36 @@ from triton.backends.compiler import GPUTarget
 
 from lasc_torch.backends.triton.launch import Launch, options_for
 from lasc_torch.backends.triton.tiles import Tile
+from testbed.hazards import count_hazards
 
-_POINTERS = {torch.float32: "*fp32", torch.int64: "*i64", torch.uint8: "*u8"}
+_POINTERS = {
+    torch.float32: "*fp32",
+    torch.float64: "*fp64",
+    torch.bfloat16: "*bf16",
+    torch.int64: "*i64",
+    torch.uint8: "*u8",
+}
 _INSTRUCTIONS = {"tcgen05.mma": "tcgen05", "wgmma.mma": "wgmma", "mma.sync": "mma"}
 
 
 class Needs(NamedTuple):
-    """What a compiled kernel needs. `products` is the tensor cores' work over the least that would do."""
+    """What a compiled kernel needs. `products` is the tensor cores' work over the least that would do.
+
+    `hazards` counts the instructions that write to an input of a product that is still in flight.
+    """
 
     registers: int
     spilled_bytes: int
     shared_bytes: int
     tensor_cores: str
     products: float
+    hazards: int
+
+
+def variant_of(launch: Launch) -> tuple[Any, ...]:
+    """Launches that share this share their compiled code."""
+    kinds = tuple(getattr(each, "dtype", type(each)) for each in launch.arguments)
+    return launch.kernel.__name__, kinds, tuple(launch.constants.items()), launch.tiles
 
 
 def compile_for(chip: int, launch: Launch, tile: Tile | None) -> Any:
@@ -54,6 +71,11 @@ def needs_of(compiled: Any) -> Needs:
         cubin.write_bytes(compiled.asm["cubin"])
         command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin]
         usage = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", cubin]
+        has_wgmma = "wgmma.mma" in compiled.asm["ptx"]
+        listing = (
+            subprocess.run(command, check=True, capture_output=True, text=True).stdout if has_wgmma else ""
+        )
     used = dict(re.findall(r"(REG|STACK):(\d+)", usage))
     kinds = [kind for instruction, kind in _INSTRUCTIONS.items() if instruction in compiled.asm["ptx"]]
     return Needs(
@@ -62,6 +84,7 @@ def needs_of(compiled: Any) -> Needs:
         shared_bytes=compiled.metadata.shared,
         tensor_cores=kinds[0] if kinds else "none",
         products=_products_over_least(compiled.asm["ttgir"]),
+        hazards=count_hazards(listing),
     )
 
 

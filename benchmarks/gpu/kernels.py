@@ -12,11 +12,12 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.harness.timing import Row, Setup
+from lasc_torch.backends.registry import ROUNDINGS
 from lasc_torch.backends.triton import BACKEND
-from lasc_torch.backends.triton.cases import Sizes, cases_of, converted
+from lasc_torch.backends.triton.cases import Sizes, usual_cases
 from lasc_torch.backends.triton.launch import Launch, diverted
 from lasc_torch.backends.triton.tiles import Tile
-from testbed.machine_code import Needs, compile_for, needs_of
+from testbed.machine_code import Needs, compile_for, needs_of, variant_of
 
 SHARED_KB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
 DEFAULT_SIZES = Sizes(n_entries=256)
@@ -36,9 +37,9 @@ def launches_of(chip: int, ops: Iterable[str], sizes: Sizes, precision: str) -> 
         for op in ops:
             # The Fisher vector reduces SIFT to 64 dimensions first.
             its_sizes = sizes._replace(dim=64) if op == "pool_posteriors" else sizes
-            for arguments in cases_of(op, its_sizes, precision):
-                BACKEND.entries[op].function(*converted(arguments, torch.device("meta")))
-    return list({(launch.kernel.__name__, str(launch.constants)): launch for launch in launches}.values())
+            for case in usual_cases(op, its_sizes, precision):
+                BACKEND.entries[op].function(*case.arguments(torch.device("meta")))
+    return list({variant_of(launch): launch for launch in launches}.values())
 
 
 def compile_all(chip: int, launches: Iterable[Launch]) -> Iterator[Compiled]:
@@ -57,6 +58,7 @@ def _row(chip: int, tile: Tile | None, kernels: list[Needs]) -> Row:
         "kernels": len(kernels),
         "registers": max(needs.registers for needs in kernels),
         "spilled bytes": max(needs.spilled_bytes for needs in kernels),
+        "hazards": sum(needs.hazards for needs in kernels),
         "shared KB": f"{max(needs.shared_bytes for needs in kernels) / 1024:.0f} of {SHARED_KB[chip]}",
         "tensor cores": ", ".join(instructions),
         "instructions over least": max(needs.products for needs in kernels) if instructions else "",
@@ -67,7 +69,11 @@ def run(setup: Setup) -> Iterator[Row]:
     for chip in setup.amount(list(SHARED_KB), [90]):
         ops = setup.amount(list(BACKEND.entries), ["search_centers"])
         by_tile = defaultdict(list)
-        for compiled in compile_all(chip, launches_of(chip, ops, DEFAULT_SIZES, "float32")):
+        precisions = ROUNDINGS if chip == 90 else ["float32"]
+        launches = {
+            variant_of(each): each for at in precisions for each in launches_of(chip, ops, DEFAULT_SIZES, at)
+        }
+        for compiled in compile_all(chip, launches.values()):
             by_tile[compiled.tile].append(compiled.needs)
         for tile, kernels in by_tile.items():
             yield _row(chip, tile, kernels)

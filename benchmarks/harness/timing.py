@@ -32,6 +32,11 @@ def columns_of(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row if not isinstance(row[key], dict)))
 
 
+def rows_in_part(rows: list[Row], part: str | None) -> list[Row]:
+    """A benchmark of several tables names each row's in the key `"part"`."""
+    return [{key: row[key] for key in row if key != "part"} for row in rows if row.get("part") == part]
+
+
 def with_interval(ours: list[float], theirs: list[float]) -> str:
     """The mean of paired differences, and half of Student's 95% interval for it."""
     differences = [a - b for a, b in zip(ours, theirs, strict=True)]
@@ -117,6 +122,20 @@ def race(rounds: int, **contenders: Callable[[], Any]) -> dict[str, float]:
 
 def training_step(layer: nn.Module, tokens: Tensor) -> None:
     torch.autograd.grad(layer(tokens).sum(), [tokens, *layer.parameters()])
+
+
+def captured(step: Callable[[], object]) -> Callable[[], None]:
+    """`step` as a CUDA graph's replay. The warm-up lets its kernels be checked."""
+    side_stream = torch.cuda.Stream()
+    side_stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side_stream):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side_stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
 
 
 def product_rate(setup: Setup, rounds: int = 5) -> float:

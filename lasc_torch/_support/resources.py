@@ -29,6 +29,12 @@ def resolve_device(device: Device) -> torch.device:
     return device
 
 
+def with_its_number(device: torch.device) -> torch.device:
+    """`cuda` as the card that it now stands for, such as `cuda:0`."""
+    is_any = device.type == "cuda" and device.index is None
+    return torch.device("cuda", torch.cuda.current_device()) if is_any else device
+
+
 def free_memory(device: torch.device) -> int:
     """The bytes that this process can still take, within any container's or `ulimit`'s cap."""
     if device.type == "cuda":

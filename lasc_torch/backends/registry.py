@@ -70,12 +70,14 @@ class Backend:
         device_type: Where `"auto"` prefers it to torch.
         conditions: What all of its ops need.
         is_trusted: Asked before `"auto"` takes it for a job, and not when it is named.
+        is_right_for: Asked likewise before each call, with its arguments. If not, torch takes the call.
     """
 
     name: str
     device_type: str | None = None
     conditions: tuple[Condition, ...] = ()
     is_trusted: Callable[[Job], bool] = lambda job: True
+    is_right_for: Callable[[Job, tuple[Any, ...]], bool] | None = None
     entries: dict[str, Entry] = field(default_factory=dict)
 
     def register(self, op: str, location: str, *conditions: Condition) -> None:
@@ -139,10 +141,21 @@ def backend_for(job: Job, wanted: str = "auto") -> Backend:
     return BACKENDS["torch"]
 
 
-def choose(op: str, wanted: str, like: Tensor, **sizes: int) -> Callable[..., Any]:
-    """The function that runs `op` on tensors with the device and dtype of `like`."""
-    job = Job(op, like.device, like.dtype, **sizes)
-    return backend_for(job, wanted).entries[op].function
+def choose(
+    op: str, wanted: str, like: Tensor, dtype: torch.dtype | None = None, **sizes: int
+) -> Callable[..., Any]:
+    """The function that runs `op` on tensors with the device of `like` and, by default, its dtype."""
+    job = Job(op, like.device, dtype or like.dtype, **sizes)
+    backend = backend_for(job, wanted)
+    is_right_for = backend.is_right_for
+    if is_right_for is None or resolved(wanted) != "auto":
+        return backend.entries[op].function
+
+    def checked(*arguments: Any) -> Any:
+        runner = backend if is_right_for(job, arguments) else BACKENDS["torch"]
+        return runner.entries[op].function(*arguments)
+
+    return checked
 
 
 def in_float32(job: Job) -> str | None:

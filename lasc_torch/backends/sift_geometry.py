@@ -61,6 +61,11 @@ def count_along(length: int, bin_size: int, stride: int) -> int:
     return max(0, (length - 1 - 3 * bin_size) // stride + 1)
 
 
+def grids(height: int, width: int, bin_sizes: Sequence[int], stride: int) -> list[tuple[int, int]]:
+    """The rows and columns of descriptors at each scale."""
+    return [(count_along(height, size, stride), count_along(width, size, stride)) for size in bin_sizes]
+
+
 def count_descriptors(shape: Shape, bin_sizes: Sequence[int], stride: int) -> int:
     _, height, width = shape
-    return sum(count_along(height, size, stride) * count_along(width, size, stride) for size in bin_sizes)
+    return sum(rows * columns for rows, columns in grids(height, width, bin_sizes, stride))

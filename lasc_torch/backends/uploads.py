@@ -1,12 +1,13 @@
 """Bringing batches of decoded images to a device: how many pixels at a time, and how they travel."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
-from lasc_torch._support.resources import free_memory
+from lasc_torch._support.resources import free_memory, with_its_number
+from lasc_torch.backends.packing import PackedImages, shapes_of
 
 _PIXELS_ON_A_CPU = 2**20
 _MOST_PIXELS_ON_A_GPU = 2**24
@@ -21,14 +22,20 @@ def batch_pixels(device: torch.device) -> int:
     return min(_MOST_PIXELS_ON_A_GPU, free_memory(device) // _WORKING_BYTES_PER_PIXEL)
 
 
-def uploader(device: torch.device) -> Callable[[list[Tensor]], list[Tensor]]:
+def uploader(device: torch.device) -> Callable[[list[Tensor]], Sequence[Tensor]]:
     """A function that brings a list of tensors to `device`."""
     if device.type == "cpu":
         return lambda tensors: [tensor.cpu() for tensor in tensors]
-    return partial(_upload, device=device, copying=torch.cuda.Stream(device))
+    return partial(_upload, device=device, copying=side_stream(with_its_number(device)))
 
 
-def _upload(tensors: list[Tensor], device: torch.device, copying: torch.cuda.Stream) -> list[Tensor]:
+@cache
+def side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all copies to a card, as torch keeps a pool of memory for each stream."""
+    return torch.cuda.Stream(device, priority=-1)
+
+
+def _upload(tensors: list[Tensor], device: torch.device, copying: torch.cuda.Stream) -> Sequence[Tensor]:
     """Send the tensors of each dtype in one copy, which overlaps queued work and makes no one wait."""
     computing = torch.cuda.current_stream(device)
     uploaded = [tensor if tensor.is_cpu else tensor.to(device) for tensor in tensors]
@@ -43,6 +50,9 @@ def _upload(tensors: list[Tensor], device: torch.device, copying: torch.cuda.Str
         computing.wait_stream(copying)
         # It was allocated for the copying stream, and must not be handed out again while the other reads it.
         joined.record_stream(computing)
-        for place, pixels in zip(places, joined.split(sizes), strict=True):
-            uploaded[place] = pixels.view(tensors[place].shape)
+        images = PackedImages(joined, shapes_of([tensors[place] for place in places]))
+        if len(places) == len(tensors):
+            return images
+        for place, pixels in zip(places, images, strict=True):
+            uploaded[place] = pixels
     return uploaded

@@ -12,14 +12,18 @@ from lasc_torch._support.resources import free_memory
 
 # Its BLAS reserves this much for each thread on import, and crashes the process if it cannot.
 _BYTES_A_THREAD = 2**27
+# faiss-gpu is built for these alone, and on another chip ends the process.
+_FIRST_CHIP, _LAST_CHIP = (7, 0), (9, 0)
+# Left to itself it takes 1.5 GB beside torch's pool.
+_SCRATCH_BYTES = 2**27
 
 
 def _faiss() -> Any:
     return importlib.import_module("faiss")
 
 
-def obstacle(device: torch.device) -> str | None:
-    """Why faiss cannot search points on `device`, or None if it can."""
+def obstacle() -> str | None:
+    """Why faiss cannot search, or None if it can."""
     if sys.platform == "darwin":
         return "on macOS faiss and torch clash over OpenMP"
     if distributed.n_processes() > 1:
@@ -28,25 +32,27 @@ def obstacle(device: torch.device) -> str | None:
     if "faiss" not in sys.modules and free_memory(torch.device("cpu")) < needed:
         return "too little memory is free to load faiss"
     try:
-        n_gpus = _faiss().get_num_gpus()
+        _faiss()
     except (ImportError, RuntimeError, OSError) as error:
         return f"faiss cannot be imported ({error})"
-    return "this faiss has no GPU" if device.type == "cuda" and n_gpus == 0 else None
+    return None
 
 
 class FaissSearch:
     """A flat index that reads and writes tensors where they lie.
 
-    A faiss with no GPU of its own searches CUDA points on the host.
+    A faiss with no code for the points' card searches them on the host.
     """
 
     def __init__(self, dim: int, device: torch.device) -> None:
         faiss = _faiss()
-        if device.type == "cuda" and faiss.get_num_gpus() > 0:
+        has_gpus = device.type == "cuda" and faiss.get_num_gpus() > 0
+        if has_gpus and _FIRST_CHIP <= torch.cuda.get_device_capability(device) <= _LAST_CHIP:
             self._device = device
             # On torch's own stream, its work needs no waiting for.
             stream = faiss.cast_integer_to_cudastream_t(torch.cuda.current_stream(device).cuda_stream)
             self._resources = faiss.StandardGpuResources()
+            self._resources.setTempMemory(_SCRATCH_BYTES)
             self._resources.setDefaultStream(device.index, stream)
             config = faiss.GpuIndexFlatConfig()
             config.device = device.index

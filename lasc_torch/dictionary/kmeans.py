@@ -19,6 +19,7 @@ from lasc_torch.ops.pool_residuals import pool_residuals
 from lasc_torch.ops.portable import center_scores
 from lasc_torch.ops.rows import Rows
 from lasc_torch.ops.search_centers import search_centers
+from lasc_torch.ops.spread_centers import spread_centers
 
 KMEANS_BACKENDS = ("auto", "faiss", "torch")
 
@@ -73,7 +74,7 @@ def kmeans(
         n_iter: The most steps.
         seed: Seeds the start and the parts.
         backend: Who finds the nearest centres: `"faiss"`, or `"torch"` for this library's own search.
-            `"auto"` takes the compiled CPU kernels, or else faiss where it can use the points' device.
+            `"auto"` takes faiss only on a CPU, and there only without the compiled kernels.
         precision: `"float32"`, or `"int8"` to let the library's own search round as an encoder's does. The
             labels and the inertia that are returned are float32's. By default it is that of the encoder
             whose `fit` calls this, and otherwise float32.
@@ -124,7 +125,7 @@ def partition(
     for part, n_steps in _schedule(points, n_clusters, n_iter - 1, generator):
         centers = _lloyd(part, centers, search, n_steps)
     labels, _ = _assign_and_revive(points, centers, search, _REVIVAL_ROUNDS)
-    n_empty = int((_counts(labels, n_clusters) == 0).sum())
+    n_empty = int((cluster_sizes(labels, n_clusters) == 0).sum())
     if n_empty:
         warnings.warn(
             f"{n_empty} of {n_clusters} clusters are empty, as there are too few distinct points; "
@@ -139,30 +140,32 @@ def faiss_obstacle(device: torch.device, dtype: torch.dtype = torch.float32) -> 
     """Why `backend="auto"` would not take faiss for such points, or None if it would."""
     if resolved("auto") != "auto":
         return f"backend={resolved('auto')!r} was asked for"
-    if device.type == "cpu" and backend_for(Job("search_centers", device, dtype)).name == "cpu":
+    if device.type != "cpu":
+        return "on a GPU the library's own search is used, which needs no memory beside torch's"
+    if backend_for(Job("search_centers", device, dtype)).name == "cpu":
         return "the compiled kernels are faster than faiss"
-    return faiss_search.obstacle(device)
+    return faiss_search.obstacle()
 
 
 def cluster_means(points: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
     """The mean of each cluster, `(M, D)`. An empty one keeps its centre."""
     n_clusters = len(centers)
-    shifts = centers.new_zeros(centers.shape, dtype=torch.float64)
     # Short runs are summed in the points' precision, and the runs' sums in float64.
     run_length = _POINTS_A_CLUSTER_IN_A_RUN * n_clusters
+    sums = centers.new_zeros(n_clusters, centers.shape[1] + 1, dtype=torch.float64)
     for span in _my_spans(points):
         some = points[span]
         runs = torch.arange(len(some), device=some.device) // run_length
         rows = Rows(some, None, runs, n_bags=-(-len(some) // run_length), n_regions=1)
-        residuals, _ = pool_residuals(rows, labels[span, None], some.new_ones(len(some), 1), centers)
-        shifts += residuals.sum(0, dtype=torch.float64)
-    counts = _counts(labels, n_clusters).clamp(min=1)
-    return (centers + distributed.total(shifts) / counts[:, None]).to(centers.dtype)
+        of_runs = pool_residuals(rows, labels[span, None], some.new_ones(len(some), 1), centers)
+        sums += torch.cat(of_runs, 2).sum(0, dtype=torch.float64)
+    distributed.total(sums)
+    return centers.addcdiv(sums[:, :-1], sums[:, -1:].clamp(min=1)).to(centers.dtype)
 
 
 def _chosen_search(points: Tensor, backend: str) -> Search:
     if backend == "faiss":
-        reason = faiss_search.obstacle(torch.device("cpu"))
+        reason = faiss_search.obstacle()
         if reason:
             raise BackendError(f"backend='faiss' cannot run: {reason}. Use backend='auto'.")
     elif backend == "torch" or faiss_obstacle(points.device, points.dtype):
@@ -200,37 +203,21 @@ def _lloyd(points: Tensor, centers: Tensor, search: Search, n_steps: int) -> Ten
 
 
 def _spread_centers(points: Tensor, n_clusters: int, generator: torch.Generator) -> Tensor:
-    """Greedy k-means++ on a sample: each centre is the best of a few, drawn by their squared distances."""
+    """Greedy k-means++ on a sample."""
     if n_clusters > _MOST_SPREAD_CENTERS:
         return random_rows(points, n_clusters, generator).clone()
     sample = random_rows(points, max(4096, 16 * n_clusters), generator)
-    centered = sample - sample.mean(0)
-    energies = centered.square().sum(1)
     draws = torch.rand(
         n_clusters, _CANDIDATES_FOR_A_CENTER, generator=generator, dtype=torch.float64, device="cpu"
     )
-    distances = torch.full_like(energies, torch.inf)
-    odds = torch.ones_like(energies)
-    chosen = []
-    for draw in draws.to(points.device):
-        cumulative_odds = odds.double().cumsum(0)
-        candidates = torch.searchsorted(cumulative_odds, draw * cumulative_odds[-1]).clamp_(
-            max=len(sample) - 1
-        )
-        to_candidates = energies[candidates, None] + energies - 2 * centered[candidates] @ centered.T
-        distances_with_each = torch.minimum(to_candidates.clamp_(min=0), distances)
-        best = distances_with_each.sum(1).argmin(0, keepdim=True)
-        chosen.append(candidates[best])
-        distances = distances_with_each[best][0]
-        odds = distances
-    return sample[torch.cat(chosen)]
+    return sample[spread_centers(sample - sample.mean(0), draws.to(points.device))]
 
 
 def _assign_and_revive(points: Tensor, centers: Tensor, search: Search, rounds: int) -> tuple[Tensor, Tensor]:
     """`_assign`, after moving the centres of empty clusters, in place, to the worst-served points."""
     labels, distances = _assign(points, centers, search)
     for _ in range(rounds):
-        empty = (_counts(labels, len(centers)) == 0).nonzero().squeeze(1)
+        empty = (cluster_sizes(labels, len(centers)) == 0).nonzero().squeeze(1)
         if len(empty) == 0:
             break
         worst = distances.topk(min(len(points), max(4096, 4 * len(empty)))).indices
@@ -247,9 +234,13 @@ def _assign_and_revive(points: Tensor, centers: Tensor, search: Search, rounds: 
 
 def _assign(points: Tensor, centers: Tensor, search: Search) -> tuple[Tensor, Tensor]:
     """`search`, a span at a time, shared among the processes."""
+    spans = _my_spans(points)
+    if len(spans) == distributed.n_processes() == 1:
+        labels, distances = search(points, centers)
+        return labels, distances.clamp_(min=0)
     labels = points.new_zeros(len(points), dtype=torch.int64)
     distances = points.new_zeros(len(points))
-    for span in _my_spans(points):
+    for span in spans:
         labels[span], distances[span] = search(points[span], centers)
     return distributed.total(labels), distributed.total(distances.clamp_(min=0))
 
@@ -259,6 +250,6 @@ def _my_spans(points: Tensor) -> Sequence[slice]:
     return distributed.my_share([slice(start, start + step) for start in range(0, len(points), step)])
 
 
-def _counts(labels: Tensor, n_clusters: int) -> Tensor:
+def cluster_sizes(labels: Tensor, n_clusters: int) -> Tensor:
     """`bincount`, which on a GPU would wait for the host."""
     return labels.new_zeros(n_clusters).index_add_(0, labels, torch.ones_like(labels))

@@ -1,9 +1,7 @@
 """A dictionary of affine subspaces: k-means, then PCA in each cluster."""
 
 import warnings
-from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -11,47 +9,17 @@ from torch import Tensor
 
 from lasc_torch._support import distributed
 from lasc_torch._support.seeds import seeded
-from lasc_torch.backends.devices import tile_rows
-from lasc_torch.backends.grouping import group_by
+from lasc_torch.backends.torch.cluster_scatters import centered_tiles, members_of
 from lasc_torch.dictionary.base import VARIANCE_FLOOR, Dictionary, usable_variance
-from lasc_torch.dictionary.kmeans import SmallClustersWarning, cluster_means, partition
+from lasc_torch.dictionary.kmeans import SmallClustersWarning, cluster_means, cluster_sizes, partition
+from lasc_torch.ops.cluster_scatters import cluster_scatters
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively
 from lasc_torch.ops.search_subspaces import search_subspaces
 
 _MOST_DIRECT_DIM = 512
 _NUMBERS_IN_A_BATCH = 2**24
-_MOST_KEPT_NUMBERS = 2**26
+_MOST_KEPT_BATCHES = 4
 _SUBSPACE_ITERATIONS = 8
-
-
-class _Clusters:
-    """The points of each cluster about its centre, a tile at a time.
-
-    A tile's products are in the points' precision, and they add up in float64.
-    """
-
-    def __init__(self, points: Tensor, labels: Tensor, centers: Tensor) -> None:
-        order, bounds = group_by(labels, len(centers))
-        self.members = [order[start:stop] for start, stop in pairwise(bounds.tolist())]
-        self.points = points
-        self.centers = centers
-
-    def tiles(self, cluster: int) -> Iterator[Tensor]:
-        for rows in self.members[cluster].split(max(1024, tile_rows(self.points, 4 * self.points.shape[1]))):
-            yield self.points.index_select(0, rows).sub_(self.centers[cluster])
-
-    def scatter(self, cluster: int) -> Tensor:
-        """The sum of `(y - mu)(y - mu)^T`, `(D, D)`."""
-        dim = self.points.shape[1]
-        total = self.centers.new_zeros(dim, dim, dtype=torch.float64)
-        for tile in self.tiles(cluster):
-            total += tile.T @ tile
-        return total
-
-    def multiply(self, cluster: int, prior: Tensor, vectors: Tensor) -> Tensor:
-        """`(scatter + prior) @ vectors`, without the scatter."""
-        products = (tile.T @ (tile @ vectors.to(tile.dtype)) for tile in self.tiles(cluster))
-        return sum(products, prior @ vectors)
 
 
 class LocalPCA(NamedTuple):
@@ -74,47 +42,59 @@ def local_pca(
     gives a small cluster's spare directions a meaning.
     """
     n_clusters, dim = centers.shape
-    clusters = _Clusters(points, labels, centers)
     mine = list(distributed.my_share(range(n_clusters)))
     is_direct = dim <= max(_MOST_DIRECT_DIM, 4 * p)
+    step = max(1, _NUMBERS_IN_A_BATCH // dim**2)
+    batches = [mine[start : start + step] for start in range(0, len(mine), step)]
 
     # The pooled covariance needs every scatter first. Those that memory can hold are computed only once.
     kept: dict[int, Tensor] = {}
     pooled = centers.new_zeros(dim, dim, dtype=torch.float64)
     traces = pooled.new_zeros(n_clusters)
-    for cluster in mine:
-        scatter = clusters.scatter(cluster)
-        pooled += scatter
-        traces[cluster] = scatter.trace()
-        if is_direct and len(kept) < _MOST_KEPT_NUMBERS // dim**2:
-            kept[cluster] = scatter
+    for number, batch in enumerate(batches):
+        scatters = _scatters(points, labels, centers, batch)
+        pooled += scatters.sum(0)
+        traces[batch] = scatters.diagonal(dim1=1, dim2=2).sum(1)
+        if is_direct and number < _MOST_KEPT_BATCHES:
+            kept[number] = scatters
     pooled = distributed.total(pooled) / len(points)
     prior = shrinkage * pooled
 
     bases = pooled.new_zeros(n_clusters, dim, p)
     eigenvalues = pooled.new_zeros(n_clusters, p)
     if is_direct:
-        step = max(1, _NUMBERS_IN_A_BATCH // dim**2)
-        for start in range(0, len(mine), step):
-            batch = mine[start : start + step]
-            scatters = torch.stack(
-                [kept.pop(each) if each in kept else clusters.scatter(each) for each in batch]
-            )
+        for number, batch in enumerate(batches):
+            scatters = kept.pop(number) if number in kept else _scatters(points, labels, centers, batch)
             eigenvalues[batch], bases[batch] = top_eigen(scatters.add_(prior), p)
     else:
         guess = torch.randn(dim, min(dim, 2 * p + 8), generator=seeded(seed), device="cpu").to(pooled)
+        members = members_of(labels, n_clusters)
         for cluster in mine:
-            multiply = partial(clusters.multiply, cluster, prior)
+            multiply = partial(_multiply, points, members[cluster], centers[cluster], prior)
             eigenvalues[cluster], bases[cluster] = top_eigen_iteratively(
                 multiply, guess, p, _SUBSPACE_ITERATIONS
             )
 
-    sizes = pooled.new_tensor([len(members) for members in clusters.members])
-    sizes = (sizes + shrinkage).clamp(min=1)
+    sizes = (cluster_sizes(labels, n_clusters).double() + shrinkage).clamp(min=1)
     mean_variance = usable_variance(pooled.trace() / dim, centers)
     variances = (distributed.total(eigenvalues) / sizes[:, None]).clamp(min=VARIANCE_FLOOR * mean_variance)
     total_variances = (distributed.total(traces) + prior.trace()) / sizes
     return LocalPCA(distributed.total(bases), variances, mean_variance, total_variances)
+
+
+def _scatters(points: Tensor, labels: Tensor, centers: Tensor, clusters: list[int]) -> Tensor:
+    """Those of some clusters."""
+    if len(clusters) == len(centers):
+        return cluster_scatters(points, labels, centers)
+    numbers = labels.new_full((len(centers),), len(clusters))
+    numbers[clusters] = torch.arange(len(clusters), device=labels.device)
+    return cluster_scatters(points, numbers[labels], centers[clusters])
+
+
+def _multiply(points: Tensor, members: Tensor, center: Tensor, prior: Tensor, vectors: Tensor) -> Tensor:
+    """`(scatter + prior) @ vectors`, without the scatter."""
+    products = (tile.T @ (tile @ vectors.to(tile.dtype)) for tile in centered_tiles(points, members, center))
+    return sum(products, prior @ vectors)
 
 
 def warn_of_small_clusters(labels: Tensor, n_clusters: int, p: int) -> None:

@@ -249,7 +249,7 @@ class Encoder(state.EncoderState):
         Returns:
             The codes, `(B, out_features)`.
         """
-        return normalize_code(pooled, self.power, self.block_norm)
+        return normalize_code(pooled, self.power, self.block_norm, self.backend)
 
     def _encode(
         self, x: Input, mask: Tensor | None, xy: PerRow, weights: PerRow, finish: Callable[[Tensor], Tensor]

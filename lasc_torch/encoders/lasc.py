@@ -349,9 +349,9 @@ class LASC(Encoder):
     def normalize(self, pooled: Tensor) -> Tensor:
         normalize = mixture_code.normalize_with_products if self._n_paired else normalize_code
         if not self.count_share:
-            return normalize(pooled, self.power, self.block_norm)
-        moments = normalize(pooled[..., :-1], self.power, self.block_norm)
-        counts = normalize_code(pooled[..., :1, -1:], power=0.5, block_norm=0.0)
+            return normalize(pooled, self.power, self.block_norm, self.backend)
+        moments = normalize(pooled[..., :-1], self.power, self.block_norm, self.backend)
+        counts = normalize_code(pooled[..., :1, -1:], power=0.5, block_norm=0.0, backend=self.backend)
         return torch.cat([math.sqrt(1 - self.count_share) * moments, math.sqrt(self.count_share) * counts], 1)
 
     def _pool_cells(self, rows: Rows) -> Tensor:

@@ -14,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lasc_torch.ops.normalize import SMALLEST_NORM, normalize_code
+from lasc_torch.backends.torch.normalize import SMALLEST_NORM
+from lasc_torch.ops.normalize import normalize_code
 
 _FIRST_ORDER_SHARE = 0.32
 _SQUARES_SHARE = 0.2
@@ -46,14 +47,14 @@ def second_order(squares: Tensor, products: Tensor, n_cells: int) -> Tensor:
     return torch.cat([squares[:, None], kept.unflatten(2, (n_cells - 1, p)).transpose(1, 2)], 1)
 
 
-def normalize_with_products(pooled: Tensor, power: float, block_norm: float) -> Tensor:
+def normalize_with_products(pooled: Tensor, power: float, block_norm: float, backend: str) -> Tensor:
     """`normalize_code` of the first order, the squares and the products, each for itself and at its share.
 
     `pooled` is `(B, cells, M, orders, p)`, and its last order is the second.
     """
 
     def part(sums: Tensor, share: float) -> Tensor:
-        return normalize_code(sums, power, block_norm).view(sums.shape) * math.sqrt(share)
+        return normalize_code(sums, power, block_norm, backend).view(sums.shape) * math.sqrt(share)
 
     second = pooled[:, :, :, -1:]
     code = torch.cat([part(second[:, :1], _SQUARES_SHARE), part(second[:, 1:], _PRODUCTS_SHARE)], 1)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support.seeds import random_places
+from lasc_torch.backends.packing import shapes_of
 from lasc_torch.bags import Bags
 from lasc_torch.features.base import Features, Images, check_images
 
@@ -41,7 +42,7 @@ class DenseFeatures(Features):
             return super().forward(images)
         check_images(images)
         values, xy = self._run_op(images)
-        grids = [self.grids(*image.shape[1:]) for image in images]
+        grids = [self.grids(height, width) for _, height, width in shapes_of(images)]
         return Bags(values, [0, *accumulate(self._counts(images))], xy, grids=grids)
 
     def sample(self, images: Images, quota: int, generator: torch.Generator) -> Tensor:
@@ -76,4 +77,4 @@ class DenseFeatures(Features):
         raise NotImplementedError(f"{type(self).__name__} must write the method _run_op")
 
     def _counts(self, images: Images) -> list[int]:
-        return [self.count(*image.shape[1:]) for image in images]
+        return [self.count(height, width) for _, height, width in shapes_of(images)]

@@ -8,7 +8,7 @@ from torch import Tensor
 from lasc_torch._support import checks
 from lasc_torch.backends import color_geometry
 from lasc_torch.backends.packing import as_shapes, empty_descriptors, packed
-from lasc_torch.backends.registry import Job, backend_for
+from lasc_torch.backends.registry import choose
 from lasc_torch.ops import portable
 from lasc_torch.ops.definition import custom_op
 
@@ -56,5 +56,5 @@ def dense_color_op(
     pixels: Tensor, sizes: list[int], cell_size: int, chosen: Tensor | None, backend: str
 ) -> tuple[Tensor, Tensor]:
     # The arithmetic is float32 whatever the pixels are.
-    run = backend_for(Job("dense_color", pixels.device), backend).entries["dense_color"].function
+    run = choose("dense_color", backend, pixels, dtype=torch.float32)
     return run(pixels, sizes, cell_size, chosen)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lasc_torch.backends import sift_geometry
 from lasc_torch.backends.packing import as_shapes, empty_descriptors, packed
-from lasc_torch.backends.registry import Job, backend_for
+from lasc_torch.backends.registry import choose
 from lasc_torch.ops import portable
 from lasc_torch.ops.definition import custom_op
 
@@ -69,5 +69,5 @@ def dense_sift_op(
     backend: str,
 ) -> tuple[Tensor, Tensor]:
     # The arithmetic is float32 whatever the pixels are.
-    run = backend_for(Job("dense_sift", pixels.device), backend).entries["dense_sift"].function
+    run = choose("dense_sift", backend, pixels, dtype=torch.float32)
     return run(pixels, sizes, bin_sizes, stride, root, chosen)

@@ -1,26 +1,39 @@
 """From pooled sums to a code."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-# Dividing by no less than this keeps rounding noise and vanishing weights from growing to unit length.
-SMALLEST_NORM = 0.1
+from lasc_torch.backends.registry import choose
+from lasc_torch.backends.torch import normalize as in_torch
+from lasc_torch.ops.definition import custom_op, needs_gradient
 
 
-def signed_power(x: Tensor, power: float) -> Tensor:
-    """`sign(x) |x|^power`, whose gradient at 0 is taken to be 0."""
-    if power == 1:
-        return x
-    return x.sign() * x.abs().clamp(min=torch.finfo(x.dtype).tiny).pow(power)
+def normalize_code(pooled: Tensor, power: float, block_norm: float, backend: str = "auto") -> Tensor:
+    """Take a signed power, then normalise by block, by cell and whole. For a gradient, torch does it.
+
+    Args:
+        pooled: `(bags, cells, entries, orders, width)`.
+        power: The exponent.
+        block_norm: Each block of `width` numbers is divided by its norm to this power.
+
+    Returns:
+        The flattened codes, `(bags, cells * entries * orders * width)`.
+
+    Example:
+        >>> normalize_code(torch.tensor([9.0, -16.0]).view(1, 1, 1, 1, 2), 0.5, 1.0)
+        tensor([[ 0.6000, -0.8000]])
+    """
+    if needs_gradient(pooled) or torch.compiler.is_compiling():
+        return in_torch.normalize(pooled, power, block_norm)
+    return normalize_op(pooled, power, block_norm, backend)
 
 
-def normalize_code(pooled: Tensor, power: float, block_norm: float) -> Tensor:
-    """Normalise `(bags, cells, entries, orders, width)` by block, by cell and whole; flatten it."""
-    pooled = signed_power(pooled, power)
-    # The later norms follow from the blocks' norms, so the code itself is scaled only once.
-    blocks = torch.linalg.vector_norm(pooled, dim=4, keepdim=True)
-    factor = blocks.clamp(min=SMALLEST_NORM).pow(-block_norm)
-    for dims in ((2, 3), (1, 2, 3)):
-        norm = torch.linalg.vector_norm(blocks * factor, dim=dims, keepdim=True)
-        factor = factor / norm.clamp(min=SMALLEST_NORM)
-    return (pooled * factor).flatten(1)
+def _fake(pooled: Tensor, *_: Any) -> Tensor:
+    return pooled.new_empty(pooled.shape).flatten(1)
+
+
+@custom_op("normalize", _fake)
+def normalize_op(pooled: Tensor, power: float, block_norm: float, backend: str) -> Tensor:
+    return choose("normalize", backend, pooled)(pooled, power, block_norm).contiguous()

@@ -6,16 +6,19 @@ import torch
 
 from lasc_torch._support.environment import environment
 from lasc_torch.backends import cpu
-from lasc_torch.backends.registry import BACKENDS, Backend, Job, backend_for
+from lasc_torch.backends.registry import BACKENDS, ROUNDINGS, Backend, Job, backend_for
 from lasc_torch.backends.triton import self_check
-from lasc_torch.backends.triton.agreement import compare
-from lasc_torch.backends.triton.cases import Sizes
+from lasc_torch.backends.triton.agreement import compare, worst_of
+from lasc_torch.backends.triton.cases import Sizes, usual_cases
 from lasc_torch.dictionary.kmeans import faiss_obstacle
 
 # The op behind each line that `--check` prints.
 _CHECKS = {
     "dense SIFT": "dense_sift",
     "dense colour": "dense_color",
+    "resizing": "resize",
+    "a JPEG's chroma": "smooth_chroma",
+    "glances": "glance",
     "search by center": "search_centers",
     "search by likelihood": "search_subspaces",
     "search by residual": "search_subspaces",
@@ -24,6 +27,9 @@ _CHECKS = {
     "pooling": "pool_moments",
     "pooling of residuals": "pool_residuals",
     "pooling of posteriors": "pool_posteriors",
+    "normalisation": "normalize",
+    "the start of k-means": "spread_centers",
+    "scatters": "cluster_scatters",
     "gradient of the distances": "search_centers_backward",
     "gradient of the input": "project_backward",
     "gradient of the bases": "pool_moments_backward",
@@ -43,7 +49,7 @@ def describe(device: torch.device, asked: bool) -> dict[str, Any]:
         "hardware": found["hardware"],
         "backend": backend_for(_job("search_centers", device)).name,
         **{f"{backend.name} backend": _state(backend, device) for backend in _kernel_backends()},
-        "k-means": f"torch ({no_faiss})" if no_faiss else "faiss (installed, and it can use this device)",
+        "k-means": f"torch ({no_faiss})" if no_faiss else "faiss (installed)",
         **found["versions"],
     }
 
@@ -62,7 +68,7 @@ def check(device: torch.device) -> tuple[dict[str, str], list[str]]:
         self_check.forget(device)
 
     verdicts = {
-        op: [_verdict(backend, _job(op, device)) for backend in usable if op in backend.entries]
+        op: [_verdict(backend, op, device) for backend in usable if op in backend.entries]
         for op in dict.fromkeys(_CHECKS.values())
     }
     lines = {name: "; ".join(verdicts[op]) for name, op in _CHECKS.items() if verdicts[op]}
@@ -95,11 +101,13 @@ def _state(backend: Backend, device: torch.device) -> str:
     return "can run; each kernel is checked on its first use"
 
 
-def _verdict(backend: Backend, job: Job) -> str:
+def _verdict(backend: Backend, op: str, device: torch.device) -> str:
     try:
-        outcome = (
-            self_check.compare_every_tile(job) if backend.name == "triton" else compare(backend.name, job)
-        )
+        if backend.name == "triton":
+            cases = dict.fromkeys(case for each in ROUNDINGS for case in usual_cases(op, Sizes(), each))
+            outcome = worst_of(self_check.compare_tiles(case, device) for case in cases)
+        else:
+            outcome = worst_of(compare(backend.name, case, device) for case in usual_cases(op, Sizes()))
     except Exception as failure:
         return f"FAILED, {self_check.summary(failure)} ({backend.name})"
     return f"{'ok' if outcome.agrees else 'WRONG'}, off by {outcome.error:.0e} ({backend.name})"

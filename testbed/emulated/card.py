@@ -29,6 +29,7 @@ from lasc_torch.backends.triton.launch import diverted
 from testbed.emulated import rules
 from testbed.emulated.runtime import stand_in_for_cuda
 from testbed.emulated.tensors import CudaTensor, on_card, on_host
+from testbed.machine_code import variant_of
 
 _PACKAGE = Path(lasc_torch.__file__).parent
 _ON_CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
@@ -36,11 +37,12 @@ _ON_CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 
 @dataclass
 class Counts:
-    """`waits` counts by the line of the package that waited."""
+    """`waits` counts by the line of the package that waited, and `variants` are the kernels to compile."""
 
     kernels: Counter = field(default_factory=Counter)
     operators: Counter = field(default_factory=Counter)
     waits: Counter = field(default_factory=Counter)
+    variants: set = field(default_factory=set)
     float64_products: int = 0
     copies: int = 0
     bytes_up: int = 0
@@ -68,7 +70,6 @@ class Card(TorchDispatchMode):
         super().__init__()
         self.chip = chip
         self.free_bytes = free_bytes
-        self._runs_kernels = True
         self.counts = Counts()
         self.graph = None
         self._may_wait = True
@@ -77,6 +78,7 @@ class Card(TorchDispatchMode):
         """For a `with` block, outside which CUDA's operators fail."""
         stand_in_for_cuda(self)
         triton.BACKEND.is_trusted = lambda job: True
+        triton.BACKEND.is_right_for = None
         self_check.toolchain_fault = lambda device: None
         for op, entry in triton.BACKEND.entries.items():
             entry.function = partial(
@@ -86,18 +88,9 @@ class Card(TorchDispatchMode):
 
     @contextmanager
     def counting(self):
-        self.counts = Counts()
+        outer, self.counts = self.counts, Counts()
         yield self.counts
-        self.counts = Counts()
-
-    @contextmanager
-    def only_counting(self):
-        """Leave the results of Triton's kernels unwritten, which saves the time of computing them."""
-        self._runs_kernels = False
-        try:
-            yield
-        finally:
-            self._runs_kernels = True
+        self.counts = outer
 
     @contextmanager
     def never_waiting(self):
@@ -213,12 +206,6 @@ class Card(TorchDispatchMode):
         with diverted(self.chip, self.note_launch):
             unwritten = launcher(*arguments)
         with _disable_current_modes():
-            if not self._runs_kernels:
-                # Winners are used as indices, so they must be valid.
-                for result in tree_leaves(on_host(unwritten)):
-                    if not result.is_floating_point():
-                        result.zero_()
-                return unwritten
             work = partial(twin, *on_host(arguments))
             for result, numbers in zip(tree_leaves(on_host(unwritten)), tree_leaves(work()), strict=True):
                 result.copy_(numbers.view_as(result))
@@ -233,3 +220,4 @@ class Card(TorchDispatchMode):
             if isinstance(argument, Tensor) and not argument.is_contiguous():
                 raise ValueError(f"{launch.kernel.__name__} got a tensor that is not contiguous")
         self.counts.kernels[launch.kernel.__name__] += 1
+        self.counts.variants.add(variant_of(launch))

@@ -7,6 +7,7 @@ import lasc_torch as lt
 from lasc_torch.backends import registry
 from lasc_torch.backends.registry import Backend, Job, backend_for, using
 from lasc_torch.backends.torch.search_centers import search_centers as search_in_torch
+from lasc_torch.ops.search_centers import search_centers
 from tests.helpers import ROOT, blobs, close
 
 CPU = torch.device("cpu")
@@ -64,3 +65,11 @@ def test_no_op_encoder_or_dictionary_asks_where_a_tensor_lives():
     files = [file for folder in folders for file in (ROOT / "lasc_torch" / folder).rglob("*.py")]
     assert len(files) > 40
     assert [file.name for file in files if re.search(r"\.is_(cpu|cuda)\b", file.read_text())] == []
+
+
+def test_auto_gives_torch_the_calls_that_a_backend_is_not_right_for(partial):
+    partial.is_right_for = lambda job, arguments: arguments[3] == 1
+    points = blobs(9, 4)
+    for k, backend, n_calls in ((1, "auto", 1), (2, "auto", 1), (2, "partial", 2)):
+        assert search_centers(points, points, k, backend=backend).indices[:, 0].tolist() == list(range(9))
+        assert len(partial.calls) == n_calls

@@ -71,6 +71,20 @@ def test_faiss_on_a_gpu():
     assert found.inertia == pytest.approx(expected.inertia, rel=0.01)
 
 
+@pytest.mark.parametrize(("chip", "is_on_the_card"), [((6, 1), False), ((9, 0), True), ((12, 0), False)])
+def test_faiss_takes_a_card_only_if_asked_and_built_for_it_and_with_little_memory(
+    chip, is_on_the_card, monkeypatch
+):
+    faiss, card = mock.Mock(get_num_gpus=lambda: 1), torch.device("cuda", 0)
+    monkeypatch.setattr(faiss_search, "_faiss", lambda: faiss)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: chip)
+    monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
+    assert kmeans.faiss_obstacle(card)
+    faiss_search.FaissSearch(4, card)
+    assert faiss.GpuIndexFlatL2.called == is_on_the_card != faiss.IndexFlatL2.called
+    assert faiss.StandardGpuResources().setTempMemory.call_args_list == [mock.call(2**27)] * is_on_the_card
+
+
 def test_without_faiss(monkeypatch):
     def broken():
         raise RuntimeError("its CUDA libraries are missing")

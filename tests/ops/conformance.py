@@ -2,17 +2,24 @@
 
 import torch
 
+from lasc_torch.backends.registry import using
+from lasc_torch.ops.cluster_scatters import cluster_scatters as cluster_scatters_op
 from lasc_torch.ops.dense_color import dense_color
 from lasc_torch.ops.dense_sift import dense_sift
 from lasc_torch.ops.energies import energies_op
+from lasc_torch.ops.glance import glance
+from lasc_torch.ops.normalize import normalize_code
 from lasc_torch.ops.pool_moments import pool_moments_backward_op, pool_moments_op
 from lasc_torch.ops.pool_posteriors import pool_posteriors_op
 from lasc_torch.ops.pool_residuals import pool_residuals_op
 from lasc_torch.ops.pool_sift_moments import pool_sift_moments
 from lasc_torch.ops.project import project_backward_op, project_op
 from lasc_torch.ops.pyramid import Pyramid
+from lasc_torch.ops.resize import resize
 from lasc_torch.ops.search_centers import search_centers_backward_op, search_centers_op
 from lasc_torch.ops.search_subspaces import search_subspaces_op
+from lasc_torch.ops.smooth_chroma import smooth_chroma
+from lasc_torch.ops.spread_centers import spread_centers as spread_centers_op
 from tests.helpers import PYRAMID, close
 from tests.ops import reference
 from tests.ops.problems import N_SEGMENTS
@@ -140,6 +147,36 @@ def pool_posteriors(problem, backend):
         _all_same(pool_posteriors_op(*problem(names), *given, backend, "float32"), expected, 2e-4)
 
 
+def normalize(problem, backend):
+    n, dim, m, _, _ = problem.sizes
+    # From nothing to far above the smallest norm.
+    factors = torch.tensor([0, 1e-3, 1, 50]).repeat(2 * n * m)[: 2 * n * m].view(n, 2, m, 1, 1)
+    pooled = torch.randn(n, 2, m, 2, dim) * factors * torch.rand(n, 2, 1, 1, 1) ** 8
+    given = pooled.to(problem.scale.device).mT.contiguous().mT
+    for power, block_norm in ((1.0, 1.0), (0.5, 0.75), (1.0, 0.0)):
+        expected = reference.normalize(pooled.double(), power, block_norm)
+        _same(normalize_code(given, power, block_norm, backend), expected, 2e-6)
+
+
+def cluster_scatters(problem, backend):
+    values, indices, centers = problem.in_float64("values indices centers")
+    offsets = values - centers[indices[:, 0]]
+    shares = torch.nn.functional.one_hot(indices[:, 0], len(centers)).double()
+    expected = torch.einsum("nm,ni,nj->mij", shares, offsets, offsets)
+    values, indices, centers = problem("values indices centers")
+    with using(backend):
+        _same(cluster_scatters_op(values, indices[:, 0], centers[:-1]).float(), expected[:-1])
+
+
+def spread_centers(problem, backend):
+    # Whole numbers round in no precision.
+    points = (3 * torch.randn(problem.sizes.n + 1, problem.sizes.dim)).round()
+    draws = torch.rand(problem.sizes.m, problem.sizes.k, dtype=torch.float64)
+    with using(backend):
+        found = spread_centers_op(*(each.to(problem.scale.device) for each in (points, draws)))
+    assert found.tolist() == reference.spread_centers(points.double(), draws)
+
+
 OF_DESCRIPTORS = {
     check.__name__: check
     for check in (
@@ -153,6 +190,9 @@ OF_DESCRIPTORS = {
         pool_moments_backward,
         pool_residuals,
         pool_posteriors,
+        normalize,
+        cluster_scatters,
+        spread_centers,
     )
 }
 
@@ -177,6 +217,29 @@ def check_dense_color(images, cell_sizes, stride, backend, device):
         chosen = torch.arange(len(expected[0]))[::stride]
         found = dense_color(given, cell_size, chosen=chosen.to(device), backend=backend)
         _all_same(found, [result[chosen] for result in expected], 1e-6)
+
+
+def check_resize(images, bin_sizes, stride, backend, device):
+    for shape in ((bin_sizes[0], 11 * stride), (47, 9)):
+        found = resize([image.to(device) for image in images], *shape, backend=backend)
+        _same(found, torch.stack([reference.resize(image, *shape) for image in images]), 1e-5)
+
+
+def check_glance(images, bin_sizes, stride, backend, device):
+    images = [*images, images[0][:, :3], images[0][:, :, :5] * 0]
+    found = glance([image.to(device) for image in images], backend=backend)
+    _same(found, torch.tensor([reference.glance(image) for image in images]), 1e-6)
+
+
+def check_smooth_chroma(images, bin_sizes, stride, backend, device):
+    """Against Pillow, whose decoder gives the chroma samples themselves in a draft of half the size."""
+    sides = [(2 * image.shape[1] + 1, 2 * image.shape[2] + stride) for image in images]
+    given, expected = zip(*(reference.jpeg_with_repeated_chroma(*each) for each in sides), strict=True)
+    grey = torch.randint(256, (1, 5, 7), dtype=torch.uint8)
+    spans = torch.tensor([[2, 2]] * len(given) + [[1, 1]] * 2)
+    found = smooth_chroma([each.to(device) for each in (*given, grey, given[0])], spans, backend=backend)
+    assert not torch.equal(given[0], expected[0])
+    assert all(map(torch.equal, (each.cpu() for each in found), (*expected, grey, given[0])))
 
 
 def check_pool_sift_moments(images, bin_sizes, stride, backend, device):
@@ -219,5 +282,8 @@ def _check_sift_moments_at(position, images, bin_sizes, stride, backend, device)
 OF_IMAGES = {
     "dense_sift": check_dense_sift,
     "dense_color": check_dense_color,
+    "resize": check_resize,
+    "smooth_chroma": check_smooth_chroma,
+    "glance": check_glance,
     "pool_sift_moments": check_pool_sift_moments,
 }

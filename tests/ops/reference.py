@@ -1,9 +1,12 @@
 """Every op as a short formula, for float64 tensors. Each takes the custom op's leading arguments."""
 
+import io
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
 
 def center_scores(values, centers, scale):
@@ -112,3 +115,61 @@ def dense_color(images, cell_size):
                 values.append(numbers.permute(1, 2, 0).reshape(1, 96))
                 xy.append([(x + side / 2) / width, (y + side / 2) / height])
     return torch.cat(values), torch.tensor(xy).view(-1, 2)
+
+
+def normalize(pooled, power, block_norm):
+    code = pooled.sign() * pooled.abs() ** power
+    for dims, exponent in (((4,), block_norm), ((2, 3, 4), 1), ((1, 2, 3, 4), 1)):
+        code = code / code.square().sum(dims, keepdim=True).sqrt().clamp(min=0.1) ** exponent
+    return code.flatten(1)
+
+
+def spread_centers(points, draws):
+    between = (points[:, None] - points).square().sum(2)
+    chosen = []
+    for draw in draws:
+        odds = between[chosen].amin(0) if chosen else torch.ones(len(points))
+        candidates = [int((odds.cumsum(0) < share * odds.sum()).sum()) for share in draw]
+        chosen.append(min(candidates, key=lambda each: float(between[[*chosen, each]].amin(0).sum())))
+    return chosen
+
+
+def _levels(image):
+    return image.double().numpy() / (255 if image.dtype == torch.uint8 else 1)
+
+
+def resize(image, height, width):
+    """By Pillow."""
+    planes = (Image.fromarray(plane.astype("float32")) for plane in _levels(image))
+    resized = [np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes]
+    return torch.tensor(np.stack(resized)).expand(3, -1, -1)
+
+
+def glance(image):
+    levels = _levels(image)
+    rows, columns = (side // 2 for side in levels.shape[1:])
+    half = levels[:, : 2 * rows, : 2 * columns].reshape(len(levels), rows, 2, columns, 2).mean((0, 2, 4))
+    slopes = np.hypot(half[1:, 1:] - half[:-1, 1:], half[1:, 1:] - half[1:, :-1]) / 2
+    tiles = [slopes[y : y + 8, x : x + 8] for y in range(0, rows - 1, 8) for x in range(0, columns - 1, 8)]
+    blankness = np.mean([tile.mean() < 0.005 for tile in tiles] or [1])
+    grid = levels[:, ::3, ::3]
+    pairs = [(grid[:, 1:], grid[:, :-1]), (grid[..., 1:], grid[..., :-1])]
+    pairs = pairs if min(levels.shape[1:]) > 3 else [(levels, levels)]
+    extent = min(np.maximum(*pair).min() for pair in pairs), max(np.minimum(*pair).max() for pair in pairs)
+    spreads = np.ptp(levels, (1, 2)).max(), np.ptp(levels, 0).max()
+    return [levels.mean(), levels.max(), spreads[0], blankness, spreads[1], *extent]
+
+
+def jpeg_with_repeated_chroma(height, width):
+    """A 4:2:0 JPEG of noise as a card decodes it, by JFIF's formula, and as Pillow does."""
+    noise = np.random.default_rng(width).integers(80, 176, (height, width, 3), np.uint8)
+    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=98, subsampling="4:2:0")
+    whole, half = Image.open(file), Image.open(io.BytesIO(file.getvalue()))
+    whole.draft("YCbCr", None)
+    half.draft("YCbCr", (width // 2, height // 2))
+    _, blue, red = np.asarray(half).repeat(2, 0).repeat(2, 1)[:height, :width].transpose(2, 0, 1) - 128.0
+    repeated = np.asarray(whole)[..., 0] + np.stack(
+        [1.402 * red, -0.34414 * blue - 0.71414 * red, 1.772 * blue]
+    )
+    smooth = np.asarray(Image.open(file)).transpose(2, 0, 1)
+    return torch.tensor(np.floor(repeated + 0.5).astype(np.uint8)), torch.tensor(smooth)

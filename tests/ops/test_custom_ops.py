@@ -4,11 +4,13 @@ import torch
 from lasc_torch.ops.dense_color import dense_color_op
 from lasc_torch.ops.dense_sift import dense_sift_op
 from lasc_torch.ops.energies import energies_op
+from lasc_torch.ops.normalize import normalize_op
 from lasc_torch.ops.pool_moments import pool_moments_backward_op, pool_moments_op
 from lasc_torch.ops.pool_posteriors import pool_posteriors_op
 from lasc_torch.ops.pool_products import sum_products_op
 from lasc_torch.ops.pool_residuals import pool_residuals_op
 from lasc_torch.ops.project import project_backward_op, project_op
+from lasc_torch.ops.resize import resize_op
 from lasc_torch.ops.search_centers import search_centers, search_centers_backward_op, search_centers_op
 from lasc_torch.ops.search_subspaces import search_subspaces_op
 from tests.ops.conformance import PAIRS
@@ -50,6 +52,8 @@ def test_schemas_fakes_and_gradients_pass_opcheck(backend, device):
             *options,
         ),
         dense_sift_op: (torch.rand(300, device=device), [1, 15, 20], [4], 4, True, None, backend),
+        resize_op: (torch.rand(900, device=device), [3, 15, 20], 4, 6, backend),
+        normalize_op: (torch.rand(2, 3, 4, 2, 5, device=device), 0.5, 1.0, backend),
         dense_color_op: (torch.rand(900, device=device), [3, 15, 20], 3, None, backend),
     }
     for op, arguments in calls.items():

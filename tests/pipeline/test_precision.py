@@ -119,7 +119,7 @@ def test_an_index_takes_more_images_after_its_precision_is_changed():
 
 @pytest.mark.parametrize("chip", [INTERPRETER, 75, 90])
 def test_on_a_card_int8_is_bfloat16(chip):
-    assert tiles_for(chip, "int8", 64) == tiles_for(chip, "bfloat16", 64)
+    assert tiles_for(chip, "int8", "pairs", 128, 64) == tiles_for(chip, "bfloat16", "pairs", 128, 64)
 
 
 @built

@@ -7,6 +7,7 @@ Nothing is added atomically, so with the same tiles the same input gives the sam
 import importlib.util
 import os
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -45,11 +46,17 @@ def _small_subspaces(job: Job) -> str | None:
 def _is_trusted(job: Job) -> bool:
     from lasc_torch.backends.triton.self_check import is_trusted
 
-    return is_trusted(job)
+    return is_trusted(job.device)
+
+
+def _is_right_for(job: Job, arguments: tuple[Any, ...]) -> bool:
+    from lasc_torch.backends.triton.self_check import is_right_for
+
+    return is_right_for(job, arguments)
 
 
 BACKEND = add_backend(
-    Backend("triton", "cuda", conditions=(_on_a_supported_card, in_float32), is_trusted=_is_trusted)
+    Backend("triton", "cuda", (_on_a_supported_card, in_float32), _is_trusted, _is_right_for)
 )
 BACKEND.register("dense_sift", f"{__name__}.dense_sift:dense_sift")
 BACKEND.register("dense_color", f"{__name__}.dense_color:dense_color")
@@ -65,3 +72,9 @@ BACKEND.register("search_centers_backward", f"{__name__}.search_centers:search_c
 BACKEND.register("energies", f"{__name__}.energies:energies", _small_subspaces)
 BACKEND.register("pool_residuals", f"{__name__}.pool_residuals:pool_residuals")
 BACKEND.register("pool_posteriors", f"{__name__}.pool_posteriors:pool_posteriors")
+BACKEND.register("smooth_chroma", f"{__name__}.smooth_chroma:smooth_chroma")
+BACKEND.register("resize", f"{__name__}.resize:resize")
+BACKEND.register("glance", f"{__name__}.glance:glance")
+BACKEND.register("normalize", f"{__name__}.normalize:normalize")
+BACKEND.register("spread_centers", f"{__name__}.spread_centers:spread_centers")
+BACKEND.register("cluster_scatters", f"{__name__}.cluster_scatters:cluster_scatters")

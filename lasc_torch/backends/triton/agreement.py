@@ -1,4 +1,4 @@
-"""How far a backend's results on a small case lie from the torch backend's, in float64 on the CPU."""
+"""How far a backend's results on a small case lie from the torch backend's in float64."""
 
 import math
 from collections.abc import Iterable
@@ -7,14 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lasc_torch.backends.registry import BACKENDS, Job
-from lasc_torch.backends.triton.cases import IMAGE_OPS, Arguments, Sizes, cases_of, converted
+from lasc_torch.backends.registry import BACKENDS
+from lasc_torch.backends.torch.energies import energies
+from lasc_torch.backends.triton.cases import IMAGE_OPS, SEARCHES, Arguments, Case
 
-_TOLERANCES = {"float32": 1e-4, "tf32": 2e-2, "bfloat16": 1e-1}
-_CPU = torch.device("cpu")
-_SEARCHES = ("search_centers", "search_subspaces")
-_NEAR_TIES = 2
-_TWO_TILES_OF_ENTRIES = 70
+_TOLERANCES = {"float32": 1e-4, "tf32": 5e-3, "bfloat16": 4e-2, "int8": 4e-2}
+# A root magnifies the rounding of entries near zero, so those results are compared squared.
+_ROOTED = ("root", True)
 
 
 class Outcome(NamedTuple):
@@ -33,49 +32,44 @@ def worst_of(outcomes: Iterable[Outcome]) -> Outcome:
     return max(outcomes, key=lambda each: (not each.agrees, each.precision == "float32", each.error))
 
 
-def compare(backend: str, job: Job, precision: str = "float32") -> Outcome:
-    """Run `backend`'s entry for `job.op` on `job.device`."""
-    function = BACKENDS[backend].entries[job.op].function
-    reference = BACKENDS["torch"].entries[job.op].function
-    # The ops on images are float32 in every backend.
-    exact_dtype = torch.float32 if job.op in IMAGE_OPS else torch.float64
-    errors = []
-    for arguments in cases_of(job.op, _sizes_like(job), precision):
-        found = _as_tuple(function(*converted(arguments, job.device)))
-        expected = _as_tuple(reference(*converted(arguments, _CPU, exact_dtype)))
-        if job.op in _SEARCHES and not _asks_for_log_total(arguments):
-            found = found[:-1]
-            expected = expected[:-1]
-        errors += [_error(ours.cpu(), theirs) for ours, theirs in zip(found, expected, strict=True)]
-    return Outcome(max(errors), precision)
-
-
-def _sizes_like(job: Job) -> Sizes:
-    """Kernels are compiled for each k and subspace_dim, so the case has the job's."""
-    tiles_the_entries = job.op in ("search_centers", "pool_posteriors")
-    return Sizes(
-        dim=128 if job.subspace_dim <= 64 else 256,
-        n_entries=_TWO_TILES_OF_ENTRIES if tiles_the_entries else job.k + 4,
-        subspace_dim=job.subspace_dim,
-        k=job.k if job.op in _SEARCHES else 3,
+def compare(backend: str, case: Case, device: torch.device) -> Outcome:
+    """Run `backend`'s entry for the case on `device`."""
+    # The ops on images are float32 in every backend, which a card's own convolutions might round.
+    exact = (
+        case.arguments(torch.device("cpu")) if case.op in IMAGE_OPS else case.arguments(device, torch.float64)
     )
+    found, expected = (
+        _comparable(case, exact, BACKENDS[name].entries[case.op].function(*arguments))
+        for name, arguments in ((backend, case.arguments(device)), ("torch", exact))
+    )
+    # An energy may be a small difference of two that are about D.
+    least = case.sizes.dim if case.op in ("energies", "search_subspaces") else 1e-30
+    errors = (_error(ours.cpu(), theirs.cpu(), least) for ours, theirs in zip(found, expected, strict=True))
+    return Outcome(max(errors), case.precision)
 
 
-def _asks_for_log_total(arguments: Arguments) -> bool:
-    """If a search does not, its last result means nothing."""
-    *_, with_log_total, _precision = arguments
-    return with_log_total
+def _comparable(case: Case, exact: Arguments, results: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
+    """Winners are judged by their exact scores, as near ties may fall either way."""
+    listed = [results] if isinstance(results, Tensor) else list(results)
+    if case.op not in SEARCHES:
+        return [each.square() for each in listed] if _ROOTED in case.switches else listed
+    *scores, winners, log_total = listed
+    values, centers, *others, _k, with_log_total, _precision = exact
+    is_valid = (winners >= 0) & (winners < len(centers)) & (winners.sort().values.diff() > 0).all(1, True)
+    winners = winners.clamp(0, len(centers) - 1)
+    if case.op == "search_centers":
+        of_winners = torch.stack([(values - centers[each]).square().sum(1) for each in winners.T], 1)
+    else:
+        bases, bias = others
+        of_winners = energies(values, winners, centers, bases, bias is None, "float32")
+        of_winners = of_winners if bias is None else of_winners - bias[winners]
+    return [*scores, of_winners.where(is_valid, math.nan), *([log_total] if with_log_total else [])]
 
 
-def _as_tuple(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return (results,) if isinstance(results, Tensor) else results
-
-
-def _error(found: Tensor, expected: Tensor) -> float:
-    """For floats, the largest difference over the largest value. For winners, the share that are missed."""
+def _error(found: Tensor, expected: Tensor, least: float) -> float:
+    """The largest difference, over the largest value or `least`."""
     if found.shape != expected.shape or not found.isfinite().all():
         return math.inf
-    if found.is_floating_point():
-        return float((found - expected).abs().max() / expected.abs().max().clamp(min=1e-30))
-    is_found = (expected[:, :, None] == found[:, None, :]).any(2)
-    return max(0, int((~is_found).sum()) - _NEAR_TIES) / is_found.numel()
+    if not found.numel():
+        return 0.0
+    return float((found - expected.double()).abs().max()) / max(least, float(expected.abs().max()))

@@ -8,23 +8,27 @@ import triton.language as tl
 
 
 @triton.jit
-def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
-    """`total + left @ right`. The interpreter has no tensor cores, so its modes round the inputs by hand."""
+def rounded(x: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
+    """The nearest numbers that a product takes. Left to themselves, the tensor cores cut TF32 off."""
     if MODE == "bfloat16":
-        total = tl.dot(left.to(tl.bfloat16), right.to(tl.bfloat16), total)
-    elif MODE == "emulated bfloat16":
-        total = tl.dot(_rounded(left, 16), _rounded(right, 16), total, input_precision="ieee")
-    elif MODE == "emulated tf32":
-        total = tl.dot(_rounded(left, 13), _rounded(right, 13), total, input_precision="ieee")
-    else:
-        total = tl.dot(left, right, total, input_precision=MODE)
-    return total
+        x = x.to(tl.bfloat16)
+    elif MODE != "ieee":
+        lost: tl.constexpr = 16 if MODE == "emulated bfloat16" else 13
+        bits = (x.to(tl.int32, bitcast=True) + (1 << (lost - 1))) & -(1 << lost)
+        # A NaN may round to zero. With three products, the rest brings it back.
+        nearest = bits.to(tl.float32, bitcast=True)
+        x = nearest if MODE == "tf32x3" else tl.where(x == x, nearest, x)
+    return x
 
 
 @triton.jit
-def _rounded(x: tl.tensor, LOST_BITS: tl.constexpr) -> tl.tensor:
-    bits = x.to(tl.int32, bitcast=True) + (1 << (LOST_BITS - 1))
-    return (bits >> LOST_BITS << LOST_BITS).to(tl.float32, bitcast=True)
+def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
+    """`total + left @ right`."""
+    if MODE == "tf32x3" or MODE == "ieee":
+        total = tl.dot(left, right, total, input_precision=MODE)
+    else:
+        total = tl.dot(rounded(left, MODE), rounded(right, MODE), total, input_precision="tf32")
+    return total
 
 
 @triton.jit
@@ -62,28 +66,3 @@ def load_centered(
 ) -> tl.tensor:
     """`values[rows][:, dims] - center[dims]`. Rows that are not `live` hold finite numbers."""
     return load_rows(values, rows, live, dims, D) - load_row(center, 0, dims, D)
-
-
-@triton.jit
-def coordinates(
-    values: tl.tensor,
-    rows: tl.tensor,
-    live: tl.tensor,
-    centers: tl.tensor,
-    directions: tl.tensor,
-    subspace: tl.tensor,
-    D: tl.constexpr,
-    P: tl.constexpr,
-    TILE_DEPTH: tl.constexpr,
-    TILE_COLUMNS: tl.constexpr,
-    MODE: tl.constexpr,
-) -> tl.tensor:
-    """`z = U^T (y - mu)` of `values[rows]` in one subspace. `directions` holds each `U^T`, `(M, P, D)`."""
-    axes = tl.arange(0, TILE_COLUMNS)
-    z = tl.zeros((rows.shape[0], TILE_COLUMNS), tl.float32)
-    for first_dim in range(0, D, TILE_DEPTH):
-        dims = first_dim + tl.arange(0, TILE_DEPTH)
-        centered = load_centered(values, rows, live, centers + subspace * D, dims, D)
-        basis = load_rows(directions + subspace * P * D, axes, axes < P, dims, D)
-        z = dot(centered, tl.trans(basis), z, MODE)
-    return z

@@ -1,18 +1,40 @@
-"""Seeded arguments for every op, on which to check, compile or time its kernels."""
+"""Seeded arguments for every op, on which to check, compile or time its kernels.
 
+A kernel is compiled for its sizes and its switches. A `Case` holds just those, so the case that is made
+from a call runs the very code that the call will.
+"""
+
+import inspect
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from lasc_torch._support.seeds import seeded
+from lasc_torch.backends.registry import BACKENDS
 
 Arguments = tuple[Any, ...]
 
-IMAGE_OPS = ("dense_sift", "dense_color")
+IMAGE_OPS = ("dense_sift", "dense_color", "resize", "glance", "smooth_chroma")
+SEARCHES = ("search_centers", "search_subspaces")
 
 _LONG_GROUP = 1030
+_IMAGE_SHAPES = ((3, 21, 26), (1, 5, 4), (3, 27, 151))
+# A call's values of these change no code.
+_FREE = ("sizes", "bin_sizes", "stride", "cell_size", "height", "width", "n_segments", "k")
+_USUAL_SWITCHES: dict[str, list[dict[str, Any]]] = {
+    "dense_sift": [{"root": True, "chosen": None}, {"root": False, "pixels": torch.float32}],
+    "dense_color": [{"chosen": None}, {"pixels": torch.float32}],
+    "search_centers": [{"with_log_total": False}, {"with_log_total": True}],
+    "search_subspaces": [{"with_log_total": True}, {"bias": None, "with_log_total": False}],
+    "project_backward": [{"to_values": True, "to_dictionary": True}],
+    "pool_moments_backward": [{"to_values": True, "to_dictionary": True}],
+    "energies": [{"residual": True}, {"residual": False}],
+    "normalize": [{"power": 1.0, "block_norm": 1.0}, {"power": 0.5, "block_norm": 0.5}],
+}
 
 
 class Sizes(NamedTuple):
@@ -20,76 +42,136 @@ class Sizes(NamedTuple):
 
     n_rows: int = 1600
     dim: int = 128
-    n_entries: int = 5
+    n_entries: int = 70
     subspace_dim: int = 64
     k: int = 3
     n_segments: int = 3
 
 
-def cases_of(op: str, sizes: Sizes, precision: str) -> list[Arguments]:
-    """The arguments of one call for each variant of `op`, on the CPU. The usual variant comes first."""
-    with torch.device("cpu"):
-        return _image_cases()[op] if op in IMAGE_OPS else _descriptor_cases(sizes, precision)[op]
+class Case(NamedTuple):
+    """One variant of an op. `switches` are its arguments that are no tensors, and the dtype of any pixels."""
+
+    op: str
+    sizes: Sizes
+    switches: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def like(cls, op: str, arguments: Arguments) -> Self:
+        """The small case that takes the same kernels as a call with these arguments."""
+        named = dict(zip(_parameters(op), arguments, strict=True))
+        switches = {
+            name: value.dtype if name == "pixels" else value
+            for name, value in named.items()
+            if name == "pixels" or not (name in _FREE or isinstance(value, Tensor | list))
+        }
+        return cls(op, _sizes_of(op, named), tuple(switches.items()))
+
+    @property
+    def precision(self) -> str:
+        return dict(self.switches).get("precision", "float32")
+
+    def arguments(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Arguments:
+        """Its arguments, with their floats in `dtype`. They are drawn on the CPU."""
+
+        def converted(value: Any) -> Any:
+            if isinstance(value, list):
+                return [converted(each) for each in value]
+            if isinstance(value, Tensor):
+                return value.to(device, dtype if value.dtype == torch.float32 else value.dtype)
+            return value
+
+        switches = dict(self.switches)
+        makers = _image_makers(switches.pop("pixels", torch.uint8)) | _descriptor_makers(self.op, self.sizes)
+        with torch.device("cpu"):
+            made = [switches[name] if name in switches else makers[name]() for name in _parameters(self.op)]
+        return tuple(map(converted, made))
 
 
-def converted(arguments: Arguments, device: torch.device, dtype: torch.dtype = torch.float32) -> Arguments:
-    """`arguments` with their tensors on `device`, and those of floats in `dtype`."""
-
-    def convert(argument: Any) -> Any:
-        if isinstance(argument, list):
-            return [convert(each) for each in argument]
-        if isinstance(argument, Tensor):
-            return argument.to(device, dtype if argument.is_floating_point() else argument.dtype)
-        return argument
-
-    return tuple(map(convert, arguments))
+def usual_cases(op: str, sizes: Sizes, precision: str = "float32") -> list[Case]:
+    """A case for each variant of `op`. The commonest comes first."""
+    shared = {"precision": precision} if "precision" in _parameters(op) else {}
+    return [Case(op, sizes, tuple((each | shared).items())) for each in _USUAL_SWITCHES.get(op, [{}])]
 
 
-def _image_cases() -> dict[str, list[Arguments]]:
-    shapes = [(3, 21, 26), (1, 5, 4), (1, 27, 19)]
-    sizes = [size for shape in shapes for size in shape]
-    pixels = torch.randint(256, (sum(map(math.prod, shapes)),), generator=seeded(0), dtype=torch.uint8)
-    chosen = torch.tensor([1, 4, 13])
+@cache
+def _parameters(op: str) -> tuple[str, ...]:
+    parameters = inspect.signature(BACKENDS["torch"].entries[op].function).parameters
+    return tuple(name for name, each in parameters.items() if each.default is each.empty)
+
+
+def _sizes_of(op: str, named: dict[str, Any]) -> Sizes:
+    if op in IMAGE_OPS:
+        return Sizes()
+    if op == "normalize":
+        return Sizes(dim=named["pooled"].shape[-1])
+    if op == "spread_centers":
+        return Sizes(n_rows=1 << (len(named["points"]) - 1).bit_length())
+    k = named["indices"].shape[1] if "indices" in named else named.get("k", 1)
+    # Only the kernels that go through all entries are compiled for their number.
+    n_entries = len(named["centers"]) if op in SEARCHES else len(named.get("means", range(k + 4)))
+    p = named["bases"].shape[2] if "bases" in named else 1
+    return Sizes(dim=named["values"].shape[1], n_entries=n_entries, subspace_dim=p, k=k)
+
+
+def _image_makers(dtype: torch.dtype) -> dict[str, Callable[[], Any]]:
+    def pixels() -> Tensor:
+        count = sum(map(math.prod, _IMAGE_SHAPES))
+        levels = torch.randint(256, (count,), generator=seeded(0), dtype=torch.uint8)
+        levels[-count // 8 :] = 90
+        return levels if dtype == torch.uint8 else levels / 255
+
     return {
-        "dense_sift": [(pixels, sizes, [4, 6], 4, True, None), (pixels / 255, sizes, [3], 5, False, chosen)],
-        "dense_color": [(pixels, sizes, 2, None), (pixels / 255, sizes, 3, chosen)],
+        "pixels": pixels,
+        "sizes": lambda: [size for shape in _IMAGE_SHAPES for size in shape],
+        "bin_sizes": lambda: [4, 6, 3],
+        "stride": lambda: 4,
+        "cell_size": lambda: 2,
+        "chosen": lambda: torch.tensor([1, 4, 13]),
+        "spans": lambda: torch.tensor([[2, 2], [1, 1], [1, 2]]),
+        "height": lambda: 12,
+        "width": lambda: 31,
     }
 
 
-def _descriptor_cases(sizes: Sizes, precision: str) -> dict[str, list[Arguments]]:
+def _descriptor_makers(op: str, sizes: Sizes) -> dict[str, Callable[[], Any]]:
     n_rows, dim, n_entries, p, k, n_segments = sizes
     generator = seeded(0)
 
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float32)
 
-    values = normal(n_rows, dim)
-    centers = normal(n_entries, dim) / 4
-    bases = torch.linalg.qr(normal(n_entries, dim, p)).Q
-    bias = normal(n_entries)
-    scale = torch.tensor(0.1, dtype=torch.float32)
-    weights = normal(n_rows, k).sigmoid()
-    first_entries = torch.randint(n_entries, (n_rows, 1), generator=generator)
-    segments = torch.randint(n_segments, (n_rows,), generator=generator).sort().values
-    # As blank descriptors do, some fall in one group, which is longer than any chunk.
-    first_entries[:_LONG_GROUP] = 0
-    segments[:_LONG_GROUP] = 0
-    indices = (first_entries + torch.arange(k)) % n_entries
-    grad_sums = [normal(n_segments, n_entries, width) for width in (p, p, 1)]
-    mixture = (centers, normal(n_entries, dim) / 8, bias)
-    pairs = (values, indices, centers, bases)
+    def numbers_below(count: int) -> Tensor:
+        """As blank descriptors do, some fall in one group, which is longer than any chunk."""
+        numbers = torch.randint(count, (n_rows,), generator=generator)
+        numbers[:_LONG_GROUP] = 0
+        return numbers
+
+    def bases() -> Tensor:
+        """One orthonormal basis, with its rows in another order for each entry."""
+        return torch.linalg.qr(normal(dim, p)).Q[normal(n_entries, dim).argsort(1)]
+
     return {
-        "search_centers": [(values, centers, scale, k, total, precision) for total in (False, True)],
-        "search_centers_backward": [(weights, values, indices, centers)],
-        "search_subspaces": [
-            (values, centers, bases, bias, k, True, precision),
-            (values, centers, bases, None, k, False, precision),
-        ],
-        "project": [(*pairs, precision)],
-        "project_backward": [(normal(n_rows, k, p), *pairs, True, True, precision)],
-        "energies": [(*pairs, residual, precision) for residual in (True, False)],
-        "pool_moments": [(*pairs, weights, segments, n_segments, precision)],
-        "pool_moments_backward": [(grad_sums, *pairs, weights, segments, True, True, precision)],
-        "pool_residuals": [(values, indices, centers, weights, segments, n_segments)],
-        "pool_posteriors": [(values, *mixture, weights[:, 0], segments, n_segments, precision)],
+        "values": lambda: normal(n_rows, dim),
+        "centers": lambda: normal(n_entries, dim) / 4,
+        "means": lambda: normal(n_entries, dim) / math.sqrt(dim),
+        "log_variances": lambda: normal(n_entries, dim) / math.sqrt(dim),
+        "log_priors": lambda: normal(n_entries),
+        "bias": lambda: normal(n_entries),
+        "bases": bases,
+        "scale": lambda: torch.tensor(0.1, dtype=torch.float32),
+        "k": lambda: k,
+        "indices": lambda: (numbers_below(n_entries)[:, None] + torch.arange(k)) % n_entries,
+        "labels": lambda: numbers_below(n_entries + 1),
+        "weights": lambda: (normal(n_rows) if op == "pool_posteriors" else normal(n_rows, k)).sigmoid(),
+        "segments": lambda: numbers_below(n_segments).sort().values,
+        "n_segments": lambda: n_segments,
+        "grad": lambda: normal(n_rows, k, p),
+        "grad_distances": lambda: normal(n_rows, k),
+        "grads": lambda: [normal(n_segments, n_entries, width) for width in (p, p, 1)],
+        "pooled": lambda: (
+            normal(n_segments, 3, n_entries, 2, dim) * normal(n_segments, 3, n_entries, 2, 1) ** 5
+        ),
+        # A greedy choice magnifies any rounding, and small whole numbers have none.
+        "points": lambda: (3 * normal(n_rows, 8)).round(),
+        "draws": lambda: torch.rand(n_entries, 6, generator=generator, dtype=torch.float64),
     }

@@ -16,7 +16,9 @@ group's tails to its head, in order. So a group's bits depend on no other group,
 """
 
 import math
+from typing import Self
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -38,12 +40,19 @@ class Chunks:
     """
 
     def __init__(self, keys: Tensor, n_groups: int, length: int = 256) -> None:
+        if keys.numel() >= 2**31:
+            raise torch.OutOfMemoryError(f"the kernels take under 2^31 items at once, not {keys.numel():,}")
         self.keys = keys.contiguous()
         self.n_groups = n_groups
         self.length = length
         self.n_windows = triton.cdiv(keys.numel(), length)
         self.n_programs = n_groups + self.n_windows
         self.arguments = (self.keys, *group_by(self.keys, n_groups), n_groups)
+
+    @classmethod
+    def by_segment(cls, segments: Tensor, n_segments: int, indices: Tensor, n_entries: int) -> Self:
+        """Pairs `(N, k)`, with a group for each segment and entry."""
+        return cls(indices.add(segments[:, None], alpha=n_entries), n_segments * n_entries)
 
     def add_tails(self, table: Tensor) -> Tensor:
         """From a row of sums for each program to one for each group, in place."""
@@ -87,10 +96,9 @@ def find_chunk(
 def load_items(
     order: tl.tensor, start: tl.tensor, stop: tl.tensor, COUNT: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The next `COUNT` items of a chunk, and which of them are live."""
-    places = start + tl.arange(0, COUNT)
-    live = places < stop
-    return tl.load(order + places, live, 0), live
+    """The next `COUNT` items of a chunk, and which of them are live. A GPU divides 32 bits far faster."""
+    live = tl.arange(0, COUNT) < (stop - start).to(tl.int32)
+    return tl.load(order + start + tl.arange(0, COUNT), live, 0).to(tl.int32), live
 
 
 @triton.jit(do_not_specialize=["n_groups"])

@@ -4,9 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.triton.blocks import coordinates, load_centered
 from lasc_torch.backends.triton.chunks import Chunks, find_chunk, load_items
-from lasc_torch.backends.triton.project import launch_on_pairs
+from lasc_torch.backends.triton.pairs import coordinates, find_basis, launch_on_pairs
 
 
 @triton.jit(do_not_specialize=["n_groups"])
@@ -24,25 +23,32 @@ def energies_kernel(
     P: tl.constexpr,
     K: tl.constexpr,
     CHUNK: tl.constexpr,
+    PLANES: tl.constexpr,
+    WIDTH: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_DEPTH: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> None:
     subspace, start, stop = find_chunk(tl.program_id(0).to(tl.int64), keys, order, bounds, n_groups, CHUNK)
+    basis = find_basis(directions, subspace, start < stop, PLANES, WIDTH, TILE_DEPTH, TILE_COLUMNS)
     while start < stop:
         pairs, live = load_items(order, start, stop, TILE_ROWS)
-        rows = pairs // K
-        z = coordinates(
-            values, rows, live, centers, directions, subspace, D, P, TILE_DEPTH, TILE_COLUMNS, MODE
+        z, whole = coordinates(
+            values,
+            pairs // K,
+            live,
+            centers + subspace * D,
+            basis,
+            D,
+            PLANES,
+            WIDTH,
+            TILE_DEPTH,
+            TILE_COLUMNS,
+            MODE,
         )
-        energy = tl.sum(z * z, 1)
+        energy = tl.sum(z * z, 0)
         if RESIDUAL:
-            whole = tl.zeros((TILE_ROWS,), tl.float32)
-            for first_dim in range(0, D, TILE_DEPTH):
-                dims = first_dim + tl.arange(0, TILE_DEPTH)
-                centered = load_centered(values, rows, live, centers + subspace * D, dims, D)
-                whole += tl.sum(centered * centered, 1)
             # `tl.maximum` would turn a NaN into zero.
             energy = tl.where(whole < energy, 0.0, whole - energy)
         tl.store(out + pairs, energy, live)

@@ -25,9 +25,8 @@ from lasc_torch.backends.triton.launch import launch
 
 CHANNELS, HEIGHT, WIDTH, FIRST_VALUE, FIRST_PLACE, FIRST_ROWS = map(tl.constexpr, range(6))
 
-_LARGEST_BLOCK = 256
-# Places within an image are 32-bit, since a GPU divides 64-bit integers slowly.
-_MOST_PIXELS_IN_AN_IMAGE = 2**31 - _LARGEST_BLOCK
+# Places within an image are 32-bit, since a GPU divides 64-bit integers slowly, and a pixel has up to 8.
+_MOST_PIXELS_IN_AN_IMAGE = 2**28 - 2**12
 
 
 @triton.jit
@@ -55,8 +54,8 @@ def find_rows(
 
 def image_table(
     runs: Sequence[Sequence[Shape]],
-    count_places: Callable[[Shape], int],
-    count_by_scale: Callable[[Shape], Sequence[int]],
+    count_places: Callable[[Shape], int] = lambda shape: 0,
+    count_by_scale: Callable[[Shape], Sequence[int]] = lambda shape: (),
 ) -> tuple[Tensor, int]:
     """The table of all images, `(images, 5 + scales)` on the host, and the number of descriptors.
 
@@ -85,12 +84,18 @@ def image_table(
 
 
 def launch_on_images(
-    table: Tensor, kernel: Any, most_places: int, *arguments: Any, block: int, **constants: Any
+    table: Tensor,
+    kernel: Any,
+    most_places: int,
+    *arguments: Any,
+    block: int,
+    n_scales: int = 1,
+    **constants: Any,
 ) -> None:
-    """Run `kernel` with enough programs for `most_places` in each image of `table`."""
+    """Run `kernel` with enough programs for `most_places` in each image of `table`, at each scale."""
     n_images, n_fields = table.shape
     programs_per_image = triton.cdiv(most_places, block)
-    grid = (n_images * programs_per_image,)
+    grid = (n_images * programs_per_image, n_scales)
     launch(kernel, grid, table, n_fields, programs_per_image, *arguments, BLOCK=block, **constants)
 
 

@@ -11,12 +11,13 @@ import torch
 import triton
 from torch import Tensor
 
-from lasc_torch.backends.triton.tiles import INTERPRETER, Tile, tiles_for
+from lasc_torch.backends.triton.tiles import INTERPRETER, Product, Tile, tiles_for
 
 Grid = tuple[int, ...]
 
 # A smaller call cannot fill a card, so its times would choose badly for all later ones.
 LEAST_ROWS_TO_TUNE = 2**16
+_ALIGNMENT = 16
 
 
 class Launch(NamedTuple):
@@ -61,9 +62,11 @@ def options_for(tile: Tile) -> dict[str, Any]:
     return _config(tile).all_kwargs()
 
 
+@cache
 def _config(tile: Tile) -> triton.Config:
-    # With no cap on registers the assembler aims lower than the most there are, and spills to get there.
-    return triton.Config(tile.as_constants(), num_warps=tile.warps, num_stages=2, maxnreg=255)
+    return triton.Config(
+        tile.as_constants(), num_warps=tile.warps, num_stages=tile.stages, maxnreg=tile.registers
+    )
 
 
 def launch(kernel: Any, grid: Grid, *arguments: Any, **constants: Any) -> None:
@@ -75,7 +78,7 @@ def launch(kernel: Any, grid: Grid, *arguments: Any, **constants: Any) -> None:
         stand_in.receive(Launch(kernel, arguments, constants))
         return
     with _on_the_device_of(arguments[0]):
-        kernel[grid](*arguments, **constants)
+        kernel[grid](*_aligned(arguments), **constants)
 
 
 def launch_tuned(
@@ -83,6 +86,7 @@ def launch_tuned(
     grid: Grid | Callable[[int], Grid],
     *arguments: Any,
     precision: str,
+    product: Product = "other",
     adds_to: str | None = None,
     **constants: Any,
 ) -> None:
@@ -93,11 +97,12 @@ def launch_tuned(
         grid: The programs, or a function that gives them from the tile's rows.
         arguments: The kernel's.
         precision: What the products may round their inputs to.
+        product: Which kind of tile it takes.
         adds_to: The name of an output that the kernel adds to, which timing must put back.
         constants: The kernel's. They alone key the choice, so none may go with the number of rows.
     """
     leading = arguments[0]
-    tiles = tiles_for(_chip(leading.device), precision, constants["TILE_COLUMNS"])
+    tiles = tiles_for(chip_of(leading.device), precision, product, constants["D"], constants["TILE_COLUMNS"])
 
     def programs(chosen: dict[str, Any]) -> Grid:
         return grid(chosen["TILE_ROWS"]) if callable(grid) else grid
@@ -108,8 +113,9 @@ def launch_tuned(
     if stand_in:
         stand_in.receive(Launch(kernel, arguments, constants, tiles))
         return
+    arguments = _aligned(arguments)
     with _on_the_device_of(leading):
-        if _may_tune(len(leading)):
+        if len(tiles) > 1 and may_tune(len(leading)):
             tuner = _tuner(kernel, leading.device, tiles, tuple(constants.items()), adds_to)
             # Timing waits for the card, which a capture forbids.
             if tuner.cache or not is_capturing(leading.device):
@@ -124,7 +130,8 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def _may_tune(n_rows: int) -> bool:
+def may_tune(n_rows: int) -> bool:
+    """Whether a call with so many descriptors may take another tile than the first."""
     switched_off = os.environ.get("LASC_AUTOTUNE") == "0" or torch.are_deterministic_algorithms_enabled()
     return n_rows >= LEAST_ROWS_TO_TUNE and not switched_off and _forced_place.get() is None
 
@@ -147,7 +154,8 @@ def _tuner(
     return tune(kernel)
 
 
-def _chip(device: torch.device) -> int:
+def chip_of(device: torch.device) -> int:
+    """Its compute capability, such as 90."""
     stand_in = _stand_in.get()
     if stand_in:
         return stand_in.chip
@@ -157,5 +165,21 @@ def _chip(device: torch.device) -> int:
     return 10 * major + minor
 
 
-def _on_the_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
+def _aligned(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An input at an odd address is copied, or Triton would compile a kernel that nobody checked."""
+    return tuple(
+        each.clone() if isinstance(each, Tensor) and each.data_ptr() % _ALIGNMENT else each
+        for each in arguments
+    )
+
+
+@contextmanager
+def _on_the_device_of(tensor: Tensor) -> Iterator[None]:
+    try:
+        with torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext():
+            yield
+    except RuntimeError as error:
+        # Triton's driver has no type for this.
+        if type(error) is RuntimeError and "out of memory" in str(error):
+            raise torch.OutOfMemoryError(str(error)) from error
+        raise

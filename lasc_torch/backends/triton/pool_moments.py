@@ -1,16 +1,17 @@
 """LASC's pooling and its backward pass: gather, project, square and sum, without storing a coordinate.
 
-An item is a pair of a descriptor and one of its K subspaces, and a group is a segment and a subspace.
-Neighbouring programs share a segment, whose rows then stay in the L2 cache for their K visits.
+A group of pairs is a segment and a subspace. Neighbouring programs share a segment, whose rows then stay
+in the L2 cache for their K visits.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.triton.blocks import coordinates, load_row, store_rows
+from lasc_torch.backends.triton.blocks import load_row, store_rows
 from lasc_torch.backends.triton.chunks import Chunks, find_chunk, load_items
-from lasc_torch.backends.triton.project import launch_on_pairs, project_backward
+from lasc_torch.backends.triton.pairs import coordinates, find_basis, launch_on_pairs
+from lasc_torch.backends.triton.project import project_backward
 
 
 @triton.jit(do_not_specialize=["n_groups", "n_subspaces"])
@@ -31,6 +32,8 @@ def moments_kernel(
     P: tl.constexpr,
     K: tl.constexpr,
     CHUNK: tl.constexpr,
+    PLANES: tl.constexpr,
+    WIDTH: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_DEPTH: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
@@ -38,18 +41,29 @@ def moments_kernel(
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     group, start, stop = find_chunk(program, keys, order, bounds, n_groups, CHUNK)
-    subspace = group % n_subspaces
+    subspace = (group.to(tl.int32) % n_subspaces).to(tl.int64)
     first = tl.zeros((TILE_COLUMNS,), tl.float32)
     second = tl.zeros((TILE_COLUMNS,), tl.float32)
     mass = tl.zeros((TILE_ROWS,), tl.float32)
+    basis = find_basis(directions, subspace, start < stop, PLANES, WIDTH, TILE_DEPTH, TILE_COLUMNS)
     while start < stop:
         pairs, live = load_items(order, start, stop, TILE_ROWS)
         w = tl.load(weights + pairs, live, 0.0)
-        z = coordinates(
-            values, pairs // K, live, centers, directions, subspace, D, P, TILE_DEPTH, TILE_COLUMNS, MODE
+        z, _ = coordinates(
+            values,
+            pairs // K,
+            live,
+            centers + subspace * D,
+            basis,
+            D,
+            PLANES,
+            WIDTH,
+            TILE_DEPTH,
+            TILE_COLUMNS,
+            MODE,
         )
-        first += tl.sum(w[:, None] * z, 0)
-        second += tl.sum(w[:, None] * z * z, 0)
+        first += tl.sum(w[None, :] * z, 1)
+        second += tl.sum(w[None, :] * z * z, 1)
         mass += w
         start += TILE_ROWS
     axes = tl.arange(0, TILE_COLUMNS)
@@ -78,6 +92,8 @@ def moments_grad_kernel(
     P: tl.constexpr,
     K: tl.constexpr,
     CHUNK: tl.constexpr,
+    PLANES: tl.constexpr,
+    WIDTH: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_DEPTH: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
@@ -85,13 +101,25 @@ def moments_grad_kernel(
 ) -> None:
     """A pair adds `w (a z + b z^2 + c)` to the loss, where a, b and c are the gradients of its three sums."""
     group, start, stop = find_chunk(tl.program_id(0).to(tl.int64), keys, order, bounds, n_groups, CHUNK)
-    subspace = group % n_subspaces
+    subspace = (group.to(tl.int32) % n_subspaces).to(tl.int64)
     axes = tl.arange(0, TILE_COLUMNS)
+    basis = find_basis(directions, subspace, start < stop, PLANES, WIDTH, TILE_DEPTH, TILE_COLUMNS)
     while start < stop:
         pairs, live = load_items(order, start, stop, TILE_ROWS)
-        z = coordinates(
-            values, pairs // K, live, centers, directions, subspace, D, P, TILE_DEPTH, TILE_COLUMNS, MODE
+        z, _ = coordinates(
+            values,
+            pairs // K,
+            live,
+            centers + subspace * D,
+            basis,
+            D,
+            PLANES,
+            WIDTH,
+            TILE_DEPTH,
+            TILE_COLUMNS,
+            MODE,
         )
+        z = tl.trans(z)
         w = tl.load(weights + pairs, live, 0.0)[:, None]
         a = load_row(grad_first, group, axes, P)
         b = load_row(grad_second, group, axes, P)
@@ -112,7 +140,7 @@ def pool_moments(
     precision: str,
 ) -> tuple[Tensor, ...]:
     n_subspaces, _, p = bases.shape
-    chunks = Chunks(segments[:, None] * n_subspaces + indices, n_segments * n_subspaces)
+    chunks = Chunks.by_segment(segments, n_segments, indices, n_subspaces)
     tables = [values.new_empty(chunks.n_programs, width) for width in (p, p, 1)]
     launch_on_pairs(
         moments_kernel, chunks, values, centers, bases, precision, n_subspaces, weights.contiguous(), *tables
@@ -133,7 +161,7 @@ def pool_moments_backward(
     precision: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     n_segments, n_subspaces, p = grads[0].shape
-    chunks = Chunks(segments[:, None] * n_subspaces + indices, n_segments * n_subspaces)
+    chunks = Chunks.by_segment(segments, n_segments, indices, n_subspaces)
     grad_z = values.new_empty(*indices.shape, p)
     grad_weights = weights.new_empty(weights.shape)
     inputs = [tensor.contiguous() for tensor in (weights, *grads)]

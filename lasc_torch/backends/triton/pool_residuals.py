@@ -52,7 +52,7 @@ def pool_residuals(
     values: Tensor, indices: Tensor, centers: Tensor, weights: Tensor, segments: Tensor, n_segments: int
 ) -> tuple[Tensor, ...]:
     n_centers, dim = centers.shape
-    chunks = Chunks(segments[:, None] * n_centers + indices, n_segments * n_centers)
+    chunks = Chunks.by_segment(segments, n_segments, indices, n_centers)
     tables = [values.new_empty(chunks.n_programs, width) for width in (dim, 1)]
     dims_at_once = min(padded(dim), _MOST_DIMS_AT_ONCE)
     launch(

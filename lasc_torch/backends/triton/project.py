@@ -1,19 +1,14 @@
-"""Coordinates in the chosen subspaces, and their backward pass.
-
-An item is a pair of a descriptor and one of its K subspaces: pair `i` is of descriptor `i // K`.
-Pairs are grouped by subspace, so that all rows of a tile meet the same basis.
-"""
-
-from typing import Any
+"""Coordinates in the chosen subspaces, and their backward pass, over pairs grouped by subspace."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.triton.blocks import coordinates, dot, load_centered, load_rows, store_rows
+from lasc_torch.backends.triton.blocks import dot, load_centered, load_rows, store_rows
 from lasc_torch.backends.triton.chunks import Chunks, find_chunk, load_items
 from lasc_torch.backends.triton.launch import launch_tuned
+from lasc_torch.backends.triton.pairs import coordinates, find_basis, launch_on_pairs
 from lasc_torch.backends.triton.tiles import padded
 
 _DIMS_AT_ONCE = 64
@@ -35,18 +30,31 @@ def project_kernel(
     P: tl.constexpr,
     K: tl.constexpr,
     CHUNK: tl.constexpr,
+    PLANES: tl.constexpr,
+    WIDTH: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_DEPTH: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> None:
     subspace, start, stop = find_chunk(tl.program_id(0).to(tl.int64), keys, order, bounds, n_groups, CHUNK)
+    basis = find_basis(directions, subspace, start < stop, PLANES, WIDTH, TILE_DEPTH, TILE_COLUMNS)
     while start < stop:
         pairs, live = load_items(order, start, stop, TILE_ROWS)
-        z = coordinates(
-            values, pairs // K, live, centers, directions, subspace, D, P, TILE_DEPTH, TILE_COLUMNS, MODE
+        z, _ = coordinates(
+            values,
+            pairs // K,
+            live,
+            centers + subspace * D,
+            basis,
+            D,
+            PLANES,
+            WIDTH,
+            TILE_DEPTH,
+            TILE_COLUMNS,
+            MODE,
         )
-        store_rows(out, pairs, live, tl.arange(0, TILE_COLUMNS), z, P)
+        store_rows(out, pairs, live, tl.arange(0, TILE_COLUMNS), tl.trans(z), P)
         start += TILE_ROWS
 
 
@@ -123,36 +131,6 @@ def bases_grad_kernel(
     store_rows(out_grad_bases + program * D * P, dims, dims < D, axes, total, P)
     if tl.program_id(1) == 0:
         tl.store(out_sums + program * P + axes, sums, axes < P)
-
-
-def launch_on_pairs(
-    kernel: Any,
-    chunks: Chunks,
-    values: Tensor,
-    centers: Tensor,
-    bases: Tensor,
-    precision: str,
-    *others: Any,
-    **constants: Any,
-) -> None:
-    """Run a kernel that projects each chunk of pairs. It takes `others` after the chunks' arguments."""
-    _, dim, p = bases.shape
-    launch_tuned(
-        kernel,
-        (chunks.n_programs,),
-        values.contiguous(),
-        centers.contiguous(),
-        bases.mT.contiguous(),
-        *chunks.arguments,
-        *others,
-        precision=precision,
-        D=dim,
-        P=p,
-        K=chunks.keys.shape[1],
-        CHUNK=chunks.length,
-        TILE_COLUMNS=padded(p),
-        **constants,
-    )
 
 
 def project(values: Tensor, indices: Tensor, centers: Tensor, bases: Tensor, precision: str) -> Tensor:

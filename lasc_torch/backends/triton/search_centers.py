@@ -5,13 +5,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.triton.blocks import dot, load_centered, load_rows, store_rows
+from lasc_torch.backends.triton.blocks import load_centered, load_rows, store_rows
+from lasc_torch.backends.triton.factors import add_products, as_factors, layout_of
 from lasc_torch.backends.triton.launch import launch, launch_tuned
 from lasc_torch.backends.triton.pool_residuals import pool_residuals
 from lasc_torch.backends.triton.tiles import padded
-from lasc_torch.backends.triton.winners import add_exponentials, no_winners, offer, ranks
+from lasc_torch.backends.triton.winners import add_exponentials, no_winners, offer
 
 _MOST_CENTERS_AT_ONCE = 64
+_MOST_UNROLLED = tl.constexpr(4)
 _GRADIENT_ROWS = 16
 _GRADIENT_DIMS = 128
 
@@ -30,8 +32,9 @@ def center_search_kernel(
     D: tl.constexpr,
     M: tl.constexpr,
     K: tl.constexpr,
-    SLOTS: tl.constexpr,
     WITH_LOG_TOTAL: tl.constexpr,
+    PLANES: tl.constexpr,
+    WIDTH: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_DEPTH: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
@@ -42,37 +45,34 @@ def center_search_kernel(
     live = rows < n_rows
     columns = tl.arange(0, TILE_COLUMNS)
     factor = tl.load(scale)
-    best, winners = no_winners(TILE_ROWS, K, SLOTS)
+    best, winners = no_winners(TILE_ROWS, K)
     peak = tl.full((TILE_ROWS,), float("-inf"), tl.float32)
     mass = tl.zeros((TILE_ROWS,), tl.float32)
+    own_term = tl.zeros((TILE_ROWS,), tl.float32)
     for first_center in range(0, M, TILE_COLUMNS):
-        choices = first_center + columns
         products = tl.zeros((TILE_ROWS, TILE_COLUMNS), tl.float32)
+        own_term = tl.zeros((TILE_ROWS,), tl.float32)
         for first_dim in range(0, D, TILE_DEPTH):
             dims = first_dim + tl.arange(0, TILE_DEPTH)
             y = load_centered(values, rows, live, origin, dims, D)
-            products = dot(y, tl.trans(load_rows(centers, choices, choices < M, dims, D)), products, MODE)
-        energies = tl.load(center_energies + choices, choices < M, float("inf"))
-        scores = (2 * products - energies[None, :]) * factor
+            own_term += tl.sum(y * y, 1)
+            products = add_products(
+                products, y, centers + first_center * (PLANES * WIDTH), dims, PLANES, WIDTH, False, MODE
+            )
+        choices = first_center + columns
+        scores = 2 * products - tl.load(center_energies + choices, choices < M, float("inf"))[None, :]
         if WITH_LOG_TOTAL:
-            peak, mass = add_exponentials(peak, mass, scores)
-        # A NaN would leave the arg-max undefined.
-        scores = tl.where(scores == scores, scores, float("-inf"))
-        for _ in range(K):
-            top, column = tl.max(scores, 1, return_indices=True)
-            best, winners = offer(best, winners, top, first_center + column)
+            peak, mass = add_exponentials(peak, mass, factor * scores)
+        for _ in tl.range(K, loop_unroll_factor=K if K <= _MOST_UNROLLED else 1):
+            top = tl.max(scores, 1)
+            column = tl.min(tl.where(scores == top[:, None], columns[None, :], TILE_COLUMNS), 1)
+            best, winners = offer(best, winners, top, first_center + column, K)
             scores = tl.where(columns[None, :] == column[:, None], float("-inf"), scores)
 
-    own_term = tl.zeros((TILE_ROWS,), tl.float32)
-    for first_dim in range(0, D, TILE_DEPTH):
-        y = load_centered(values, rows, live, origin, first_dim + tl.arange(0, TILE_DEPTH), D)
-        own_term += factor * tl.sum(y * y, 1)
-
-    places = ranks(best, K)
-    wanted = live[:, None] & (places < K)
-    tl.store(out_scores + rows[:, None] * K + places, best - own_term[:, None], wanted)
-    tl.store(out_indices + rows[:, None] * K + places, winners, wanted)
-    log_total = peak + tl.log(mass) - own_term if WITH_LOG_TOTAL else mass
+    for place in tl.static_range(K):
+        tl.store(out_scores + rows * K + place, factor * (best[place] - own_term), live)
+        tl.store(out_indices + rows * K + place, winners[place], live)
+    log_total = peak + tl.log(mass) - factor * own_term if WITH_LOG_TOTAL else mass
     tl.store(out_log_totals + rows, log_total, live)
 
 
@@ -108,7 +108,9 @@ def search_centers(
     n_rows, dim = values.shape
     # Expanding |y - mu|^2 cancels badly far from the origin, so move the origin into the data.
     origin = centers.mean(0)
-    centers = (centers - origin).contiguous()
+    centers = centers - origin
+    columns = min(padded(len(centers)), _MOST_CENTERS_AT_ONCE)
+    factors = as_factors(centers, triton.cdiv(len(centers), columns) * columns, precision)
     scores = values.new_empty(n_rows, k)
     indices = values.new_empty(n_rows, k, dtype=torch.int64)
     log_totals = values.new_empty(n_rows)
@@ -117,7 +119,7 @@ def search_centers(
         lambda tile_rows: (triton.cdiv(n_rows, tile_rows),),
         values.contiguous(),
         origin,
-        centers,
+        factors,
         centers.square().sum(1),
         scale,
         scores,
@@ -125,12 +127,13 @@ def search_centers(
         log_totals,
         n_rows,
         precision=precision,
+        product="search",
         D=dim,
         M=len(centers),
         K=k,
-        SLOTS=padded(k, least=2),
         WITH_LOG_TOTAL=with_log_total,
-        TILE_COLUMNS=min(padded(len(centers)), _MOST_CENTERS_AT_ONCE),
+        TILE_COLUMNS=columns,
+        **layout_of(factors),
     )
     return scores, indices, log_totals
 

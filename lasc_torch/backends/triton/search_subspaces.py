@@ -5,10 +5,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lasc_torch.backends.triton.blocks import dot, load_centered, load_row, load_rows
+from lasc_torch.backends.triton.blocks import load_centered, load_row
+from lasc_torch.backends.triton.factors import add_products, as_factors, layout_of
 from lasc_torch.backends.triton.launch import launch_tuned
 from lasc_torch.backends.triton.tiles import padded
-from lasc_torch.backends.triton.winners import add_exponentials, no_winners, offer, ranks
+from lasc_torch.backends.triton.winners import add_exponentials, no_winners, offer
 
 
 @triton.jit(do_not_specialize=["n_rows"])
@@ -26,9 +27,10 @@ def subspace_search_kernel(
     M: tl.constexpr,
     P: tl.constexpr,
     K: tl.constexpr,
-    SLOTS: tl.constexpr,
     RESIDUAL: tl.constexpr,
     WITH_LOG_TOTAL: tl.constexpr,
+    PLANES: tl.constexpr,
+    WIDTH: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_DEPTH: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
@@ -38,7 +40,7 @@ def subspace_search_kernel(
     rows = tl.program_id(0).to(tl.int64) * TILE_ROWS + tl.arange(0, TILE_ROWS)
     live = rows < n_rows
     axes = tl.arange(0, TILE_COLUMNS)
-    best, winners = no_winners(TILE_ROWS, K, SLOTS)
+    best, winners = no_winners(TILE_ROWS, K)
     peak = tl.full((TILE_ROWS,), float("-inf"), tl.float32)
     mass = tl.zeros((TILE_ROWS,), tl.float32)
     for subspace in range(M):
@@ -47,18 +49,19 @@ def subspace_search_kernel(
         for first_dim in range(0, D, TILE_DEPTH):
             dims = first_dim + tl.arange(0, TILE_DEPTH)
             y = load_centered(values, rows, live, origin, dims, D)
-            z = dot(y, tl.trans(load_rows(directions, subspace * P + axes, axes < P, dims, D)), z, MODE)
+            z = add_products(z, y, directions, dims, PLANES, WIDTH, False, MODE)
             if RESIDUAL:
                 score += 2 * tl.sum(y * load_row(centers, subspace, dims, D), 1)
+        directions += TILE_COLUMNS * PLANES * WIDTH
         z -= load_row(shifts, subspace, axes, P)
         energy = tl.sum(z * z, 1)
         score += energy if RESIDUAL else -energy
-        best, winners = offer(best, winners, score, tl.zeros((TILE_ROWS,), tl.int32) + subspace)
+        best, winners = offer(best, winners, score, tl.zeros((TILE_ROWS,), tl.int32) + subspace, K)
         if WITH_LOG_TOTAL:
             peak, mass = add_exponentials(peak, mass, score[:, None])
 
-    places = ranks(best, K)
-    tl.store(out_indices + rows[:, None] * K + places, winners, live[:, None] & (places < K))
+    for place in tl.static_range(K):
+        tl.store(out_indices + rows * K + place, winners[place], live)
     log_total = peak + tl.log(mass) if WITH_LOG_TOTAL else mass
     tl.store(out_log_totals + rows, log_total, live)
 
@@ -79,6 +82,7 @@ def search_subspaces(
     # This is U^T mu. As a matrix product it would follow the user's TF32 setting.
     shifts = (centers[:, :, None] * bases).sum(1).contiguous()
     intercepts = -centers.square().sum(1) if bias is None else bias.contiguous()
+    directions = as_factors(bases, padded(p), precision)
     indices = values.new_empty(n_rows, k, dtype=torch.int64)
     log_totals = values.new_empty(n_rows)
     launch_tuned(
@@ -87,20 +91,21 @@ def search_subspaces(
         values.contiguous(),
         origin,
         centers,
-        bases.mT.contiguous(),
+        directions,
         shifts,
         intercepts,
         indices,
         log_totals,
         n_rows,
         precision=precision,
+        product="search",
         D=dim,
         M=n_subspaces,
         P=p,
         K=k,
-        SLOTS=padded(k, least=2),
         RESIDUAL=bias is None,
         WITH_LOG_TOTAL=with_log_total,
         TILE_COLUMNS=padded(p),
+        **layout_of(directions),
     )
     return indices, log_totals

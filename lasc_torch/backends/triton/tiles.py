@@ -1,22 +1,40 @@
-"""The tiles that a matrix product may take on each chip. The autotuner chooses among them.
+"""The tiles that a matrix product may take on each chip.
 
-They are pruned ahead of time, and `python -m benchmarks kernels` holds them to two rules:
+Hopper's were timed on an H100, and there is one for each product. Other chips have two, between which the
+autotuner chooses. `python -m benchmarks kernels` holds all of them to three rules:
 
 - No products are repeated. A warp multiplies 16 rows, so a tile has 16 rows for each of its warps.
 - No registers spill at the default sizes, which is what limits a tile's depth.
+- Nothing overwrites the inputs of a product that is still in flight, as Hopper's assembler does with two
+  stages of TF32.
 """
 
-from typing import NamedTuple
+from functools import cache
+from typing import Literal, NamedTuple
 
 INTERPRETER = 0
 """In place of a chip, which is a compute capability such as 86."""
 
 MOST_TILES = 2
+MOST_DEPTH = 128
+_HOPPER = 90
 _FIRST_WITH_TF32 = 80
 # Elsewhere TF32 is at most twice as fast as float32, so three products of it are unlikely to win.
-_WITH_FAST_TF32 = (80, 90, 100, 103)
+_WITH_FAST_TF32 = (80, 100, 103)
 # Elsewhere both of a product's inputs lie in registers.
 _MULTIPLYING_FROM_SHARED_MEMORY = (90, 100, 103)
+
+Product = Literal["search", "pairs", "other"]
+"""Descriptors against all entries; against their own subspace; or any other."""
+
+_ON_HOPPER = {
+    ("search", "tf32x3"): (64, 32),
+    ("search", "tf32"): (64, 128),
+    ("search", "bfloat16"): (64, 128),
+    ("pairs", "tf32x3"): (64, 32),
+    ("pairs", "tf32"): (32, 64),
+    ("pairs", "bfloat16"): (32, 128),
+}
 
 
 class Tile(NamedTuple):
@@ -25,12 +43,15 @@ class Tile(NamedTuple):
     Attributes:
         mode: `"ieee"` is plain float32, and `"tf32x3"` is as exact, from three TF32 products.
             `"tf32"` and `"bfloat16"` round the inputs.
+        registers: With no cap the assembler may aim lower than the most there are, and spill to get there.
     """
 
     rows: int
     depth: int
     warps: int
     mode: str
+    stages: int = 2
+    registers: int | None = 255
 
     def as_constants(self) -> dict[str, int | str]:
         return {"TILE_ROWS": self.rows, "TILE_DEPTH": self.depth, "MODE": self.mode}
@@ -41,23 +62,39 @@ def padded(size: int, least: int = 16) -> int:
     return max(least, 1 << (size - 1).bit_length())
 
 
-def tiles_for(chip: int, precision: str, columns: int) -> tuple[Tile, ...]:
-    """The candidates that are at least as exact as `precision`. Untuned, the first is taken."""
-    precision = "bfloat16" if precision == "int8" else precision
-    if chip == INTERPRETER:
-        mode = "ieee" if precision == "float32" else f"emulated {precision}"
-        return (Tile(rows=64, depth=64, warps=4, mode=mode),)
+def mode_for(chip: int, precision: str) -> str:
+    """How the tensor cores multiply at `precision`. The interpreter has no bfloat16, and rounds by hand."""
+    if chip != INTERPRETER and chip < _FIRST_WITH_TF32:
+        return "ieee"
+    if precision in ("bfloat16", "int8"):
+        return "emulated bfloat16" if chip == INTERPRETER else "bfloat16"
+    return "tf32x3" if precision == "float32" else precision
 
+
+@cache
+def tiles_for(chip: int, precision: str, product: Product, dim: int, columns: int) -> tuple[Tile, ...]:
+    """The candidates that are at least as exact as `precision`. Untuned, the first is taken."""
+    mode = mode_for(chip, precision)
+    if chip == INTERPRETER:
+        return (Tile(rows=64, depth=min(64, padded(dim)), warps=4, mode=mode),)
     plain = Tile(rows=64, depth=16, warps=8, mode="ieee")
-    if chip < _FIRST_WITH_TF32:
+    if mode == "ieee":
         return (plain,)
 
-    mode = "tf32x3" if precision == "float32" else precision
     depth = 32 if columns <= 64 and chip in _MULTIPLYING_FROM_SHARED_MEMORY else 16
     if mode != "tf32x3":
         depth *= 2
+    if chip == _HOPPER:
+        rows, depth = _ON_HOPPER.get((product, mode), (64, depth))
+        # A last step that is mostly padding costs as much as a full one.
+        depth = min(depth, padded(dim) if dim <= MOST_DEPTH else 64 if dim % 64 == 0 else 32)
+        return (Tile(rows, depth, warps=4, mode=mode, stages=1, registers=None),)
+    depth = min(depth, padded(dim))
     short = Tile(rows=64, depth=depth, warps=4, mode=mode)
     tall = Tile(rows=128, depth=depth, warps=8, mode=mode)
+    if product == "pairs":
+        # Its steps are unrolled, which does the work of a second stage.
+        short, tall = (Tile(rows, depth, warps=4, mode=mode, stages=1) for rows in (32, 64))
     if mode != "tf32x3" or chip in _WITH_FAST_TF32:
         return (short, tall)
     return (plain, short)

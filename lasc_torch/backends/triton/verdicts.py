@@ -1,4 +1,4 @@
-"""What the self-check found, on disk: a folder for each card and set of versions, and a file for each kernel.
+"""What the self-check found, in Triton's cache: a folder for each card and versions, a file for each case.
 
 A file is replaced whole, so processes can share the folder. One that is missing, damaged or cannot be
 written costs only another check.
@@ -10,26 +10,26 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
 import torch
+import triton
 
 from lasc_torch._support.files import write_text
 
 
-def recall(device: torch.device, name: str) -> str | None:
+def recall(device: torch.device, case: str) -> str | None:
     """The fault that was found, `""` if there was none, or None if there is no verdict."""
     try:
-        fault = json.loads(_file(device, name).read_text(encoding="utf-8"))["fault"]
+        fault = json.loads(_file(device, case).read_text(encoding="utf-8"))["fault"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return fault if isinstance(fault, str) else None
 
 
-def remember(device: torch.device, name: str, fault: str) -> None:
-    file = _file(device, name)
+def remember(device: torch.device, case: str, fault: str) -> None:
+    file = _file(device, case)
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_text(file, json.dumps({"fault": fault, **_circumstances(device)}))
+        write_text(file, json.dumps({"fault": fault, "case": case, **_circumstances(device)}))
 
 
 def forget_all(device: torch.device) -> None:
@@ -38,15 +38,15 @@ def forget_all(device: torch.device) -> None:
             file.unlink()
 
 
-def _file(device: torch.device, name: str) -> Path:
-    digest = hashlib.sha256(json.dumps(_circumstances(device)).encode()).hexdigest()
-    return platformdirs.user_cache_path("lasc_torch") / "verdicts" / digest[:16] / f"{name}.json"
+def _file(device: torch.device, case: str) -> Path:
+    folder, name = (
+        hashlib.sha256(text.encode()).hexdigest()[:16] for text in (json.dumps(_circumstances(device)), case)
+    )
+    return Path(triton.knobs.cache.dir, "lasc_torch", folder, f"{name}.json")
 
 
 def _circumstances(device: torch.device) -> dict[str, str]:
     """All that a verdict rests on."""
-    import triton
-
     return {
         "card": torch.cuda.get_device_name(device) if device.type == "cuda" else "the interpreter",
         "torch": torch.__version__,

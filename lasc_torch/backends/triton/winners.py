@@ -1,44 +1,32 @@
-"""What a search keeps in registers for each row: its best K so far, and a log-sum-exp.
-
-The best K lie in slots in no order, and are ranked once, at the end. With K = 3 in 4 slots:
-
-    best       5   2   7  inf     a spare slot holds infinity, so it is never the worst
-    offer 4    5   4   7  inf     4 takes the place of the worst
-    ranks      1   2   0   3
-"""
+"""What a search keeps in registers for each row: its best K so far, in order, and a log-sum-exp."""
 
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def no_winners(ROWS: tl.constexpr, K: tl.constexpr, SLOTS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def no_winners(ROWS: tl.constexpr, K: tl.constexpr) -> tuple[tl.tuple, tl.tuple]:
     """The scores and indices to start from. A NaN row never changes them, and so keeps valid indices."""
-    slots = tl.zeros((ROWS, SLOTS), tl.int32) + tl.arange(0, SLOTS)[None, :]
-    return tl.where(slots < K, float("-inf"), float("inf")), slots
+    best, winners = (), ()
+    for place in tl.static_range(K):
+        best += (tl.full((ROWS,), float("-inf"), tl.float32),)  # type: ignore[assignment]
+        winners += (tl.full((ROWS,), place, tl.int32),)  # type: ignore[assignment]
+    return best, winners
 
 
 @triton.jit
 def offer(
-    best: tl.tensor, winners: tl.tensor, score: tl.tensor, index: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    """Let each row's `score` take the place of the worst of its best K, if it is better."""
-    worst, worst_slot = tl.min(best, 1, return_indices=True)
-    slots = tl.arange(0, best.shape[1])[None, :]
-    taken = (slots == worst_slot[:, None]) & (score > worst)[:, None]
-    return tl.where(taken, score[:, None], best), tl.where(taken, index[:, None], winners)
-
-
-@triton.jit
-def ranks(best: tl.tensor, K: tl.constexpr) -> tl.tensor:
-    """Each slot's place, best first. Spare slots get K."""
-    slots = tl.arange(0, best.shape[1])[None, :]
-    places = tl.zeros(best.shape, tl.int32)
-    for other in range(K):
-        rival = tl.max(tl.where(slots == other, best, float("-inf")), 1)[:, None]
-        is_ahead = (rival > best) | ((rival == best) & (other < slots))
-        places = tl.where(is_ahead, places + 1, places)
-    return tl.where(slots < K, places, K)
+    best: tl.tuple, winners: tl.tuple, score: tl.tensor, index: tl.tensor, K: tl.constexpr
+) -> tuple[tl.tuple, tl.tuple]:
+    """Put each row's `score` in its place among the best K. The worse ones move down, and the last drops."""
+    new_best, new_winners = (), ()
+    for place in tl.static_range(K):
+        is_ahead = score > best[place]
+        new_best += (tl.where(is_ahead, score, best[place]),)  # type: ignore[assignment]
+        new_winners += (tl.where(is_ahead, index, winners[place]),)  # type: ignore[assignment]
+        score = tl.where(is_ahead, best[place], score)
+        index = tl.where(is_ahead, winners[place], index)
+    return new_best, new_winners
 
 
 @triton.jit

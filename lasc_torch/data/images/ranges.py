@@ -4,12 +4,14 @@ Twelve bits in a 16-bit file, a thermal camera's frames and dark exposures fill 
 type holds. An exported graph runs `Stretch` too, so that keeps to operators which ONNX has.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from lasc_torch.backends.torch import glance
 
 WHITES = {"uint8": 2**8 - 1, "uint16": 2**16 - 1, "float32": 1}
 """The stored value of white at each depth. Whatever has neither 8 nor 16 bits counts as floats in [0, 1]."""
@@ -22,8 +24,6 @@ _DARK = 0.51
 _NARROW = 0.125
 _FEWEST_STEPS = {"uint8": 3, "uint16": 3, "float32": 1e-5}
 _STRAY_SHARE = 0.05
-# Scaling down smears a hot pixel, but not so far.
-_STEP = 3
 _FARTHEST = (-1, 2)
 
 
@@ -65,29 +65,14 @@ def stretch_for(ranges: Ranges, depth: str, widens: bool) -> Stretch | None:
 
 
 def extent(pixels: Tensor, depth: str) -> tuple[Tensor, Tensor]:
-    """The lowest and the highest level of `(..., 1|3, H, W)`, each `(..., 1, 1, 1)`.
-
-    A level counts if two neighbours on a coarse grid reach it. So a hot pixel does not, and a small mark on a
-    plain ground does, which no percentile would tell apart.
-    """
-    is_small = min(pixels.shape[-2:]) <= _STEP
-    grid = _levels(pixels if is_small else pixels[..., ::_STEP, ::_STEP])
-
-    def highest(levels: Tensor) -> Tensor:
-        # In 16 bits the two ends stand for "no data". Scaling down may leave them a rounding short.
-        levels = levels.masked_fill(levels > 1 - 0.5 / WHITES[depth], 0) if depth == "uint16" else levels
-        if is_small:
-            return levels.amax((-3, -2, -1), keepdim=True)
-        down = levels[..., 1:, :].minimum(levels[..., :-1, :]).amax((-3, -2, -1), keepdim=True)
-        across = levels[..., 1:].minimum(levels[..., :-1]).amax((-3, -2, -1), keepdim=True)
-        return down.maximum(across)
-
-    return 1 - highest(1 - grid), highest(grid)
+    """The lowest and highest level that two neighbours reach in `(..., 1|3, H, W)`, as `(..., 1, 1, 1)`."""
+    # In 16 bits the two ends stand for "no data". Scaling down may leave them a rounding short.
+    return glance.extent(pixels, 0.5 / WHITES[depth] if depth == "uint16" else None)
 
 
-def learn_ranges(extents: Iterable[tuple[str, list[float]]]) -> Ranges:
+def learn_ranges(extents: Iterable[tuple[str, Sequence[float]]]) -> Ranges:
     """The ranges for training images, from the depth and the `extent` of each."""
-    by_depth: dict[str, list[list[float]]] = {}
+    by_depth: dict[str, list[Sequence[float]]] = {}
     for depth, ends in extents:
         by_depth.setdefault(depth, []).append(ends)
     depths = sorted(by_depth, key=lambda depth: -len(by_depth[depth]))
@@ -116,7 +101,7 @@ def require_within_range(stretched: Tensor, depth: str) -> None:
         )
 
 
-def _learnt_range(depth: str, extents: list[list[float]]) -> tuple[float, float]:
+def _learnt_range(depth: str, extents: list[Sequence[float]]) -> tuple[float, float]:
     white = WHITES[depth]
     ends = np.array(extents) * white
     ends = ends if depth == "float32" else ends.round()

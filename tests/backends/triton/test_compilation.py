@@ -6,6 +6,7 @@ import os
 import pytest
 
 from benchmarks.gpu.kernels import SHARED_KB
+from testbed.hazards import count_hazards
 from tests.helpers import python
 
 pytestmark = pytest.mark.slow
@@ -27,11 +28,12 @@ def compiled(chip, ops, sizes=DEFAULT_SIZES, precision="float32", place=-1, **ch
     return found
 
 print(json.dumps({
-    "hopper": compiled(90, BACKEND.entries),
+    **{each: compiled(90, BACKEND.entries, precision=each) for each in ("float32", "bfloat16")},
+    "hopper's tf32": compiled(90, BACKEND.entries, precision="tf32"),
     **{str(chip): compiled(chip, ["pool_moments"]) for chip in (75, 80, 100, 120)},
     "deep": compiled(86, ["pool_moments"], DEEP_SIZES),
-    "tf32": compiled(80, ["pool_moments"], precision="tf32"),
-    "crowded": compiled(80, ["pool_moments"], place=0, warps=8),
+    "tf32": compiled(80, ["pool_moments"], precision="tf32", depth=16),
+    "crowded": compiled(80, ["search_centers"], place=0, warps=8),
 }))
 """
 
@@ -42,11 +44,26 @@ def compiled():
     return json.loads(python("-c", PROGRAM, env=environment))
 
 
-def test_every_kernel_compiles_without_spills_or_repeated_products(compiled):
-    assert len(compiled["hopper"]) == 19
-    for name, needs in compiled["hopper"].items():
-        assert needs["spilled_bytes"] == 0, name
+@pytest.mark.parametrize("precision", ["float32", "hopper's tf32", "bfloat16"])
+def test_every_kernel_compiles_without_spills_hazards_or_repeated_products(precision, compiled):
+    assert len(compiled[precision]) == 27
+    for name, needs in compiled[precision].items():
+        assert (needs["spilled_bytes"], needs["hazards"]) == (0, 0), name
         assert needs["products"] <= 1.1, name
+
+
+@pytest.mark.parametrize(("pending", "hazards"), [(0, 0), (1, 1)])
+def test_a_write_to_a_product_in_flight_is_noticed_across_a_loop_s_end(pending, hazards):
+    listing = f"""
+.L_x_0:
+        /*0000*/ LDS.64 R6, [R2] ;
+        /*0010*/ HGMMA.64x64x8.F32.TF32 R24, R4, gdesc[UR4], R24, gsb0 ;
+        /*0020*/ STS [R2], R4 ;
+        /*0030*/ WARPGROUP.DEPBAR.LE gsb0, {pending:#x} ;
+        /*0040*/ @P0 BRA `(.L_x_0) ;
+        /*0050*/ EXIT ;
+"""
+    assert count_hazards(listing) == hazards
 
 
 @pytest.mark.parametrize(
@@ -69,4 +86,4 @@ def test_tf32_takes_one_product_where_float32_takes_three(compiled):
 
 
 def test_repeated_products_are_noticed(compiled):
-    assert compiled["crowded"]["moments_kernel"]["products"] == 2
+    assert compiled["crowded"]["center_search_kernel"]["products"] == 2

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks.gpu.gpu import captured
+from benchmarks.harness.timing import captured
 from tests.helpers import PYRAMID, blobs, fitted
 
 

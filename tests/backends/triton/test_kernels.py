@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import lasc_torch as lt
-from lasc_torch.backends.registry import BACKENDS, Job
+from lasc_torch.backends.registry import BACKENDS
 from lasc_torch.backends.triton import dense_sift
 from lasc_torch.backends.triton.agreement import compare
-from lasc_torch.backends.triton.cases import Sizes, cases_of, converted
+from lasc_torch.backends.triton.cases import Sizes, usual_cases
 from lasc_torch.backends.triton.chunks import Chunks
 from lasc_torch.backends.triton.launch import diverted
 from lasc_torch.backends.triton.pool_moments import pool_moments, pool_moments_backward
@@ -16,14 +16,15 @@ from lasc_torch.backends.triton.search_centers import search_centers
 from lasc_torch.ops.dense_sift import dense_sift as dense_sift_op
 from tests.helpers import close
 
-SMALL = Sizes(n_rows=70, dim=45, subspace_dim=18)
+SMALL = Sizes(n_rows=70, dim=45, n_entries=5, subspace_dim=18)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", BACKENDS["triton"].entries)
 def test_every_op_agrees_with_torch_on_groups_longer_than_a_chunk(op, device):
-    outcome = compare("triton", Job(op, device, k=2, subspace_dim=5))
-    assert outcome.agrees, outcome
+    for case in usual_cases(op, Sizes(n_entries=6, subspace_dim=5, k=2)):
+        outcome = compare("triton", case, device)
+        assert outcome.agrees, (case, outcome)
 
 
 @pytest.mark.slow
@@ -79,7 +80,7 @@ def test_each_precision_rounds_as_much_as_it_says_and_no_less(op, device):
         pytest.skip("this card computes every precision in float32")
 
     def first_result(backend, precision):
-        arguments = converted(cases_of(op, SMALL, precision)[0], device)
+        arguments = usual_cases(op, SMALL, precision)[0].arguments(device)
         results = BACKENDS[backend].entries[op].function(*arguments)
         return results[0] if isinstance(results, tuple) else results
 
@@ -112,10 +113,10 @@ def test_dense_sift_of_mixed_sizes(bin_sizes, stride, device):
 @pytest.mark.slow
 def test_dense_sift_in_several_runs_gives_the_chosen_rows(device, monkeypatch):
     images = _mixed_images(device)
-    values, xy = dense_sift_op(images, [4], 4, root=True, backend="triton")
-    monkeypatch.setattr(dense_sift, "_MOST_PIXELS_IN_A_RUN", 1200)
+    values, xy = dense_sift_op(images, [4, 2, 6], 4, root=True, backend="triton")
+    monkeypatch.setattr(dense_sift, "_MOST_PLACES_IN_A_BUFFER", 400)
     chosen = torch.tensor([0, 40, 47, 48, len(values) - 1], device=device)
-    some_values, some_xy = dense_sift_op(images, [4], 4, root=True, chosen=chosen, backend="triton")
+    some_values, some_xy = dense_sift_op(images, [4, 2, 6], 4, root=True, chosen=chosen, backend="triton")
     assert torch.equal(some_values, values[chosen])
     assert torch.equal(some_xy, xy[chosen])
 
@@ -129,7 +130,7 @@ def test_mixed_sizes_take_as_many_launches_as_equal_ones():
 
     if torch.cuda.is_available():
         pytest.skip("only the interpreter takes CPU tensors")
-    assert count_launches([50] * 9) == count_launches(range(50, 59)) == 1 + 5 * 6
+    assert count_launches([50] * 9) == count_launches(range(50, 59)) == 7
 
 
 @pytest.mark.slow

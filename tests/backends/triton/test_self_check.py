@@ -5,19 +5,23 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from lasc_torch.backends.registry import BACKENDS, Job, backend_for
+from lasc_torch.backends.registry import BACKENDS, ROUNDINGS, Job, backend_for, choose
 from lasc_torch.backends.torch import pool_residuals as in_torch
-from lasc_torch.backends.triton import probe, self_check, verdicts
+from lasc_torch.backends.triton import launch, probe, self_check, verdicts
+from lasc_torch.backends.triton.cases import IMAGE_OPS, Case, Sizes, usual_cases
 from lasc_torch.ops.pool_residuals import pool_residuals_op
 from lasc_torch.reports import diagnosis
+from testbed.machine_code import variant_of
 from tests.helpers import python
 
 OP = "pool_residuals"
+SMALL = Sizes(n_rows=9, dim=1, n_entries=2, subspace_dim=1, k=1)
 
 
 def _restart():
     """As a new process, which knows only what is on disk."""
-    self_check._trusted.clear()
+    self_check._working.clear()
+    self_check._is_right.clear()
     self_check._warned_of.clear()
     self_check.toolchain_fault.cache_clear()
 
@@ -25,11 +29,12 @@ def _restart():
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch, device):
     """An empty cache, and a registry in which "auto" looks to Triton on this device."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
+    (tmp_path / "kernels").mkdir()
     monkeypatch.setattr(BACKENDS["triton"], "device_type", device.type)
     monkeypatch.setattr(BACKENDS["cpu"], "conditions", (lambda job: "it is set aside",))
     _restart()
-    yield tmp_path / "cache"
+    yield tmp_path / "kernels/lasc_torch"
     _restart()
 
 
@@ -61,8 +66,13 @@ def _scaled(factor):
     return lambda *arguments: tuple(factor * sums for sums in in_torch.pool_residuals(*arguments))
 
 
-def _choice(device, op=OP):
-    return backend_for(Job(op, device)).name
+def _choice(device, op=OP, sizes=SMALL, precision="float32"):
+    """Who would take such a call."""
+    job = Job(op, device)
+    arguments = usual_cases(op, sizes, precision)[0].arguments(device)
+    return (
+        "triton" if backend_for(job).name == "triton" and self_check.is_right_for(job, arguments) else "torch"
+    )
 
 
 def _pooled_mass(device):
@@ -92,25 +102,88 @@ def test_a_verdict_is_remembered_for_the_card_and_the_versions(device, kernel, m
 
 
 @pytest.mark.parametrize(
-    ("function", "cause"),
+    ("function", "cause", "is_remembered"),
     [
-        (_raising(RuntimeError("at 3:4\nPassManager::run failed")), "PassManager::run failed"),
-        (_raising(RuntimeError("Triton Error [CUDA]: invalid argument")), "invalid argument"),
-        (_scaled(1.001), "disagrees with torch, by 1e-03"),
-        (_scaled(torch.nan), "disagrees with torch, by inf"),
+        (_raising(RuntimeError("at 3:4\nPassManager::run failed")), "PassManager::run failed", False),
+        (_raising(RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")), "ALLOC_FAILED", False),
+        (_scaled(1.001), "disagrees with torch, by 1e-03", True),
+        (_scaled(torch.nan), "disagrees with torch, by inf", True),
     ],
 )
-def test_a_failing_kernel_warns_once_and_torch_takes_over(function, cause, device, kernel):
-    calls = kernel(function)
-    for _ in range(2):
-        with pytest.warns(RuntimeWarning, match=f"{OP}.*{cause}.*lasc info --check") as caught:
-            assert [_pooled_mass(device) for _ in range(3)] == [4, 4, 4]
-        assert len(caught) == 1
-        _restart()
-        calls.clear()
-    with pytest.warns(RuntimeWarning):
+def test_a_failing_kernel_warns_once_and_torch_takes_over(function, cause, is_remembered, device, kernel):
+    kernel(function)
+    with pytest.warns(RuntimeWarning, match=f"{OP}.*{cause}.*lasc info --check") as caught:
+        assert [_pooled_mass(device) for _ in range(3)] == [4, 4, 4]
+    assert len(caught) == 1
+    _restart()
+    calls = kernel()
+    with (
+        pytest.warns(RuntimeWarning, match=cause)
+        if is_remembered
+        else warnings.catch_warnings(action="error")
+    ):
+        assert _choice(device) == ("torch" if is_remembered else "triton")
+    assert bool(calls) != is_remembered
+
+
+@pytest.mark.filterwarnings("ignore:.*slower torch path")
+def test_a_kernel_that_brings_the_card_down_is_not_touched_again(device, kernel, monkeypatch):
+    calls = kernel(_raising(RuntimeError("an illegal memory access")))
+    with monkeypatch.context() as dying:
+        dying.setattr(self_check, "_wait_for", lambda device: calls and _raising(RuntimeError())())
         assert _choice(device) == "torch"
+    _restart()
+    calls = kernel()
+    assert _choice(device) == "torch"
     assert not calls
+
+
+@pytest.mark.filterwarnings("ignore:.*slower torch path")
+def test_a_fault_at_one_precision_or_size_bans_no_other(device, monkeypatch):
+    exact = BACKENDS["torch"].entries["project"].function
+
+    def faulty(values, *others):
+        return exact(values, *others) * (2 if (others[-1], values.shape[1]) == ("tf32", 3) else 1)
+
+    monkeypatch.setitem(vars(BACKENDS["triton"].entries["project"]), "function", faulty)
+    choices = {
+        (dim, each): _choice(device, "project", SMALL._replace(dim=dim), each)
+        for dim in (3, 4)
+        for each in ROUNDINGS
+    }
+    assert [key for key, choice in choices.items() if choice == "torch"] == [(3, "tf32")]
+
+
+@pytest.mark.parametrize("op", BACKENDS["triton"].entries)
+@pytest.mark.parametrize("sizes", [Sizes(90, 130, 37, 20, 2, 5), Sizes(3000, 7, 300, 7, 5, 1)], ids=str)
+def test_a_check_launches_just_the_kernels_of_its_call(op, sizes):
+    def variants(arguments):
+        launches = []
+        with launch.diverted(90, launches.append):
+            BACKENDS["triton"].entries[op].function(*arguments)
+        return set(map(variant_of, launches))
+
+    for case in usual_cases(op, sizes, "bfloat16"):
+        call = case.arguments(torch.device("cpu"))
+        assert variants(Case.like(op, call).arguments(torch.device("cpu"))) == variants(call) != set()
+
+
+def test_an_input_at_an_odd_address_takes_the_kernel_that_was_checked():
+    addresses = []
+    kernel = {(1,): lambda tensor: addresses.append((tensor.data_ptr() % 16, tensor.tolist()))}
+    launch.launch(kernel, (1,), torch.arange(3.0)[1:])
+    assert addresses == [(0, [1, 2])]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="only a card rounds as a card does")
+@pytest.mark.parametrize("op", [op for op in BACKENDS["triton"].entries if op not in IMAGE_OPS])
+@pytest.mark.parametrize(
+    "sizes", [Sizes(9, 1, 3000, 1, 32), Sizes(9, 2048, 9, 128, 2)], ids=["narrow", "wide"]
+)
+def test_a_right_kernel_is_trusted_at_extreme_sizes(op, sizes, device):
+    assert {_choice(device, op, sizes, each) for each in ("float32", "bfloat16")} == {"triton"}
 
 
 @pytest.mark.parametrize(
@@ -140,6 +213,10 @@ def test_a_full_disk_or_card_is_not_held_against_the_kernel(device, kernel):
     kernel(_raising(torch.OutOfMemoryError()))
     with pytest.raises(torch.OutOfMemoryError):
         _choice(device)
+    full = {(1,): _raising(RuntimeError("Triton Error [CUDA]: out of memory"))}
+    kernel(lambda values, *_: launch.launch(full, (1,), values))
+    with pytest.raises(torch.OutOfMemoryError):
+        _choice(device)
     kernel(_raising(OSError(28, "No space left on device")))
     with pytest.warns(RuntimeWarning, match="No space"):
         assert _choice(device) == "torch"
@@ -150,8 +227,8 @@ def test_a_full_disk_or_card_is_not_held_against_the_kernel(device, kernel):
 
 def test_a_named_backend_is_not_checked(device, kernel):
     calls = kernel()
-    assert backend_for(Job(OP, device), "triton").name == "triton"
-    assert not calls
+    choose(OP, "triton", torch.ones(1, device=device))(*usual_cases(OP, SMALL)[0].arguments(device))
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("damage", [b"", b'{"fault": "', b"\xff\xfe", b"[]", b'{"fault": 0}', b"{}"])
@@ -174,6 +251,7 @@ def test_a_cache_that_cannot_be_written_costs_one_check_a_process(kind, device, 
         cache.touch()
     else:
         # A folder's mode would not stop root.
+        assert self_check.is_trusted(device)
         monkeypatch.setattr("os.mkdir", lambda *args, **kwargs: _raising(OSError(30, "Read-only"))())
     calls = kernel()
     assert _choice(device) == "triton"
@@ -212,9 +290,13 @@ def test_threads_share_one_check_and_one_warning(device, kernel):
 def test_a_capture_puts_the_check_off(kernel, monkeypatch):
     calls = kernel()
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-    assert not self_check.is_trusted(Job(OP, torch.device("cuda", 0)))
+    card = torch.device("cuda", 0)
+    assert not self_check.is_trusted(card)
+    assert not self_check.is_right_for(
+        Job(OP, card), usual_cases(OP, SMALL)[0].arguments(torch.device("cpu"))
+    )
     assert not calls
-    assert not self_check._trusted
+    assert not self_check._is_right
 
 
 def test_the_check_that_users_run_notices_a_wrong_kernel_whatever_was_remembered(device, kernel, monkeypatch):

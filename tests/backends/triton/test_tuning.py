@@ -6,7 +6,7 @@ import triton
 
 from lasc_torch.backends.torch import project as in_torch
 from lasc_torch.backends.triton import launch, project
-from lasc_torch.backends.triton.cases import Sizes, cases_of, converted
+from lasc_torch.backends.triton.cases import Sizes, usual_cases
 from lasc_torch.backends.triton.tiles import MOST_TILES, Tile, tiles_for
 from tests.helpers import close
 
@@ -34,7 +34,7 @@ def timed_calls(monkeypatch, tmp_path):
 
 
 def _case(op, device, n_rows=60, dim=20):
-    return converted(cases_of(op, Sizes(n_rows, dim, 2, 4, 2), "float32")[0], device)
+    return usual_cases(op, Sizes(n_rows, dim, 2, 4, 2))[0].arguments(device)
 
 
 def test_tiles_are_timed_once_for_a_shape_whatever_the_number_of_rows(timed_calls, device):
@@ -68,6 +68,6 @@ def test_nothing_is_timed_when_it_must_not_be(reason, timed_calls, device, monke
 
 @pytest.mark.parametrize("chip", [75, 80, 86, 89, 90, 100, 120, 130])
 def test_the_default_precision_has_only_exact_modes_and_the_self_check_reaches_every_tile(chip):
-    tiles = tiles_for(chip, "float32", 64)
+    tiles = tiles_for(chip, "float32", "pairs", 128, 64)
     assert {tile.mode for tile in tiles} <= {"ieee", "tf32x3"}
     assert 1 <= len(tiles) <= MOST_TILES
