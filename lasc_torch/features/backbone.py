@@ -11,13 +11,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lasc_torch._support import checks
+from lasc_torch.backends.packing import shapes_of
+from lasc_torch.bags import Bags
 from lasc_torch.features import layers, networks
 from lasc_torch.features.backbone_form import BackboneForm
-from lasc_torch.features.base import Features
+from lasc_torch.features.base import Features, Images, check_images, places_by_key
 from lasc_torch.features.quick_network import quick_outputs
 from lasc_torch.ops.positions import map_positions
+from lasc_torch.ops.resize import resize
 
 MAX_IMAGE_SIDE = 4096
+_MOST_IMAGES = 64
+_MOST_PIXELS = 2**24
 _PRECISIONS = ("auto", "float32", "bfloat16")
 _MEASURED_IN_BFLOAT16 = ("resnet18.a1_in1k", "facebook/dinov2-small")
 
@@ -175,6 +180,43 @@ class Backbone(Features):
             This backbone.
         """
         return super().train(False)
+
+    def forward(self, images: Images) -> Bags:
+        """Describe the images 64 at a time, and fewer if they are large or the memory runs out.
+
+        Args:
+            images: `(B, 1|3, H, W)`, or a list of `(1|3, H, W)` of any sizes; uint8, or floats in [0, 1].
+
+        Returns:
+            A bag for each image, with positions.
+        """
+        if torch.compiler.is_compiling() or not isinstance(images, Tensor | Sequence):
+            return super().forward(images)
+        check_images(images)
+        size = min(_MOST_IMAGES, 1 + _MOST_PIXELS // max(self.sizes) ** 2)
+        parts: list[Bags] = []
+        n_done = 0
+        while n_done < len(images) or not parts:
+            some = images[n_done : n_done + size]
+            try:
+                parts.append(super().forward(some))
+                n_done += size
+            except torch.OutOfMemoryError:
+                if len(some) <= 1:
+                    raise
+                size = len(some) // 2
+        return Bags.cat(parts)
+
+    def _prepared_by_shape(self, images: Sequence[Tensor]) -> list[tuple[list[int], Tensor]]:
+        if getattr(self.prepare, "__func__", None) is not Backbone.prepare:
+            return super()._prepared_by_shape(images)
+        groups = places_by_key(
+            tuple(self._shape_at(max(self.sizes), *shape[1:])) for shape in shapes_of(images)
+        )
+        return [
+            (places, resize(images if len(groups) == 1 else [images[place] for place in places], *shape))
+            for shape, places in groups.items()
+        ]
 
     def prepare(self, images: Tensor) -> Tensor:
         return self._resized(images, max(self.sizes)).expand(-1, 3, -1, -1)

@@ -2,22 +2,26 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from lasc_torch._support.seeds import random_rows
 from lasc_torch.backends.devices import is_free_to_read
+from lasc_torch.backends.packing import PackedImages
 from lasc_torch.bags import Bags
 
+Key = TypeVar("Key")
 Images = Tensor | Sequence[Tensor]
 """A batch `(B, 1|3, H, W)`, or a list of `(1|3, H, W)` images of any sizes."""
 
 
 def check_images(images: Images) -> None:
     """Refuse what is not a batch or a list of images in uint8 or in finite floats."""
+    if isinstance(images, PackedImages):
+        return
     if not isinstance(images, Tensor) and not all(isinstance(image, Tensor) for image in images):
         raise TypeError("images must be tensors; lt.load_image makes one from a path or an array")
     for batch in [images] if isinstance(images, Tensor) else (image[None] for image in images):
@@ -111,15 +115,11 @@ class Features(nn.Module):
             return self._bags(self.prepare(_as_floats(images)))
         if len(images) == 0:
             return Bags(torch.zeros(0, self.out_features), [0], torch.zeros(0, 2))
-        prepared = [self.prepare(_as_floats(image[None])) for image in images]
-        places_by_shape = defaultdict(list)
-        for place, image in enumerate(prepared):
-            places_by_shape[image.shape].append(place)
-        groups = list(places_by_shape.values())
-        bags = Bags.cat([self._bags(torch.cat([prepared[place] for place in group])) for group in groups])
+        groups = self._prepared_by_shape(images)
+        bags = Bags.cat([self._bags(batch) for _, batch in groups])
         if len(groups) == 1:
             return bags
-        described_order = [place for group in groups for place in group]
+        described_order = [place for places, _ in groups for place in places]
         return bags[sorted(range(len(images)), key=described_order.__getitem__)]
 
     def sample(self, images: Images, quota: int, generator: torch.Generator) -> Tensor:
@@ -134,6 +134,12 @@ class Features(nn.Module):
             The chosen descriptors, image after image, `(N, D)`.
         """
         return torch.cat([random_rows(bag, quota, generator) for bag in self(images)])
+
+    def _prepared_by_shape(self, images: Sequence[Tensor]) -> list[tuple[list[int], Tensor]]:
+        """For each shape that `prepare` gives, the images' places and their batch."""
+        prepared = [self.prepare(_as_floats(image[None])) for image in images]
+        groups = places_by_key(image.shape for image in prepared).values()
+        return [(places, torch.cat([prepared[place] for place in places])) for places in groups]
 
     def _bags(self, images: Tensor) -> Bags:
         values, xy = self.describe(images)
@@ -154,6 +160,14 @@ class Features(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
+
+
+def places_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    """The places that have each key."""
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return places
 
 
 def _as_floats(images: Tensor) -> Tensor:

@@ -393,7 +393,8 @@ def test_hugging_face_tokens_and_facets(tmp_path):
     with torch.no_grad():
         output = model((image - 0.5) / 0.25, output_hidden_states=True)
         block = model.encoder.layer[1]
-        keys = block.attention.k_proj(block.norm1(output.hidden_states[1]))
+        [key] = [each for name, each in block.attention.named_modules() if name.endswith(("k_proj", "key"))]
+        keys = key(block.norm1(output.hidden_states[1]))
     close(lt.Backbone(str(tmp_path), sizes=(56,))(image)[0], output.last_hidden_state[0, 1:])
     close(lt.Backbone(str(tmp_path), "encoder.layer.1", (56,), facet="key")(image)[0], keys[0, 1:])
 
@@ -453,3 +454,41 @@ def test_the_class_token_of_the_last_layer_follows_every_descriptor():
 def test_a_network_without_a_class_token_cannot_give_one():
     with pytest.raises(ValueError, match="gives no class token"):
         lt.Backbone(_network(), sizes=(32,), class_token=True)
+
+
+class _Cramped(torch.nn.Conv2d):
+    """It runs out of memory on more than `room` images."""
+
+    def __init__(self, room):
+        super().__init__(3, 4, 4, stride=4)
+        self.room, self.sizes = room, []
+
+    def forward(self, images):
+        self.sizes.append(len(images))
+        if len(images) > self.room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().forward(images)
+
+
+@pytest.mark.parametrize("kind", [list, torch.clone])
+def test_a_network_takes_a_batch_at_a_time_and_half_when_the_memory_runs_out(kind):
+    images = torch.rand(150, 3, 8, 8)
+    backbone = lt.Backbone(network := _Cramped(1000), sizes=(8,), mean=(0, 0, 0), std=(1, 1, 1))
+    expected = network(images).flatten(2).mT.flatten(0, 1)
+    for network.room, sizes in ((1000, [64, 64, 22]), (40, [64, 32, 32, 32, 32, 22])):
+        network.sizes.clear()
+        close(backbone(kind(images)).values, expected)
+        assert network.sizes == sizes
+    network.room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        backbone(kind(images))
+
+
+def test_a_subclass_s_own_preparation_is_used():
+    class Flipped(lt.Backbone):
+        def prepare(self, images):
+            return super().prepare(images.flip(3))
+
+    network, images = torch.nn.Conv2d(3, 4, 4, stride=4), [torch.rand(3, 9, 13), torch.rand(1, 20, 7)]
+    expected = lt.Backbone(network, sizes=(8,))([image.flip(2) for image in images])
+    close(Flipped(network, sizes=(8,))(images).values, expected.values)
