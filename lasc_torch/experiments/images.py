@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import torch
+
 from lasc_torch._support import distributed
 from lasc_torch._support.files import require_outside
 from lasc_torch.data.faults import InputsError
@@ -65,12 +67,12 @@ def digests_of(paths: list[Path]) -> list[str]:
     return distributed.gathered([file_digest(path) for path in distributed.my_share(paths)])
 
 
-def surveyed(splits: list[Split], config: Config) -> Pictures:
+def surveyed(splits: list[Split], config: Config, device: torch.device) -> Pictures:
     """All images, with one range for all splits, which is learnt from their training images."""
     paths = images_of(splits)
     training_paths = {path for split in splits for path in split.train.paths}
     pictures = Pictures(paths, config.features.image_settings())
-    pictures.survey([place for place, path in enumerate(paths) if path in training_paths])
+    pictures.survey([place for place, path in enumerate(paths) if path in training_paths], device)
     return pictures
 
 

@@ -112,7 +112,7 @@ def _outcomes(job: Job, runs: list[SplitRun], tell: Callable[[str], None]) -> li
 
 def _checked_job(config: Config, splits: list[Split], cache: Cache, watch: Stopwatch, progress: bool) -> Job:
     paths = images.images_of(splits)
-    pictures = images.surveyed(splits, config)
+    pictures = images.surveyed(splits, config, watch.device)
     job = Job(
         config=config,
         variants=config.variants(),

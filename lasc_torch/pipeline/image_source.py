@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lasc_torch._support.distributed import my_memory
-from lasc_torch._support.resources import free_memory
+from lasc_torch._support.resources import free_memory, with_its_number
 from lasc_torch.bags import Bags
 from lasc_torch.data.faults import InputsError
 from lasc_torch.data.images.image import ImageLike
@@ -40,7 +40,7 @@ def _on(device: torch.device, features: Features | FeatureStreams) -> dict[str, 
     extractors = extractors_of(features)
     for each in extractors.values():
         first = next(each.parameters(), None)
-        if first is None or first.device != device:
+        if first is None or first.device != with_its_number(device):
             each.to(device)
     return extractors
 
@@ -136,7 +136,8 @@ class ImageSource(Source):
             start = 0
             for pixels in self.pictures.batches(run, self.device):
                 places = run[start : start + len(pixels)]
-                for row, place in enumerate(places):
+                # A GPU would have to be waited for, so there `blanks` reads a doubtful image again.
+                for row, place in enumerate(places if self.device.type == "cpu" else ()):
                     self._note_if_blank(place, partial(pixels.__getitem__, row))
                 yield ImageBatch(self, places, pixels)
                 start += len(pixels)
@@ -170,7 +171,7 @@ class ImageBatch(Batch):
         pixels: On the device. There are none if all descriptors were kept.
     """
 
-    def __init__(self, source: ImageSource, places: Sequence[int], pixels: list[Tensor]) -> None:
+    def __init__(self, source: ImageSource, places: Sequence[int], pixels: Sequence[Tensor]) -> None:
         self.places = places
         self.pixels = pixels
         self._source = source

@@ -16,6 +16,7 @@ from lasc_torch.data.images.tiff import TIFF_SIGNATURES, decode_tiff
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 # The JPEG decoder stops this far above the size wanted, so that the last step is a proper filter's.
 _DRAFT_MARGIN = 2
+_COMMONEST_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 _JPEG2000_SIZE_MARKER = b"\xff\x4f\xff\x51"
 
 
@@ -54,14 +55,18 @@ def decode_file(
         if roughly:
             image.draft(None, (1, 1))
             return from_pil(image, None)
-        return _from_jpeg(image, max_size)
+        return _from_jpeg(image, file, max_size)
 
 
 def has_a_header(path: str | os.PathLike[str]) -> bool:
     """Whether a file starts as an image does. No pixel is decoded."""
     try:
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(4)
+        if start.startswith((*TIFF_SIGNATURES, *_COMMONEST_SIGNATURES)):
+            return True
         with open(path, "rb") as file:
-            return file.read(4) in TIFF_SIGNATURES or bool(Image.open(file, formats=_FORMATS))
+            return bool(Image.open(file, formats=_FORMATS))
     except Exception:
         return False
 
@@ -80,14 +85,29 @@ def from_pil(image: Image.Image, max_size: int | None) -> Raster:
     return _shrunk(image, image.size, max_size, None, orientation)
 
 
-def _from_jpeg(image: Image.Image, max_size: int | None) -> Raster:
+def _from_jpeg(image: Any, file: IO[bytes], max_size: int | None) -> Raster:
     """A JPEG decoder can give a half, a quarter or an eighth of the size for less than the whole."""
-    full_size = image.size
+    full_size: tuple[int, int] = image.size
     width, height = shrunk_size(*full_size, max_size)
+    if (width, height) == full_size and image.mode in ("L", "RGB"):
+        return Raster(upright(_whole_jpeg(image, _whole(file)), _orientation(image)))
     drafted = image.draft(None, (_DRAFT_MARGIN * width, _DRAFT_MARGIN * height))
     # The last row and column of a draft may be only partly picture.
     box = drafted[1] if drafted else None
     return _shrunk(_in_rgb_or_grey(image), full_size, max_size, box, _orientation(image))
+
+
+def _whole_jpeg(image: Any, content: bytes) -> NDArray[np.uint8]:
+    """Decode straight into an array. Pillow holds the interpreter's lock while it copies pixels out."""
+    mode = "L" if image.mode == "L" else "RGBX"
+    values = np.empty((image.height, image.width, len(mode)), np.uint8)
+    target = Image.frombuffer(mode, image.size, values, "raw", mode, 0, 1)
+    try:
+        target.frombytes(content, "jpeg", *image.tile[0].args)
+    except ValueError as error:
+        raise ValueError(f"it is damaged or cut short ({error})") from error
+    # An image that has been copied on writing is read-only no more.
+    return (values if target.readonly else np.atleast_3d(np.asarray(target)))[:, :, :3]
 
 
 def _shrunk(

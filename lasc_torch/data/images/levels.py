@@ -69,6 +69,8 @@ def render(picture: Picture, max_size: int | None) -> NDArray[Any]:
     size = shrunk_size(width, height, max_size)
     stays_uint8 = picture.colour.dtype == np.uint8 and not picture.clips
     if stays_uint8 and picture.opacity is None and picture.black == 0:
+        if size == (width, height):
+            return picture.colour.transpose(2, 0, 1).copy()
         planes = list(picture.colour.transpose(2, 0, 1))
     else:
         planes = [_levels(picture, band) for band in range(n_bands)]

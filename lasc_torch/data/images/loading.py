@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
 from typing import TypeVar
 
@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 # A network brings every image to its own size, so the count is bounded as well as the pixels.
-_MOST_IN_A_BATCH = 64
+MOST_IN_A_BATCH = 64
 # Beyond this, threads only queue for the interpreter's lock.
 _MOST_THREADS = 32
 
@@ -30,18 +30,28 @@ def decoding_threads() -> int:
     return max(1, min(_MOST_THREADS, joblib.cpu_count() // n_processes))
 
 
-def map_in_threads(work: Callable[[Item], T], items: Iterable[Item], n_ahead: int = 0) -> Iterator[T]:
-    """`map` on the decoding threads, in order, ahead of the consumer by at least `n_ahead`."""
+def map_in_threads(
+    work: Callable[[Item], T], items: Iterable[Item], n_ahead: int = 0, n_threads: int | None = None
+) -> Iterator[T]:
+    """`map` in threads, in order, ahead of the consumer by `n_ahead`.
+
+    By default the threads are the decoding threads, and are at least four items each ahead.
+    """
     if isinstance(items, Sized) and len(items) == 1:
         yield from map(work, items)
         return
-    n_threads = decoding_threads()
+    if n_threads is None:
+        n_threads = decoding_threads()
+        n_ahead = max(n_ahead, 4 * n_threads)
     pool = ThreadPoolExecutor(n_threads)
     waiting: deque[Future[T]] = deque()
     try:
         for item in items:
             waiting.append(pool.submit(work, item))
-            if len(waiting) > max(n_ahead, 4 * n_threads):
+            if len(waiting) > n_ahead:
+                if not waiting[0].done():
+                    # Waking costs a turn at the interpreter's lock, so sleep through several items.
+                    wait([waiting[n_ahead // 4]])
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
@@ -51,7 +61,7 @@ def map_in_threads(work: Callable[[Item], T], items: Iterable[Item], n_ahead: in
 
 def image_batches(
     load: Callable[[Item], Tensor], images: Iterable[Item], max_size: int | None, device: torch.device
-) -> Iterator[list[Tensor]]:
+) -> Iterator[Sequence[Tensor]]:
     """Load the images, in order, in batches of about equal area. The next batch is decoded meanwhile.
 
     Args:
@@ -66,13 +76,13 @@ def image_batches(
     upload = uploader(device)
     full_area = batch_pixels(device)
     # About a batch of photos; but with no limit to their size, no more of them than keeps the threads busy.
-    n_ahead = min(_MOST_IN_A_BATCH, 4 * full_area // max_size**2) if max_size else 0
+    n_ahead = min(MOST_IN_A_BATCH, 4 * full_area // max_size**2) if max_size else 0
     batch: list[Tensor] = []
     area = 0
     for pixels in map_in_threads(load, images, n_ahead):
         batch.append(pixels)
         area += pixels.shape[1] * pixels.shape[2]
-        if area >= full_area or len(batch) == _MOST_IN_A_BATCH:
+        if area >= full_area or len(batch) == MOST_IN_A_BATCH:
             yield upload(batch)
             batch = []
             area = 0

@@ -185,7 +185,7 @@ class ImageClassifier(Classifier, ImageTask):
         if needs_codes:
             require_room(n_images, self.encoder_.out_features, self._device)
 
-        glances = pictures.survey()
+        glances = pictures.survey(device=self._device)
         if self.preset == "compact":
             self._start_stages(glances)
         source = self._training_source(pictures)
@@ -235,7 +235,9 @@ class ImageClassifier(Classifier, ImageTask):
     def _survey(self, samples: Sequence[ImageLike]) -> Survey:
         blank = clone(self)
         pictures = blank._pictures(samples)
-        blank.features_, _ = stages(self.preset, self.features, self.encoder, pictures.survey())
+        blank.features_, _ = stages(
+            self.preset, self.features, self.encoder, pictures.survey(device=self._device)
+        )
         return _survey_of(blank._training_source(pictures))
 
     def _default_part(self, name: str) -> Any:

@@ -170,7 +170,7 @@ class ImageIndex(ImageTask):
         set_precision(self.precision, self.features_, self.encoder_, self._device)
         self._require_memory(len(images))
         pictures = self._pictures(images)
-        pictures.survey()
+        pictures.survey(device=self._device)
         source = self._training_source(pictures)
         if not self.encoder_.is_fitted:
             seed = seed_from(self.random_state)

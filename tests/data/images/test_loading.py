@@ -66,3 +66,12 @@ def test_torchrun_s_processes_share_the_cores(processes, cores, threads, monkeyp
     monkeypatch.setattr("joblib.cpu_count", lambda: cores)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", processes)
     assert decoding_threads() == threads
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"subsampling": 0, "quality": 99}, {"keep_rgb": True}]
+)
+def test_a_jpeg_decoded_in_place_has_pillow_s_pixels(mode, options, tmp_path):
+    Image.fromarray(RGB[:-1, :-3]).convert(mode).save(file := tmp_path / "photo.jpg", **options)
+    assert np.array_equal(lt.load_image(file).permute(1, 2, 0), np.atleast_3d(Image.open(file)))
