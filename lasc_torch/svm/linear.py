@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -54,6 +54,12 @@ def _offers_probabilities(svm: "LinearSVM") -> bool:
     if not (svm._cross_validates or svm.is_calibrated):
         raise AttributeError(_NOT_CALIBRATED)
     return True
+
+
+class Scored(NamedTuple):
+    """Samples of which only the scores have been kept, `(samples, problems)`. They may stand for X."""
+
+    scores: Tensor
 
 
 class LinearSVM(ClassifierMixin, Estimator):
@@ -258,7 +264,9 @@ class LinearSVM(ClassifierMixin, Estimator):
 
     @full_precision()
     def _scores(self, X: Array) -> Tensor:
-        rows = self._matrix(X)
+        return X.scores if isinstance(X, Scored) else self._scores_of_rows(self._matrix(X))
+
+    def _scores_of_rows(self, rows: Tensor) -> Tensor:
         return torch.addmm(self._learnt("intercept_", rows), rows, self._learnt("coef_", rows).T)
 
     @property

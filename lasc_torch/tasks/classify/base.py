@@ -23,7 +23,7 @@ from lasc_torch.learning.labels import (
 )
 from lasc_torch.learning.nested_params import NestedParams
 from lasc_torch.learning.splits import group_numbers
-from lasc_torch.svm.linear import LinearSVM
+from lasc_torch.svm.linear import LinearSVM, Scored
 from lasc_torch.svm.problems import Problems, pose_problems
 from lasc_torch.svm.small_classes import has_small_classes
 from lasc_torch.svm.validation import Codes
@@ -149,8 +149,7 @@ class Classifier(ClassifierMixin, NestedParams):
         svm = fitted_svm(self)
         if method == "predict_proba":
             svm.check_calibrated()
-        answer = getattr(svm, method)
-        return np.concatenate([as_numpy(answer(codes)) for codes in self._codes_to_label(samples)])
+        return getattr(svm, method)(_scored(svm, self._codes_to_label(samples)))
 
     def _accuracy(self, samples: Sequence[Any], labels: Array, sample_weight: Array) -> float:
         """A blank sample that gets no label is a miss, so that one in a fold does not end a grid search."""
@@ -159,9 +158,17 @@ class Classifier(ClassifierMixin, NestedParams):
         if not is_multilabel(labels):
             require_comparable_labels(labels, self.classes_)
         blocks, source = self._encoded(samples)
-        predicted = np.concatenate([as_numpy(svm.predict(codes)) for codes in blocks])
+        predicted = svm.predict(_scored(svm, blocks))
         unanswered = [] if self.labels_blanks_ else list(source.blanks())
         return accuracy_score(predicted, labels, self.classes_, sample_weight, unanswered)
+
+
+def _scored(svm: LinearSVM, blocks: Iterator[Tensor]) -> Scored:
+    """The scores come to the host once, at the end, so that a GPU is never waited for between batches."""
+    scores = torch.cat([svm._scores_of_rows(codes) for codes in blocks]).cpu()
+    if not scores.isfinite().all():
+        raise ValueError("some codes hold NaN or infinite values; drop or fill those samples first")
+    return Scored(scores)
 
 
 def fitted_svm(model: Classifier) -> LinearSVM:

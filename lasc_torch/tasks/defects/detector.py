@@ -188,7 +188,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             check_same_dimension(self.features_, self.encoder)
         set_precision(self.precision, self.features_, None, self._device)
         pictures = self._pictures(compress(images, is_good))
-        pictures.survey()
+        pictures.survey(device=self._device)
         source = self._training_source(pictures)
         digests, blanks = source.digests, source.blanks()
         # The last place of each image, in the order of the first.
@@ -248,7 +248,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         """
         source = self._source(images)
         maps = _maps(self.encoder_, source.counted("Scoring", self.progress))
-        peaks = torch.stack([coarse.amax((0, 1), keepdim=True) for coarse in maps]).cpu()
+        peaks = torch.cat([block.amax((1, 2), keepdim=True) for block in maps]).cpu()
         for row in source.blanks():
             peaks[row] = of_blanks(peaks[row], self.threshold_)
         return -as_numpy(peaks.flatten())
@@ -299,7 +299,16 @@ class AnomalyDetector(OutlierMixin, ImageTask):
     ) -> list[tuple[Tensor, tuple[int, int]]]:
         """Each image's small map, in units of the threshold, and its own height and width."""
         source = self._source(images)
-        maps = list(_maps(self.encoder_, source.counted("Scoring", self.progress), fingerprints))
+        blocks = list(_maps(self.encoder_, source.counted("Scoring", self.progress), fingerprints))
+        # They are small, and come to the host at once, unless the user's own tensors lie on a GPU.
+        if all(not isinstance(image, Tensor) or image.is_cpu for image in source.images):
+            parts = (
+                torch.cat([block.flatten() for block in blocks])
+                .cpu()
+                .split([each.numel() for each in blocks])
+            )
+            blocks = [part.view(block.shape) for part, block in zip(parts, blocks, strict=True)]
+        maps = [each for block in blocks for each in block]
         for row in source.blanks():
             maps[row] = of_blanks(maps[row], self.threshold_)
         unit = unit_of(self.threshold_)
@@ -453,7 +462,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
 
 
 def _maps(encoder: LASC, batches: Iterable[Batch], fingerprints: Fingerprints = None) -> Iterator[Tensor]:
-    """Each image's distances. The same decoding fills `fingerprints`, if that is given."""
+    """The images' distances, in blocks. The same decoding fills `fingerprints`, if that is given."""
     for batch in batches:
         if fingerprints is not None and isinstance(batch, ImageBatch):
             fingerprints += map(fingerprint, batch.pixels)
@@ -465,7 +474,7 @@ def _maps(encoder: LASC, batches: Iterable[Batch], fingerprints: Fingerprints = 
 
 def _heat_of(maps: Iterable[Tensor]) -> NDArray[np.float32]:
     """Each map's peak and mean, `(images, 2)`."""
-    return as_numpy(torch.stack([torch.stack([coarse.max(), coarse.mean()]) for coarse in maps]))
+    return as_numpy(torch.cat([torch.stack([block.amax((1, 2)), block.mean((1, 2))], 1) for block in maps]))
 
 
 def _is_good(labels: Array, n_images: int) -> NDArray[np.bool_]:

@@ -26,14 +26,14 @@ def distances(encoder: LASC, descriptors: Tensor) -> Tensor:
 
 
 def coarse_maps(encoder: LASC, bags: Bags) -> list[Tensor]:
-    """Each image's heat on a square grid. The largest value in it is the image's score."""
+    """The images' heat on square grids, in blocks `(B, side, side)`. A map's peak is its image's score."""
     assert bags.xy is not None
     lengths = bags.lengths
     heat = distances(encoder, bags.values)
     if len(set(lengths)) == 1 and lengths[0]:
-        return list(spread(heat.view(len(lengths), -1), bags.xy.view(len(lengths), -1, 2)))
+        return [spread(heat.view(len(lengths), -1), bags.xy.view(len(lengths), -1, 2))]
     images = zip(heat.split(lengths), bags.xy.split(lengths), strict=True)
-    return [spread(each[None], xy[None])[0] if len(each) else each.new_zeros(1, 1) for each, xy in images]
+    return [spread(each[None], xy[None]) if len(each) else each.new_zeros(1, 1, 1) for each, xy in images]
 
 
 def of_blanks(maps: Tensor, threshold: float) -> Tensor:

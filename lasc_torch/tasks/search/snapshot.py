@@ -76,7 +76,7 @@ class Snapshot:
             matches = exact_search(queries, self._blocks_near(queries.device), k, self._vacant)
         else:
             matches = self._approximate_search(queries, k, probes)
-        vacant = torch.from_numpy(self._vacant).to(queries.device)
+        vacant = torch.from_numpy(self._vacant).to(queries.device, non_blocking=True)
         return matches.scores, matches.slots - torch.searchsorted(vacant, matches.slots)
 
     def _blocks_near(self, device: torch.device) -> list[Tensor]:
