@@ -104,6 +104,8 @@ def _sizes_of(op: str, named: dict[str, Any]) -> Sizes:
         return Sizes()
     if op == "normalize":
         return Sizes(dim=named["pooled"].shape[-1])
+    if op == "cluster_scatters":
+        return Sizes(dim=named["values"].shape[1], n_entries=2)
     if op == "spread_centers":
         return Sizes(n_rows=1 << (len(named["points"]) - 1).bit_length())
     k = named["indices"].shape[1] if "indices" in named else named.get("k", 1)

@@ -56,7 +56,9 @@ def coordinates(
     """`z = U^T (y - mu)` of `values[rows]` in one subspace, with a column for each; and `|y - mu|^2`."""
     z = tl.zeros((TILE_COLUMNS, rows.shape[0]), tl.float32)
     whole = tl.zeros(rows.shape, tl.float32)
-    for first_dim in tl.range(0, D, TILE_DEPTH, loop_unroll_factor=1 if MODE == "ieee" else _STEPS_UNROLLED):
+    # Unrolled steps overlap their loads, but in other tiles than these they spill.
+    unrolled: tl.constexpr = _STEPS_UNROLLED if TILE_COLUMNS == 64 and TILE_DEPTH >= 32 else 1
+    for first_dim in tl.range(0, D, TILE_DEPTH, loop_unroll_factor=unrolled):
         dims = first_dim + tl.arange(0, TILE_DEPTH)
         centered = load_centered(values, rows, live, center, dims, D)
         z = add_products(z, centered, basis, dims, PLANES, WIDTH, True, MODE)

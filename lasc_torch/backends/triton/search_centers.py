@@ -7,12 +7,11 @@ from torch import Tensor
 
 from lasc_torch.backends.triton.blocks import load_centered, load_rows, store_rows
 from lasc_torch.backends.triton.factors import add_products, as_factors, layout_of
-from lasc_torch.backends.triton.launch import launch, launch_tuned
+from lasc_torch.backends.triton.launch import chip_of, launch, launch_tuned
 from lasc_torch.backends.triton.pool_residuals import pool_residuals
-from lasc_torch.backends.triton.tiles import padded
+from lasc_torch.backends.triton.tiles import most_centers, padded
 from lasc_torch.backends.triton.winners import add_exponentials, no_winners, offer
 
-_MOST_CENTERS_AT_ONCE = 64
 _MOST_UNROLLED = tl.constexpr(4)
 _GRADIENT_ROWS = 16
 _GRADIENT_DIMS = 128
@@ -109,7 +108,7 @@ def search_centers(
     # Expanding |y - mu|^2 cancels badly far from the origin, so move the origin into the data.
     origin = centers.mean(0)
     centers = centers - origin
-    columns = min(padded(len(centers)), _MOST_CENTERS_AT_ONCE)
+    columns = min(padded(len(centers)), most_centers(chip_of(values.device), precision))
     factors = as_factors(centers, triton.cdiv(len(centers), columns) * columns, precision)
     scores = values.new_empty(n_rows, k)
     indices = values.new_empty(n_rows, k, dtype=torch.int64)

@@ -71,6 +71,11 @@ def mode_for(chip: int, precision: str) -> str:
     return "tf32x3" if precision == "float32" else precision
 
 
+def most_centers(chip: int, precision: str) -> int:
+    """The columns of a search's tile. Three products gain from a wider one, as it splits y less often."""
+    return 128 if (chip, mode_for(chip, precision)) == (_HOPPER, "tf32x3") else 64
+
+
 @cache
 def tiles_for(chip: int, precision: str, product: Product, dim: int, columns: int) -> tuple[Tile, ...]:
     """The candidates that are at least as exact as `precision`. Untuned, the first is taken."""
@@ -86,15 +91,13 @@ def tiles_for(chip: int, precision: str, product: Product, dim: int, columns: in
         depth *= 2
     if chip == _HOPPER:
         rows, depth = _ON_HOPPER.get((product, mode), (64, depth))
+        rows = rows if columns >= 64 else 64
         # A last step that is mostly padding costs as much as a full one.
         depth = min(depth, padded(dim) if dim <= MOST_DEPTH else 64 if dim % 64 == 0 else 32)
         return (Tile(rows, depth, warps=4, mode=mode, stages=1, registers=None),)
     depth = min(depth, padded(dim))
     short = Tile(rows=64, depth=depth, warps=4, mode=mode)
     tall = Tile(rows=128, depth=depth, warps=8, mode=mode)
-    if product == "pairs":
-        # Its steps are unrolled, which does the work of a second stage.
-        short, tall = (Tile(rows, depth, warps=4, mode=mode, stages=1) for rows in (32, 64))
     if mode != "tf32x3" or chip in _WITH_FAST_TF32:
         return (short, tall)
     return (plain, short)
