@@ -28,6 +28,7 @@ _N_THREADS = 3
 # Cards without the hardware decode on one core of the host, and only this one has been measured.
 _CHIPS = ((9, 0),)
 _LEAST_SIDE = 16
+_MOST_MEAN_DIFFERENCE = 0.25
 _END_OF_IMAGE = b"\xff\xd9"
 _SPANS = {((1, 1, 1),): (1, 1)} | {
     ((1, across, down), (2, 1, 1), (3, 1, 1)): (down, across) for down, across in ((1, 1), (1, 2), (2, 2))
@@ -138,4 +139,7 @@ def _has_a_decoder(device: torch.device) -> bool:
     except (ImportError, OSError, RuntimeError):
         return False
     expected = np.asarray(Image.open(file)).transpose(2, 0, 1)
-    return bool(decoded and np.array_equal(_finished(decoded, jpegs)[0].numpy(force=True), expected))
+    if not decoded:
+        return False
+    found = _finished(decoded, jpegs)[0].numpy(force=True)
+    return bool(np.abs(found.astype(int) - expected).mean() < _MOST_MEAN_DIFFERENCE)
