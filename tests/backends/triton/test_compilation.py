@@ -32,7 +32,7 @@ print(json.dumps({
     "hopper's tf32": compiled(90, BACKEND.entries, precision="tf32"),
     **{str(chip): compiled(chip, ["pool_moments"]) for chip in (75, 80, 100, 120)},
     "deep": compiled(86, ["pool_moments"], DEEP_SIZES),
-    "tf32": compiled(80, ["pool_moments"], precision="tf32"),
+    "tf32": compiled(80, ["pool_moments"], precision="tf32", depth=16),
     "crowded": compiled(80, ["search_centers"], place=0, warps=8),
 }))
 """
