@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks.harness.timing import Row, Setup, columns_of
+from benchmarks.harness.timing import Row, Setup, columns_of, rows_in_part
 from lasc_torch._support.environment import environment
+from lasc_torch._support.files import write_text
 from lasc_torch._support.resources import resolve_device
 from lasc_torch.cli.options import DeviceName
 from lasc_torch.cli.output import print_table, printing_last, say
 
-WITHOUT_DATA = ("sift", "encoding", "int8", "kmeans", "scaling", "layer", "precision", "throughput")
+WITHOUT_DATA = ("sift", "encoding", "int8", "kmeans", "scaling", "layer")
 
 
 def benchmarks() -> dict[str, str]:
@@ -35,7 +36,7 @@ def _benchmark(name: str) -> Any:
 def _write(file: Path, machine: dict[str, Any], rows: list[Row]) -> None:
     lines = ",\n".join(f"  {json.dumps(row)}" for row in rows)
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(f'{{"environment": {json.dumps(machine)},\n "rows": [\n{lines}\n]}}\n')
+    write_text(file, f'{{"environment": {json.dumps(machine)},\n "rows": [\n{lines}\n]}}\n')
 
 
 def main(
@@ -54,17 +55,20 @@ def main(
 ) -> None:
     setup = Setup(resolve_device(device), data, photo, quick)
     for name, benchmark in [(name, _benchmark(name)) for name in names or WITHOUT_DATA]:
+        machine = environment(setup.device)
         rows = []
         for row in benchmark.run(setup):
             rows.append({key: float(f"{v:.4g}") if isinstance(v, float) else v for key, v in row.items()})
             say(rows[-1])
-        machine = environment(setup.device)
+            # A run that is cut off keeps what it has measured.
+            if not quick:
+                _write(out / f"{name}-{setup.device.type}.json", machine, rows)
         typer.echo(f"\n{name}: {machine['hardware']}")
-        columns = columns_of(rows)
-        with printing_last():
-            print_table(columns, ([row.get(column, "") for column in columns] for row in rows))
-        if not quick:
-            _write(out / f"{name}-{setup.device.type}.json", machine, rows)
+        for part in dict.fromkeys(row.get("part") for row in rows):
+            its_rows = rows_in_part(rows, part)
+            columns = columns_of(its_rows)
+            with printing_last():
+                print_table(columns, ([row.get(column, "") for column in columns] for row in its_rows))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import re
 import statistics
 from pathlib import Path
 
-from benchmarks.harness.timing import columns_of
+from benchmarks.harness.timing import Row, columns_of, rows_in_part
 from benchmarks.headlines import headlines, results_file, rows_of
 from lasc_torch.reports import markdown, plots
 
@@ -18,14 +18,18 @@ def _cell(value: object) -> object:
     return f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else value
 
 
+def _table(rows: list[Row]) -> str:
+    columns = columns_of(rows)
+    return markdown.table(columns, ([_cell(row.get(column, "")) for column in columns] for row in rows))
+
+
 def _filled(block: re.Match[str]) -> str:
     opening, name, closing = block.groups()
     if name == "gpu" and not results_file(name).exists():
-        return f"{opening}No card has been measured.\n{closing}"
+        return f"{opening}It has not yet been run on a card.\n{closing}"
     rows = rows_of(name)
-    columns = columns_of(rows)
-    table = markdown.table(columns, ([_cell(row.get(column, "")) for column in columns] for row in rows))
-    return f"{opening}\n{table}\n\n{closing}"
+    tables = (_table(rows_in_part(rows, part)) for part in dict.fromkeys(row.get("part") for row in rows))
+    return f"{opening}\n" + "".join(f"{table}\n\n" for table in tables) + closing
 
 
 def with_results(page: str) -> str:

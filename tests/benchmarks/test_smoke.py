@@ -1,7 +1,11 @@
 """Every benchmark runs at a small size, and gives a figure that is known beforehand. No time is judged."""
 
 import importlib
+import json
+import os
 import re
+import sysconfig
+from pathlib import Path
 
 import pytest
 import torch
@@ -35,10 +39,12 @@ def cell(row, name):
 
 
 def all_timed(rows):
-    verdicts = [row["verdict"] for row in rows if "verdict" in row]
-    is_whole = not any(re.search("FAILED|WRONG|not run", verdict) for verdict in verdicts)
-    batches = [row for row in rows if row["what"].startswith("pixels to codes")]
-    return is_whole and column(batches, "a second")[0] == pytest.approx(2e3 / batches[0]["ms"], abs=1)
+    errors = column([row for row in rows if row.get("what") == "LASC by center"], "code error")
+    return (
+        [row["part"] for row in rows if "verdict" in row] == ["tests"]
+        and " passed" in rows[0]["verdict"]
+        and max(errors) < 0.01
+    )
 
 
 # Stripes are easy, and chance would be a third.
@@ -64,16 +70,16 @@ FIGURES = {
     "heads": lambda rows: between("mean", 80, 100)([row for row in rows if row["head"] == "replace_pooling"]),
     "heads_step": ratio(cell(0, "replace_pooling, ms"), cell(0, "as it is, ms"), cell(0, "ratio")),
     "heads_tuned": lambda rows: between("replace_pooling, %", 50, 100)(rows[-1:]),
+    "host": between("ms under the lock", 1e-3, 1e3),
     "int8": between("cosine", 0.98, 1),
     "int8_jobs": between("int8", 70, 100),
-    "kernels": between("spilled bytes", 0, 0),
+    "kernels": lambda rows: not any(row["spilled bytes"] or row["hazards"] for row in rows),
     "kmeans": lambda rows: column(rows, "inertia")[0] < 1.05 * min(column(rows, "inertia")[1:]),
-    "launches": lambda rows: rows[0]["launches"] == rows[1]["launches"] and rows[0]["waits"] == 0,
+    "launches": lambda rows: between("launches", 30, 150)(rows[:1]) and rows[0]["waits"] == 2,
     "layer": ratio(cell(1, "ms"), cell(0, "ms"), cell(1, "time over NetVLAD's")),
     "lead": between("mixture", 70, 100),
     "networks": ratio(cell(3, "ms"), cell(2, "ms"), cell(3, "over float32")),
     "places": between("day right, at 5", 90, 100),
-    "precision": lambda rows: 0 < rows[0]["code error, L2"] < 1e-3 < rows[2]["code error, L2"],
     "presets": lambda rows: between("mean", 90, 100)(rows[4:6]) and rows[0]["code size"] == "262,144",
     "presets_voc": between("mAP, train to val", 50, 100),
     "proximities": lambda rows: rows[0]["winners found"] == rows[-1]["winners found"] == "100.0%",
@@ -87,7 +93,6 @@ FIGURES = {
     "table1": between("mAP, train to val", 70, 100),
     "table1_printed": between("mAP, train to val", 70, 100),
     "textures": between("accuracy", 55, 100),
-    "throughput": all_timed,
 }
 NEEDS_DOWNLOADS = {
     "bags",
@@ -150,7 +155,7 @@ def with_real_data(small_data, data):
 def test_each_benchmark_has_a_check_and_the_manual_has_each_table():
     pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert set(FIGURES) == set(benchmarks())
-    assert set(re.findall(r"<!-- results: (\w+) -->", pages)) == set(benchmarks()) - {"throughput"}
+    assert set(re.findall(r"<!-- results: (\w+) -->", pages)) == set(benchmarks())
 
 
 @pytest.mark.slow
@@ -160,12 +165,18 @@ def test_a_figure(name, small_data, tmp_path, monkeypatch, request):
         request.getfixturevalue("with_real_data")
     if name in NEEDS_VLFEAT:
         request.getfixturevalue("vl")
+    if name == "host" and not Path(sysconfig.get_path("scripts"), "py-spy").exists():
+        pytest.skip("py-spy is not installed")
     pytest.importorskip(NEEDS_PACKAGES.get(name, "torch"))
     monkeypatch.syspath_prepend(ROOT)
     if name in ("gpu", "kernels", "launches"):
         # These need a process without Triton's interpreter.
         monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-        python("-c", f"from {__name__} import check; check({name!r})")
+        python(
+            "-c",
+            f"from {__name__} import check; check({name!r})",
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        )
     else:
         monkeypatch.chdir(tmp_path)
         check(name, small_data)
@@ -174,3 +185,20 @@ def test_a_figure(name, small_data, tmp_path, monkeypatch, request):
 def check(name, data=None):
     rows = list(importlib.import_module(benchmarks()[name]).run(Setup(torch.device("cpu"), data, quick=True)))
     assert FIGURES[name](rows), rows
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_needs_no_package_that_a_cuda_image_lacks_and_keeps_its_rows_when_cut_off(tmp_path):
+    for name in ("pydantic", "kornia", "imagecodecs", "faiss", "clevercsv", "openpyxl"):
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    program = f"""
+import os
+from benchmarks import __main__ as command
+from benchmarks.gpu import gpu
+gpu.Trial.files = lambda trial: os._exit(0)
+command.main(["gpu"], "cpu", None, None, False, command.Path({str(tmp_path)!r}))
+"""
+    python("-c", program, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    rows = json.loads((tmp_path / "gpu-cpu.json").read_text())["rows"]
+    assert [row["part"] for row in rows] == ["tests"] + ["encoding"] * 10
+    assert "FAILED" not in str(rows)
