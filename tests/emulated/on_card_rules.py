@@ -1,20 +1,28 @@
 """The emulated card catches what it claims to, and the library keeps it busy."""
 
+import io
+
 import pytest
 import torch
+from PIL import Image
 
 import lasc_torch as lt
-from benchmarks.gpu.launches import count_photos
+from benchmarks.gpu.launches import count_answers, count_fit
+from benchmarks.harness.photos import TASKS, write_photos
 from lasc_torch._support.stopwatch import Stopwatch
 from lasc_torch.backends.registry import BACKENDS
 from lasc_torch.backends.triton.launch import diverted
 from lasc_torch.backends.triton.pool_residuals import pool_residuals
+from lasc_torch.data.images import on_card
+from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.features.color import DenseColor
 from lasc_torch.learning.shards import Shards
 from lasc_torch.pipeline.bag_source import BagSource
 from lasc_torch.pipeline.codes import stored_codes
+from lasc_torch.pipeline.pictures import Pictures
 from testbed.emulated.rules import CpuGeneratorError, MixedDeviceError, UnexpectedWaitError
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, fitted, random_bags
+from tests.ops.reference import with_repeated_chroma
 from tests.tasks.tiles import stained, tiles
 
 pytestmark = pytest.mark.usefixtures("card")
@@ -119,12 +127,16 @@ def test_ragged_bags_are_encoded_with_no_wait(name, card):
     assert counts.kernels
 
 
-def test_photos_of_many_shapes_take_the_launches_of_one_shape_and_no_wait(card):
-    equal = count_photos(card, [(100, 120)] * 64)
-    mixed = count_photos(card, [(100, 88 + place) for place in range(64)])
-    assert equal["launches"] == mixed["launches"] <= 150
-    assert equal["waits"] == mixed["waits"] == 0
-    assert equal["bytes up"] < 1.01 * 64 * 3 * 100 * 120
+@pytest.mark.parametrize("name", TASKS)
+def test_64_files_of_many_shapes_take_few_launches_and_two_waits(name, card, tmp_path):
+    for counts in count_answers(card, name, write_photos(tmp_path, 64, (50, 70))).values():
+        assert 0 < counts["launches"] <= 150
+        assert counts["waits"] == 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_dictionary_is_fitted_in_few_launches(card):
+    assert count_fit(card, 30_000)["launches"] <= 1000
 
 
 def test_dense_color_of_many_shapes_takes_two_kernels_and_no_wait(card):
@@ -198,3 +210,30 @@ def test_a_network_in_bfloat16_and_a_detector_s_shared_clusters():
     on_card = lt.AnomalyDetector(features, precision="int8", device="cuda").fit(list(tiles(20)))
     assert on_card.features_.precision == "bfloat16"
     close(on_card.score_samples(images) / exact.score_samples(images), torch.ones(6), 0.05)
+
+
+@pytest.mark.parametrize("repeats_chroma", [True, False])
+def test_a_card_s_decoder_is_used_if_it_then_gives_pillow_s_pixels(repeats_chroma, tmp_path, monkeypatch):
+    counts = []
+
+    def decode_jpeg(contents, device):
+        counts.append(len(contents))
+        files = [each.numpy().tobytes() for each in contents]
+        by_pillow = [lt.load_image(Image.open(io.BytesIO(each))) for each in files]
+        return [
+            each.to(device) for each in (map(with_repeated_chroma, files) if repeats_chroma else by_pillow)
+        ]
+
+    monkeypatch.setattr("torchvision.io.decode_jpeg", decode_jpeg)
+    monkeypatch.setattr(on_card, "FEWEST_FILES", 2)
+    on_card._has_a_decoder.cache_clear()
+    files = write_photos(tmp_path, 70, (150, 200))
+    Image.open(files[3]).save(files[3], progressive=True)
+    pictures = Pictures(files, ImageSettings())
+    found = [image.cpu() for batch in pictures.batches(range(70), torch.device("cuda")) for image in batch]
+    on_card._has_a_decoder.cache_clear()
+    assert sorted(counts) == ([1, 6, 63] if repeats_chroma else [1])
+    for image, file in zip(found, files, strict=True):
+        differences = (image.float() - lt.load_image(file)).abs()
+        assert (differences > 0).float().mean() <= 0.02 * repeats_chroma
+        assert differences.mean() <= 0.05

@@ -232,9 +232,8 @@ def check_glance(images, bin_sizes, stride, backend, device):
 
 
 def check_smooth_chroma(images, bin_sizes, stride, backend, device):
-    """Against Pillow, whose decoder gives the chroma samples themselves in a draft of half the size."""
     sides = [(2 * image.shape[1] + 1, 2 * image.shape[2] + stride) for image in images]
-    given, expected = zip(*(reference.jpeg_with_repeated_chroma(*each) for each in sides), strict=True)
+    given, expected = zip(*(reference.jpeg_of_noise(*each) for each in sides), strict=True)
     grey = torch.randint(256, (1, 5, 7), dtype=torch.uint8)
     spans = torch.tensor([[2, 2]] * len(given) + [[1, 1]] * 2)
     found = smooth_chroma([each.to(device) for each in (*given, grey, given[0])], spans, backend=backend)

@@ -160,16 +160,21 @@ def glance(image):
     return [levels.mean(), levels.max(), spreads[0], blankness, spreads[1], *extent]
 
 
-def jpeg_with_repeated_chroma(height, width):
-    """A 4:2:0 JPEG of noise as a card decodes it, by JFIF's formula, and as Pillow does."""
-    noise = np.random.default_rng(width).integers(80, 176, (height, width, 3), np.uint8)
-    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=98, subsampling="4:2:0")
-    whole, half = Image.open(file), Image.open(io.BytesIO(file.getvalue()))
+def with_repeated_chroma(content):
+    """A 4:2:0 JPEG as a card decodes it, by JFIF's formula. A draft of half the size has the samples."""
+    whole, half = (Image.open(io.BytesIO(content)) for _ in range(2))
+    width, height = whole.size
     whole.draft("YCbCr", None)
     half.draft("YCbCr", (width // 2, height // 2))
     _, blue, red = np.asarray(half).repeat(2, 0).repeat(2, 1)[:height, :width].transpose(2, 0, 1) - 128.0
-    repeated = np.asarray(whole)[..., 0] + np.stack(
-        [1.402 * red, -0.34414 * blue - 0.71414 * red, 1.772 * blue]
+    offsets = np.stack([1.402 * red, -0.34414 * blue - 0.71414 * red, 1.772 * blue])
+    return torch.tensor(np.floor(np.asarray(whole)[..., 0] + offsets + 0.5).clip(0, 255).astype(np.uint8))
+
+
+def jpeg_of_noise(height, width):
+    """As a card decodes it, and as Pillow does. Nothing in it is clipped."""
+    noise = np.random.default_rng(width).integers(80, 176, (height, width, 3), np.uint8)
+    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=98, subsampling="4:2:0")
+    return with_repeated_chroma(file.getvalue()), torch.tensor(
+        np.asarray(Image.open(file)).transpose(2, 0, 1)
     )
-    smooth = np.asarray(Image.open(file)).transpose(2, 0, 1)
-    return torch.tensor(np.floor(repeated + 0.5).astype(np.uint8)), torch.tensor(smooth)
