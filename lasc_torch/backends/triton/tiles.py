@@ -1,7 +1,7 @@
 """The tiles that a matrix product may take on each chip.
 
-Hopper's were timed on an H100, and there is one for each product. Other chips have two, between which the
-autotuner chooses. `python -m benchmarks kernels` holds all of them to three rules:
+Hopper has one for each product, from the times of prototypes on an H100. Other chips have two, between
+which the autotuner chooses. `python -m benchmarks kernels` holds all of them to three rules:
 
 - No products are repeated. A warp multiplies 16 rows, so a tile has 16 rows for each of its warps.
 - No registers spill at the default sizes, which is what limits a tile's depth.
