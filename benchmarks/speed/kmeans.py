@@ -31,7 +31,7 @@ def run(setup: Setup) -> Iterator[Row]:
     points = seen[torch.randint(len(seen), (n_points,), device=setup.device)]
     points += 0.01 * torch.randn_like(points)
     contenders = {"kmeans": lambda: lt.kmeans(points, size, backend="torch").centers}
-    if faiss_search.obstacle(setup.device) is None:
+    if faiss_search.obstacle() is None:
         contenders['kmeans, backend="faiss"'] = lambda: lt.kmeans(points, size, backend="faiss").centers
         contenders["faiss.Kmeans"] = lambda: _faiss_on_its_own(points, size)
     for name, work in contenders.items():
