@@ -26,6 +26,11 @@ def is_free_to_read(tensor: Tensor) -> bool:
     return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
+def is_capturing(device: torch.device) -> bool:
+    """Whether work on `device` is going into a CUDA graph."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def add_rows(table: Tensor, rows: Tensor, additions: Tensor) -> None:
     """`table[rows] += additions`, with repeated rows added in the same order every time."""
     if table.is_cpu:

@@ -66,9 +66,7 @@ class DenseSIFT(DenseFeatures):
             raise ValueError(f"descriptor='kornia' has no form for backend={backend!r}; use backend='auto'")
 
     def grids(self, height: int, width: int) -> list[tuple[int, int]]:
-        if self.descriptor != "kornia":
-            return sift_geometry.grids(height, width, self.bin_sizes, self.stride)
-        along = kornia_sift.count_along
+        along = kornia_sift.count_along if self.descriptor == "kornia" else sift_geometry.count_along
         return [
             (along(height, size, self.stride), along(width, size, self.stride)) for size in self.bin_sizes
         ]

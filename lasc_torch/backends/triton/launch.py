@@ -11,6 +11,7 @@ import torch
 import triton
 from torch import Tensor
 
+from lasc_torch.backends.devices import is_capturing
 from lasc_torch.backends.triton.tiles import INTERPRETER, Product, Tile, tiles_for
 
 Grid = tuple[int, ...]
@@ -123,11 +124,6 @@ def launch_tuned(
                 return
         place = min(_forced_place.get() or 0, len(tiles) - 1)
         kernel[programs](*arguments, **constants, **options_for(tiles[place]))
-
-
-def is_capturing(device: torch.device) -> bool:
-    """Whether work on `device` is going into a CUDA graph."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def may_tune(n_rows: int) -> bool:

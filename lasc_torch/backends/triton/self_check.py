@@ -11,6 +11,7 @@ from functools import cache
 
 import torch
 
+from lasc_torch.backends.devices import is_capturing
 from lasc_torch.backends.registry import Job
 from lasc_torch.backends.triton.agreement import Outcome, compare, worst_of
 from lasc_torch.backends.triton.cases import Arguments, Case
@@ -26,7 +27,8 @@ def is_trusted(device: torch.device) -> bool:
     """Whether Triton works there at all. If not, this warns, once."""
     if device in _working:
         return True
-    if _is_capturing(device):
+    # A check waits for the card, which would break a capture. It is put off until after it.
+    if is_capturing(device):
         return False
     with _lock:
         if fault := toolchain_fault(device):
@@ -44,7 +46,7 @@ def is_right_for(job: Job, arguments: Arguments) -> bool:
     n_tiles = MOST_TILES if may_tune(max(map(len, matrices), default=0)) else 1
     key = (Case.like(job.op, arguments), job.device, n_tiles)
     if key not in _is_right:
-        if _is_capturing(job.device):
+        if is_capturing(job.device):
             return False
         with _lock:
             if key not in _is_right:
@@ -122,11 +124,6 @@ def _warn(subject: str, device: torch.device, fault: str) -> None:
         _warned_of.add(subject)
         message = f"{subject} on {device} takes the slower torch path: {fault}"
         warnings.warn(f"{message} To silence this, pass backend='torch'.", RuntimeWarning, stacklevel=2)
-
-
-def _is_capturing(device: torch.device) -> bool:
-    """A check waits for the card, which would break a capture. It is put off until after it."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def _wait_for(device: torch.device) -> None:
