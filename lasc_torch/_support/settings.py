@@ -1,6 +1,14 @@
 """A module's settings: the arguments of its constructor, which it keeps as attributes."""
 
+import inspect
 from typing import Any
+
+
+def settings_of(module: Any) -> dict[str, Any]:
+    """The attributes that are named as its constructor's arguments."""
+    parameters = inspect.signature(type(module)).parameters.values()
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return {each.name: getattr(module, each.name) for each in named}
 
 
 def require_settings(module: Any, changes: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """What every feature extractor shares: images of any sizes in, `Bags` out."""
 
-import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lasc_torch._support.seeds import random_rows
+from lasc_torch._support.settings import settings_of
 from lasc_torch.backends.devices import is_free_to_read
 from lasc_torch.backends.packing import PackedImages
 from lasc_torch.bags import Bags
@@ -97,9 +97,7 @@ class Features(nn.Module):
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name: `type(features)(**features.settings())` is a copy."""
-        parameters = inspect.signature(type(self)).parameters.values()
-        named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-        return {each.name: getattr(self, each.name) for each in named}
+        return settings_of(self)
 
     def forward(self, images: Images) -> Bags:
         """Describe each image.

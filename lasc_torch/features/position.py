@@ -1,7 +1,5 @@
 """A descriptor's position as two more of its channels."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -9,13 +7,7 @@ from lasc_torch._support import checks
 from lasc_torch.bags import Bags
 from lasc_torch.features.base import Features, Images
 from lasc_torch.features.dense import DenseFeatures
-from lasc_torch.storage.forms import ModuleForm, Stored
-
-
-class _PositionForm(ModuleForm):
-    def take_apart(self, model: Any) -> Stored:
-        # Any weights are stored with the extractor that has them.
-        return Stored(model.settings(), {})
+from lasc_torch.storage.forms import SettingsForm
 
 
 class WithPosition(Features):
@@ -37,7 +29,7 @@ class WithPosition(Features):
         Bags(2 bags, 678 descriptors of 130 dimensions, cpu)
     """
 
-    _form = _PositionForm()
+    _form = SettingsForm()
 
     def __init__(self, features: Features, weight: float = 0.5) -> None:
         super().__init__()

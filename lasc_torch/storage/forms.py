@@ -26,6 +26,7 @@ import torch
 from torch import nn
 
 from lasc_torch._support import registration
+from lasc_torch._support.settings import settings_of
 from lasc_torch.storage import foreign
 
 FILE_IN_A_FOLDER = "model.safetensors"
@@ -84,6 +85,13 @@ class ModuleForm(Form):
         if stored.state:
             module.load_state_dict(stored.state, assign=True)
         return module.to(loading.device)
+
+
+class SettingsForm(ModuleForm):
+    """A module whose tensors are all among its constructor's arguments, or within them."""
+
+    def take_apart(self, model: Any) -> Stored:
+        return Stored(settings_of(model), {})
 
 
 class EstimatorForm(Form):
