@@ -253,11 +253,16 @@ class Backbone(Features):
         return self.precision == "bfloat16"
 
     def _feature_map(self, images: Tensor, is_quick: bool) -> Tensor:
-        maps = self._layer_maps(images, is_quick)
-        if self.window > 1:
-            maps = [F.avg_pool2d(m, self.window, 1, self.window // 2, count_include_pad=False) for m in maps]
-        joined = _on_one_grid(maps)
+        joined = self._joined(self._layer_maps(images, is_quick))
         return F.normalize(joined, dim=1) if self.unit_length else joined
+
+    def _joined(self, maps: list[Tensor]) -> Tensor:
+        return _on_one_grid([self._windowed(feature_map) for feature_map in maps])
+
+    def _windowed(self, feature_map: Tensor) -> Tensor:
+        if self.window == 1:
+            return feature_map
+        return F.avg_pool2d(feature_map, self.window, 1, self.window // 2, count_include_pad=False)
 
     @torch.no_grad()
     def _outputs(self, images: Tensor, is_quick: bool) -> list[Tensor]:
