@@ -109,13 +109,16 @@ class Loaded(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageSettings:
-    """How a task reads its images: the arguments of `load_image`, checked once."""
+    """How a task reads its images: mostly the arguments of `load_image`, checked once."""
 
     max_size: int | None = 640
     value_range: Sequence[float] | None = None
     bands: Sequence[int] | None = None
+    channel_order: str = "rgb"
+    """That of arrays and tensors, unless `bands` names channels. Files and PIL images state their own."""
 
     def __post_init__(self) -> None:
+        checks.one_of("channel_order", self.channel_order, ("rgb", "bgr"))
         if self.max_size is not None:
             checks.positive("max_size", self.max_size)
         # As tuples, the settings can key a cache.
@@ -135,6 +138,11 @@ class ImageSettings:
                 return self._rendered(decode_file(image, self.max_size, self.bands))
         if isinstance(image, Image.Image):
             return self._rendered(from_pil(image, self.max_size))
+        loaded = self._read_array(image)
+        is_reversed = self.channel_order == "bgr" and self.bands is None
+        return loaded._replace(pixels=loaded.pixels.flip(0)) if is_reversed else loaded
+
+    def _read_array(self, image: ImageLike) -> Loaded:
         if isinstance(image, Tensor):
             if not is_free_to_read(image) and self._would_leave_as_it_is(image):
                 return Loaded(image, (image.shape[1], image.shape[2]), depth_of(image.dtype))
