@@ -12,12 +12,17 @@ _REGISTERED: dict[str, type[Any]] = {}
 # Stages that a model hands out, and that may be saved alone. Importing their modules registers them.
 _PRIVATE_STAGES = {
     "CenteredMean": "lasc_torch.encoders.centered_mean",
+    "DefectBackbone": "lasc_torch.tasks.defects.networks",
     "Extremes": "lasc_torch.encoders.extremes",
     "FeatureStreams": "lasc_torch.features.streams",
+    "JoinedBackbones": "lasc_torch.tasks.defects.networks",
+    "Layout": "lasc_torch.tasks.defects.layout",
     "RidgeHead": "lasc_torch.svm.ridge",
+    "Scoring": "lasc_torch.tasks.defects.scoring",
     "Standardizer": "lasc_torch.learning.standardizer",
     "Stream": "lasc_torch.encoders.streams",
     "StreamEncoder": "lasc_torch.encoders.streams",
+    "View": "lasc_torch.tasks.defects.views",
 }
 
 

@@ -49,9 +49,10 @@ def export(
             "`lasc fit`, `lasc anomaly fit` or `lasc index build` wrote for images"
         )
     figures = write_onnx(model, output, (height, width), check_images, int8_images)
-    module = model.to_module()
+    module, _ = model.to_module().for_a_file()
     given = options.given(value_range=model.value_range, bands=model.bands)
     applied = "".join(f", after {name}={value}" for name, value in given.items())
+    applied += ", blue first" if module.channel_order == "bgr" else ""
     facts = {
         "file": output,
         "input": f"images, {depth_of(module.input_dtype)} (batch, 3, {height}, {width}){applied}",

@@ -15,7 +15,7 @@ from lasc_torch.dictionary.subspaces import LocalPCA
 from lasc_torch.ops.eigen import top_eigen, top_eigen_iteratively
 from lasc_torch.ops.search_centers import search_centers
 
-MOST_SCATTER_NUMBERS = 2**26
+MOST_SCATTER_NUMBERS = 2**27
 """The limit of `M * D * D`, as every cluster's scatter is held."""
 
 _POINTS_TO_PLACE_A_CENTER = 256

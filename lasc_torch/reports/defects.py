@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from lasc_torch._support.files import replacing
@@ -19,6 +19,7 @@ from lasc_torch.data.folders import below_shared_folder
 from lasc_torch.reports import html
 from lasc_torch.tasks.defects.detector import AnomalyDetector
 from lasc_torch.tasks.defects.evaluation import LabelledImages
+from lasc_torch.tasks.defects.inspection import EXCHANGED, TOO_SMALL, Inspection
 from lasc_torch.tasks.defects.maps import enlarged
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ COLOUR_SCALE = {
     2.0: (200, 10, 90, 0.55),
     3.0: (110, 20, 190, 0.6),
 }
+BOX_COLOUR = (0, 255, 255)
 _HOTTEST_WITHOUT_THRESHOLD = 2
 _MOST_WORST_SHOWN = 24
 _MOST_MISTAKES_SHOWN = 12
@@ -54,9 +56,24 @@ def overlay(pixels: Tensor, coarse_map: Tensor, with_line: bool = True) -> Tenso
         for channel in zip(*COLOUR_SCALE.values(), strict=True)
     )
     blended = pixels.float().expand(3, -1, -1).lerp(torch.stack(colours), opacity)
-    line_width = max(1, max(pixels.shape) // 400)
+    line_width = _line_width(pixels)
     is_near_defect = F.max_pool2d(heat, 2 * line_width + 1, stride=1, padding=line_width) > 1
     return blended.masked_fill(is_near_defect & (heat <= 1) & with_line, 255).round().to(torch.uint8)
+
+
+def with_boxes(picture: Tensor, found: Inspection) -> Tensor:
+    """A copy of a frame `(3, h, w)`, which may be scaled down, with a line round each defect's box."""
+    image = Image.fromarray(picture.permute(1, 2, 0).numpy())
+    scale = np.tile(np.divide(image.size, found.size[::-1]), 2)
+    for defect in found.defects:
+        left, top, right, bottom = np.round(scale * defect.box).tolist()
+        corners = (left, top, max(left, right - 1), max(top, bottom - 1))
+        ImageDraw.Draw(image).rectangle(corners, outline=BOX_COLOUR, width=_line_width(picture))
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def _line_width(pixels: Tensor) -> int:
+    return max(1, math.isqrt(pixels[0].numel()) // 400)
 
 
 def overlay_files(paths: Sequence[Path], folder: Path) -> list[Path]:
@@ -71,19 +88,22 @@ class Findings:
     Attributes:
         detector: The fitted detector.
         paths: The images.
-        maps: Each one's coarse map, where 1 is the threshold if there is one.
-        sizes: Each one's height and width.
+        inspections: Each one's, with its coarse map.
     """
 
     detector: AnomalyDetector
     paths: Sequence[Path]
-    maps: Sequence[Tensor]
-    sizes: Sequence[tuple[int, int]]
+    inspections: Sequence[Inspection]
 
     @property
     def scores(self) -> NDArray[np.float64]:
         """Each image's peak heat."""
-        return np.array([float(coarse.max()) for coarse in self.maps])
+        return np.array([found.score for found in self.inspections])
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """Each one's height and width."""
+        return [found.size for found in self.inspections]
 
     @property
     def has_verdicts(self) -> bool:
@@ -92,13 +112,14 @@ class Findings:
 
     def select(self, rows: Sequence[int]) -> Self:
         """The findings at these rows."""
-        paths, maps = [self.paths[row] for row in rows], [self.maps[row] for row in rows]
-        return replace(self, paths=paths, maps=maps, sizes=[self.sizes[row] for row in rows])
+        paths = [self.paths[row] for row in rows]
+        return replace(self, paths=paths, inspections=[self.inspections[row] for row in rows])
 
     def pictures(self, row: int, max_size: int | None) -> tuple[Tensor, Tensor]:
-        """An image as the detector reads it, and with its heat over it, in uint8."""
+        """An image as the detector reads it, and with its heat and its boxes over it, in uint8."""
         pixels = self.detector._shown(self.paths[row], max_size)
-        return pixels, overlay(pixels, self.maps[row] * self._gain, self.has_verdicts)
+        found = self.inspections[row]
+        return pixels, with_boxes(overlay(pixels, found.heat * self._gain, self.has_verdicts), found)
 
     @cached_property
     def _gain(self) -> float:
@@ -130,7 +151,7 @@ def write_report(
     """
     scores = findings.scores
     has_verdicts = findings.has_verdicts
-    is_flagged = (scores > 1) & has_verdicts
+    is_flagged = np.array([bool(found.defective) for found in findings.inspections])
     is_defective = is_flagged if truth is None else truth.is_defective
     names = html.short_names(findings.paths)
     worst_first = np.argsort(-scores, kind="stable")
@@ -164,6 +185,7 @@ def write_report(
         histogram=has_verdicts
         and html.plot_uri(partial(_draw_histogram, scores, is_defective, labels), plot_inches, 2.2),
         colour_scale=COLOUR_SCALE,
+        short_reasons={EXCHANGED: "passes with red and blue exchanged", TOO_SMALL: "below the least area"},
         picture_shape=float(np.clip(np.median([card["shape"] for card in worst]), 0.5, 2)),
         worst=worst,
         misses=cards(worst_first[is_miss[worst_first]][::-1], _MOST_MISTAKES_SHOWN),
@@ -176,7 +198,7 @@ def _card(findings: Findings, row: int) -> dict[str, Any]:
     return {
         "pictures": [html.picture_uri(pixels), html.picture_uri(coloured)],
         "shape": pixels.shape[2] / pixels.shape[1],
-        "score": float(findings.maps[row].max()),
+        "found": findings.inspections[row],
     }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from lasc_torch._support.registration import class_named
 from lasc_torch.storage.forms import Stored
 
 FORMAT_VERSION = 3
@@ -82,6 +83,24 @@ def _stay_in_float32(task: Stored) -> None:
     task.settings.setdefault("precision", "float32")
 
 
+def _score_by_the_peak(detector: Stored) -> None:
+    """Its threshold was set on the peaks of square maps with a wider blur, and it has no layout."""
+    if "scoring_" in detector.state:
+        return
+    scoring = class_named("Scoring")
+    assert scoring is not None
+    detector.settings["full_resolution"] = False
+    learnt = {
+        "scoring_": scoring(blur=0.75, n_hottest=1, square=True),
+        "full_resolution_": False,
+        "threshold_scores_": np.zeros(0, np.float32),
+        "tints_": np.zeros(33, np.float32),
+        "added_descriptors_": np.zeros((0, detector.state["encoder_"].in_features), np.float32),
+        "added_counts_": np.zeros(0, np.int64),
+    }
+    detector.state.update(learnt)
+
+
 # Each step with the last format that needs it. A file of format 2 can hold a model that was read from
 # format 1 and saved again, and so lack the same.
 _STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
@@ -97,6 +116,7 @@ _STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
     (2, "AnomalyDetector", _remember_no_images),
     (3, "ImageClassifier", _stay_in_float32),
     (3, "AnomalyDetector", _stay_in_float32),
+    (3, "AnomalyDetector", _score_by_the_peak),
     (3, "ImageIndex", _stay_in_float32),
 ]
 

@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import lasc_torch as lt
-from lasc_torch.reports.defects import overlay
+from lasc_torch.reports.defects import BOX_COLOUR, overlay
 from tests.cli.helpers import facts, lasc, refusal
 from tests.tasks.tiles import frames, once_jpeg, small_features, stained, stray, tiles
 
@@ -64,6 +64,59 @@ def test_score_writes_rows_overlays_and_a_page(model, product, tmp_path):
     page = (tmp_path / "a.html").read_text()
     assert ODD_NAME not in page
     assert html.escape(ODD_NAME) in page
+
+
+def test_score_writes_and_draws_the_boxes(model, product, tmp_path):
+    path = product / "test/stain/0.png"
+    [defect] = lt.load(model).inspect(path).defects
+    outputs = ("--overlays", tmp_path / "heat", "--csv", tmp_path / "a.csv")
+    [row] = facts("anomaly", "score", model, path, *outputs, "--min-area", defect.area)
+    assert row["defects"] == [
+        {"box": list(defect.box), "area": defect.area, "score": pytest.approx(defect.score)}
+    ]
+    with (tmp_path / "a.csv").open() as table:
+        [cells] = csv.DictReader(table)
+    assert [json.loads(cells[name]) for name in ("defects", "boxes", "areas")] == [
+        1,
+        [list(defect.box)],
+        [defect.area],
+    ]
+    is_drawn = (np.array(Image.open(tmp_path / "heat/0.png.heat.png")) == BOX_COLOUR).all(2)
+    assert Image.fromarray(is_drawn).getbbox() == defect.box
+    assert len(lasc("anomaly", "score", model, path).stdout.split("\t")) == 3
+
+    [row] = facts(
+        "anomaly", "score", model, path, "--min-area", defect.area + 1, "--report", tmp_path / "a.html"
+    )
+    assert (row["verdict"], row["defects"]) == ("good", [])
+    assert "least area" in row["reason"]
+    assert "below the least area" in (tmp_path / "a.html").read_text()
+
+
+def test_add_takes_a_false_alarm_in_and_leaves_the_old_model(model, product, tmp_path):
+    alarm, before = product / "test/stain/0.png", model.read_bytes()
+    added = facts("anomaly", "add", model, alarm, "-o", tmp_path / "new")
+    assert (added["threshold"], added["false_alarm_rate"]) == (lt.load(model).threshold_, 1 / 21)
+    assert facts("anomaly", "score", tmp_path / "new", alarm)[0]["verdict"] == "good"
+    assert "one of the inputs" in refusal("anomaly", "add", model, alarm, "-o", model)
+    assert "--all-good" in refusal("anomaly", "add", model, product / "test", "-o", tmp_path / "new")
+    assert model.read_bytes() == before
+
+
+def test_fit_takes_a_region_and_tiles(product, tmp_path, monkeypatch):
+    create_model = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained: create_model(name))
+    good = shutil.copytree(product / "train/good", tmp_path / "good")
+    Image.fromarray(np.tile(np.arange(48) < 24, (48, 1))).save(good / "mask.png")
+    flags = ("--backbone", "test_resnet", "--layer", "layer1", "--image-sizes", 32, "--full-resolution")
+    fitted = facts("anomaly", "fit", good, "-o", tmp_path / "model", *flags, "--region", good / "mask.png")
+    assert (fitted["images"], fitted["full_resolution"]) == (20, True)
+    _write(tmp_path / "new", [tiles(1, 2)[0], stained(tiles(1, 2))[0][0], stained(tiles(1, 2), left=6)[0][0]])
+    plain, outside, inside = facts("anomaly", "score", tmp_path / "model", tmp_path / "new")
+    assert plain["score"] == pytest.approx(outside["score"], 1e-3)
+    assert inside["verdict"] == "defect"
+    assert str(good).encode() not in (tmp_path / "model").read_bytes()
+    assert "View" in lasc("info", tmp_path / "model").stdout
 
 
 def test_overlays_share_one_scale():
@@ -139,7 +192,7 @@ def test_evaluate_counts_neither_copies_nor_training_images(model, product, tmp_
 
 
 def test_fit_names_a_stray_and_refuses_a_bad_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("lasc_torch.tasks.defects.defaults.defect_features", small_features)
+    monkeypatch.setattr("lasc_torch.tasks.defects.defaults.preset_features", lambda *given: small_features())
     monkeypatch.setattr(lt, "save", lambda model, path: None)
     _write(tmp_path / "OK", [*tiles(5), stray()])
     _write(tmp_path / "NG", tiles(2, 1))

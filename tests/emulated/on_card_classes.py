@@ -29,9 +29,9 @@ def case(*names, label=None):
     return enter
 
 
-def _reloaded(model, folder, device):
+def _reloaded(model, folder, device, backbone=None):
     lt.save(model, folder / "model")
-    return lt.load(folder / "model", device=device)
+    return lt.load(folder / "model", device=device, backbone=backbone)
 
 
 def _images(stripes, part, step=1):
@@ -207,6 +207,9 @@ def _anomaly_detector(device, stripes, folder):
     paths, _ = _images(stripes, "test", 4)
     yield detector.decision_function(paths)
     yield from detector.anomaly_maps(paths)
+    detector.set_params(full_resolution=True, region=np.tri(64), encoder=None)
+    detector = _reloaded(detector.fit(_images(stripes, "train", 2)[0]), folder, device, _backbone().model)
+    yield detector.partial_fit(_images(stripes, "test", 2)[0]).inspect(_images(stripes, "test")[0][1]).heat
 
 
 @case("ImageIndex")

@@ -29,6 +29,7 @@ ON_THE_CARD = {
     "index search": "index {test}/flat --report matches.html",
     "index evaluate": "index {test}",
     "anomaly fit": f"{{train}} -o detector {DEEP}",
+    "anomaly add": "detector {test}/flat -o added",
     "anomaly score": "detector {test}/flat --overlays overlays",
     "anomaly evaluate": "detector parts",
     "anomaly calibrate": "detector parts -o calibrated",

@@ -9,6 +9,7 @@ import torch
 import lasc_torch as lt
 from tests.helpers import close
 from tests.release.format_3 import TWELVE_BITS
+from tests.tasks.tiles import small_features
 
 RELEASES = Path(__file__).parent
 
@@ -24,6 +25,14 @@ def test_a_model_of_bags_gives_the_same_scores(name):
     kept = np.load(RELEASES / "format-3/outputs_of_bags.npz")
     model = lt.load(RELEASES / f"format-3/{name}.safetensors", "cpu")
     close(getattr(model, "decision_function", model.predict)(kept["bags"]), kept[name], 1e-3)
+
+
+def test_a_detector_gives_the_same_maps():
+    kept = np.load(RELEASES / "format-3/outputs_of_defects.npz")
+    model = lt.load(
+        RELEASES / "format-3/anomaly_detector.safetensors", "cpu", backbone=small_features().model
+    )
+    close(np.stack(model.anomaly_maps(kept["frames"])), kept["maps"], 1e-3)
 
 
 def test_an_earlier_model_that_may_have_seen_faint_images_reads_them_as_it_did():

@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any, Self
 
@@ -12,52 +12,38 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from lasc_torch._support import checks
-from lasc_torch._support.progress import counted
 from lasc_torch._support.resources import Device
 from lasc_torch._support.seeds import seeded
-from lasc_torch.data.images.image import ImageLike, is_path
-from lasc_torch.data.images.loading import map_in_threads
+from lasc_torch.data.images.image import ImageLike, ImageSettings, is_path
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.features.base import Features
 from lasc_torch.learning.estimator import Array, Seed, as_kind_of, as_numpy, fits_afresh, seed_from
 from lasc_torch.learning.precision import full_precision
-from lasc_torch.pipeline.image_source import ImageBatch, ImageSource
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.pictures import Pictures
 from lasc_torch.pipeline.precision import set_precision
 from lasc_torch.pipeline.sampling import MOST_SAMPLED_BAGS
-from lasc_torch.pipeline.sources import Batch
 from lasc_torch.storage.forms import Stored
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
-from lasc_torch.tasks.defects import thresholds
-from lasc_torch.tasks.defects.defaults import defect_encoder, defect_features
+from lasc_torch.tasks.defects import defaults, thresholds
+from lasc_torch.tasks.defects.additions import Additions, Sample
 from lasc_torch.tasks.defects.dictionaries import Dictionaries
-from lasc_torch.tasks.defects.maps import AnomalyModule, coarse_maps, enlarged, of_blanks, unit_of
-from lasc_torch.tasks.defects.screening import (
-    MEAN,
-    PEAK,
-    alike,
-    fingerprint,
-    first_frames,
-    stand_out,
-    stand_out_all_over,
-)
+from lasc_torch.tasks.defects.held_out import Fit, Learnt, Rows, n_to_hold_out
+from lasc_torch.tasks.defects.inspection import Inspection
+from lasc_torch.tasks.defects.inspector import Fingerprints, Inspector
+from lasc_torch.tasks.defects.masks import read_region
+from lasc_torch.tasks.defects.module import AnomalyModule
+from lasc_torch.tasks.defects.networks import DefectBackbone, JoinedBackbones
+from lasc_torch.tasks.defects.scoring import Scoring
+from lasc_torch.tasks.defects.screening import PEAK, alike, first_frames, marks_of, stand_out_all_over
+from lasc_torch.tasks.defects.views import View, without_view
 
 GOOD = 1
 DEFECTIVE = -1
 
-_N_FOLDS = 5
-# With fewer parts each one shapes the k-means, and would seem nearer than it is when held out.
-_FEWEST_TO_SHARE_CLUSTERS = 16
-# Up to this many parts, their descriptors are kept, and every part serves the threshold in its turn.
-_MOST_IMAGES_IN_FOLDS = 500
-_FEWEST_HELD_OUT = 200
-_FEWEST_LEFT_IN = 250
-# So many held-out images are to lie above the threshold, which then rests on no single one.
-_IMAGES_ABOVE_THRESHOLD = 10
-# Another product's image is at least so much farther from a dictionary that has seen none of its kind.
-_KINSHIP = 1.6
+_TOO_MANY_ALARMS = 3
 _MOST_NAMED = 10
 _NO_VERDICTS = (
     "no verdicts, as it was fitted on one good part and had none to hold out. Give images of other good "
@@ -65,36 +51,40 @@ _NO_VERDICTS = (
     "(--distinct-parts)"
 )
 
-Rows = NDArray[np.int64]
-Fingerprints = list[NDArray[np.uint8]] | None
-
 
 class _DetectorForm(TaskForm):
     """The encoder is stored as it was given: None chooses its sizes anew at each fit."""
 
     def stand_ins(self, model: Any) -> dict[str, Any]:
-        return {"features": None}
+        return {"features": None, "region": None}
 
     def stages(self, stored: Stored) -> dict[str, Any]:
-        return {"features": stored.state["features_"]}
+        return {"features": stored.state["features_"], "region": stored.state["scoring_"].region}
 
 
 class AnomalyDetector(OutlierMixin, ImageTask):
     """Learn what good images look like, and find the places in other images that differ.
 
-    A dictionary of affine subspaces is fitted on the good images' descriptors. A place's heat is its
-    descriptor's distance from that dictionary, and an image's score comes from its hottest place. The
-    threshold is set on good parts of which the dictionary that scored them had seen no image. A frame that
-    shows nothing, such as a black one, is a defect.
+    A dictionary of affine subspaces is fitted on the good images' descriptors, and a place's heat is its
+    descriptor's distance from it. An image's score comes from its hottest places, and from its layout, which
+    shows a part that is missing, doubled or moved. The threshold is set on good parts of which the model
+    that scored them had seen no image. A frame that shows nothing, such as a black one, is a defect.
 
     Images are paths, PIL images, arrays or tensors, of any sizes. The conventions are scikit-learn's:
     a higher score is more normal, 1 is good and -1 is a defect.
 
     Args:
-        features: By default ResNet-18's `layer2` and `layer3` at 256 pixels, which is downloaded once.
-        encoder: A `LASC`, whose sizes and `k` are used. By default they are chosen from how many
-            descriptors there are. One that is already fitted keeps its dictionary, and then the images
-            given to `fit` only set the threshold.
+        features: By default the preset's, which are downloaded once.
+        encoder: A `LASC`, whose sizes and `k` are used. By default they grow with the number of
+            descriptors. One that is already fitted keeps its dictionary, and then the images
+            given to `fit` only set the threshold, and there is no layout.
+        preset: `"quick"` is ResNet-18's first three stages at 256 pixels. `"thorough"` adds DINOv2-small at
+            448, and needs the extra `transformers`.
+        full_resolution: Inspect every pixel, in overlapping tiles, whatever `max_size` is. By default a
+            preset does so if the good images are over 810 x 810 pixels in area, or over 2,048 long.
+        region: An image or array of the frames' shape. Only where it is not zero is a frame inspected.
+        channel_order: That of colour arrays and tensors: `"rgb"`, or `"bgr"` for OpenCV's frames. Files and
+            PIL images are read as they are. It may be changed after `fit`.
         false_alarm_rate: The share of new good images that may be called defective.
         distinct_parts: Take each image for another part, however alike they are. By default near copies,
             such as frames of one part, are held out together and count once. Exact copies always do.
@@ -110,15 +100,17 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         progress: Show progress bars on standard error.
 
     Attributes:
-        features_: The copy of `features` that is in use.
+        features_: The copy of `features` that is in use, within a wrapper if there are tiles or a region.
         encoder_: The fitted `LASC`.
+        full_resolution_: Whether frames are inspected in tiles.
         threshold_: The distance from the dictionary above which a place is defective. After a fit on one
             part it is NaN, and there are scores and maps but no verdicts.
         false_alarm_rate_: The rate to expect at that threshold. It is above `false_alarm_rate` if there
             were too few parts, and may be after `calibrate` with defects.
-        set_aside_: The places of the strays among the images given to `fit`, or since to `calibrate`.
+        set_aside_: The places of the strays among the images last given to `fit`, `partial_fit` or
+            `calibrate`.
         fingerprints_: 576 bytes for each image that was learnt or set aside, by which it is known again.
-        held_out_distances_: For each of those, the largest distance of its part when held out, or NaN.
+        held_out_distances_: For each of those, the score of its part when held out, or NaN.
 
     Example:
         >>> import lasc_torch as lt
@@ -129,12 +121,14 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         >>> detector = AnomalyDetector(features).fit(good[1:])
         >>> detector.predict([stained])
         array([-1])
-        >>> bool(detector.anomaly_maps([stained])[0][12, 24] > 1)
+        >>> left, top, right, bottom = detector.inspect(stained).defects[0].box
+        >>> left <= 20 < 28 <= right and top <= 8 < 16 <= bottom
         True
     """
 
     encoder: LASC | None
     encoder_: LASC
+    scoring_: Scoring
     _form = _DetectorForm()
     _widens_range = False
 
@@ -143,12 +137,16 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         features: Features | None = None,
         encoder: LASC | None = None,
         *,
+        preset: str = "quick",
+        full_resolution: bool | None = None,
+        region: ImageLike | None = None,
+        channel_order: str = "rgb",
         false_alarm_rate: float = 0.05,
         distinct_parts: bool = False,
-        max_size: int | None = 640,
+        max_size: int | None = defaults.MAX_SIZE,
         value_range: tuple[float, float] | None = None,
         bands: Sequence[int] | None = None,
-        max_samples: int = 100_000,
+        max_samples: int = 200_000,
         precision: str = "auto",
         device: Device = None,
         random_state: Seed = 0,
@@ -156,6 +154,10 @@ class AnomalyDetector(OutlierMixin, ImageTask):
     ) -> None:
         self.features = features
         self.encoder = encoder
+        self.preset = preset
+        self.full_resolution = full_resolution
+        self.region = region
+        self.channel_order = channel_order
         self.false_alarm_rate = false_alarm_rate
         self.distinct_parts = distinct_parts
         self.max_size = max_size
@@ -183,26 +185,75 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         images = image_list(images)
         is_good = _is_good(labels, len(images))
         self._check_settings()
-        self.features_ = copy.deepcopy(self._part("features"))
-        if self.encoder is not None:
-            check_same_dimension(self.features_, self.encoder)
-        set_precision(self.precision, self.features_, None, self._device)
-        pictures = self._pictures(compress(images, is_good))
-        pictures.survey(device=self._device)
-        source = self._training_source(pictures)
+        source = self._training_source(self._choose_features(list(compress(images, is_good))))
         digests, blanks = source.digests, source.blanks()
         # The last place of each image, in the order of the first.
         places = list({digest: place for place, digest in enumerate(digests) if place not in blanks}.values())
         seed = seed_from(self.random_state)
-        order = torch.randperm(len(places), generator=seeded(seed), device="cpu")
-        peaks, strays = self._fit_stages(source.select(places).select(order.tolist()), seed)
-        of_strays = {digests[place] for place in (*blanks, *strays)}
+        order = torch.randperm(len(places), generator=seeded(seed), device="cpu").tolist()
+        most = n_to_hold_out(self.false_alarm_rate) + MOST_SAMPLED_BAGS
+        source = source.select(places).select(order[:most])
+        fingerprints, self.tints_ = marks_of(source)
+        learnt = self._learn(source, alike(fingerprints, self.distinct_parts), seed)
+
+        self.encoder_, self.scoring_ = learnt.encoder, learnt.scoring
+        self.fingerprints_ = fingerprints[learnt.is_learnt | learnt.is_stray]
+        self.held_out_distances_ = learnt.scores[learnt.is_learnt | learnt.is_stray]
+        self.added_descriptors_ = np.zeros((0, self.encoder_.in_features), np.float32)
+        self.added_counts_ = np.zeros(0, np.int64)
+        of_strays = {digests[place] for place in (*blanks, *compress(source.places, learnt.is_stray))}
         self._set_aside(images, np.flatnonzero(is_good)[[digest in of_strays for digest in digests]])
         self.threshold_ = self.false_alarm_rate_ = math.nan
-        if len(peaks):
-            self._set_threshold(thresholds.threshold_for_rate(peaks, self.false_alarm_rate))
+        self.threshold_scores_ = learnt.scores[learnt.counts]
+        if len(self.threshold_scores_):
+            self._set_threshold(self.threshold_scores_)
         else:
             warnings.warn(f"the detector gives scores and maps, but {_NO_VERDICTS}", stacklevel=2)
+        return self
+
+    def partial_fit(self, images: Images, labels: Array = None) -> Self:
+        """Take more good images in, such as false alarms. It needs none of the earlier ones.
+
+        They and their like then pass, and the stated rate still holds. Five or more new parts help to set
+        the threshold, unless they were picked for being alarms. Before any fit, this is `fit`.
+
+        Args:
+            images: Good images. Only a blank one is set aside.
+            labels: As for `fit`.
+
+        Returns:
+            This detector.
+        """
+        if not hasattr(self, "threshold_"):
+            return self.fit(images, labels)
+        images = image_list(images)
+        good = np.flatnonzero(_is_good(labels, len(images)))
+        self._check_settings()
+        source = self._source([images[row] for row in good])
+        source.pictures.survey(device=self._device)
+        source.keeping, blanks = "all", list(source.blanks())
+        source = source.select(np.setdiff1d(source.places, blanks).tolist())
+        if not len(source):
+            raise ValueError("the images are blank, and a blank frame is always a defect; give others")
+        fingerprints, tints = marks_of(source)
+        is_near, seen = self._compared_with_known(fingerprints)
+        firsts = first_frames(is_near)
+        parts = np.unique(firsts[seen[firsts] == 0])
+        sample = Sample(torch.tensor(self.added_descriptors_, device="cpu"), self.added_counts_.tolist())
+        seed = seed_from(self.random_state)
+        with full_precision():
+            additions = Additions(
+                source, self.encoder_, self.scoring_, sample, self.threshold_, seed, self.progress
+            )
+            held_out, counts = additions.held_out(is_near, parts, self.false_alarm_rate_)
+            scoring, sample = additions.of(np.arange(len(source)))
+        if counts:
+            self._count_too(held_out[parts])
+        self.scoring_, self.tints_ = scoring, self.tints_ + tints
+        self.added_descriptors_, self.added_counts_ = as_numpy(sample.rows), np.array(sample.counts, np.int64)
+        self.fingerprints_ = np.concatenate([self.fingerprints_, fingerprints])
+        self.held_out_distances_ = np.append(self.held_out_distances_, np.maximum(held_out, seen)[firsts])
+        self._set_aside(images, good[blanks])
         return self
 
     def calibrate(self, images: Images, labels: Array = None) -> Self:
@@ -222,20 +273,39 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         images = image_list(images)
         is_good = _is_good(labels, len(images))
         self._check_settings()
-        source = self._source(images)
-        fingerprints: list[NDArray[np.uint8]] = []
-        heat = _heat_of(_maps(self.encoder_, source.counted("Scoring", self.progress), fingerprints))
+        fingerprints: Fingerprints = []
+        inspector = self._inspector(images, fingerprints)
+        blocks = inspector.blocks()
+        heat = as_numpy(
+            torch.cat([torch.stack([each.amax((1, 2)), each.mean((1, 2))], 1) for each in blocks])
+        )
         # A blank is a defect at any threshold, and so says nothing of where that belongs.
-        is_blank = np.isin(range(len(images)), list(source.blanks()))
+        is_blank = np.isin(range(len(images)), list(inspector.source.blanks()))
         good, defective = np.flatnonzero(is_good & ~is_blank), np.flatnonzero(~is_good & ~is_blank)
         peaks, is_stray = self._good_peaks(heat[good], np.stack(fingerprints)[good])
         defective = defective[np.unique(np.stack(fingerprints)[defective], axis=0, return_index=True)[1]]
-        if len(defective):
-            self._set_threshold(thresholds.threshold_between(peaks, heat[defective, PEAK]))
-        else:
-            self._set_threshold(thresholds.threshold_for_rate(peaks, self.false_alarm_rate))
+        self._set_threshold(peaks, heat[defective, PEAK] if len(defective) else None)
         self._set_aside(images, np.union1d(good[is_stray], np.flatnonzero(is_good & is_blank)))
         return self
+
+    def inspect(self, frame: ImageLike, *, min_area: float = 0) -> Inspection:
+        """Say all about one frame, from one decoding and one pass.
+
+        Only a defective frame whose colours suggest that red and blue are exchanged is tried that way too.
+
+        Args:
+            frame: An image.
+            min_area: A defect of fewer pixels is left out, and a frame that has only such passes.
+
+        Returns:
+            Its `score`, whose threshold is 1; whether it is `defective`; its `heat`, as `anomaly_maps` gives
+            it; its `defects`, the worst first, each with `box` (left, top, right, bottom), `area` and
+            `score`; and a `reason` if it is blank, would pass with red and blue exchanged, or passes only by
+            `min_area`.
+        """
+        if isinstance(frame, list | tuple) or len(getattr(frame, "shape", ())) > 3:
+            raise TypeError("inspect takes one frame; call it for each, or give them all to predict")
+        return self._inspector([frame]).inspections(min_area, full_size=True)[0]
 
     def score_samples(self, images: Images) -> NDArray[np.float32]:
         """Score images. Higher is more normal.
@@ -244,14 +314,9 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             images: Any number of images.
 
         Returns:
-            The negative of each one's largest distance from the dictionary, `(images,)`.
+            The negative of each one's score, in the units of distances from the dictionary, `(images,)`.
         """
-        source = self._source(images)
-        maps = _maps(self.encoder_, source.counted("Scoring", self.progress))
-        peaks = torch.cat([block.amax((1, 2), keepdim=True) for block in maps]).cpu()
-        for row in source.blanks():
-            peaks[row] = of_blanks(peaks[row], self.threshold_)
-        return -as_numpy(peaks.flatten())
+        return -self._inspector(images).scores()
 
     def decision_function(self, images: Images) -> NDArray[np.float32]:
         """Score images against the threshold.
@@ -282,47 +347,31 @@ class AnomalyDetector(OutlierMixin, ImageTask):
 
         Args:
             images: Any number of images.
-            full_size: If false, give the small square maps from which the full ones are enlarged.
+            full_size: If false, give the small maps from which the full ones are enlarged.
 
         Returns:
             For each image its heat, `(H, W)`, in units of the threshold if there is one. It is a tensor for
             a tensor, and otherwise a NumPy array.
         """
-        images = image_list(images)
+        inspector = self._inspector(images)
         return [
-            as_kind_of(enlarged(heat[None], *size)[0] if full_size else heat, image)
-            for image, (heat, size) in zip(images, self._heat(images), strict=True)
+            as_kind_of(inspector.at_full_size(heat, row) if full_size else heat, inspector.source.images[row])
+            for row, heat in enumerate(inspector.coarse_maps())
         ]
-
-    def _heat(
-        self, images: Images, fingerprints: Fingerprints = None
-    ) -> list[tuple[Tensor, tuple[int, int]]]:
-        """Each image's small map, in units of the threshold, and its own height and width."""
-        source = self._source(images)
-        blocks = list(_maps(self.encoder_, source.counted("Scoring", self.progress), fingerprints))
-        # They are small, and come to the host at once, unless the user's own tensors lie on a GPU.
-        if all(not isinstance(image, Tensor) or image.is_cpu for image in source.images):
-            parts = (
-                torch.cat([block.flatten() for block in blocks])
-                .cpu()
-                .split([each.numel() for each in blocks])
-            )
-            blocks = [part.view(block.shape) for part, block in zip(parts, blocks, strict=True)]
-        maps = [each for block in blocks for each in block]
-        for row in source.blanks():
-            maps[row] = of_blanks(maps[row], self.threshold_)
-        unit = unit_of(self.threshold_)
-        return [(each / unit, source.pictures.full_sizes[place]) for place, each in enumerate(maps)]
 
     def to_module(self) -> AnomalyModule:
         """The fitted detector as one module, which `torch.export` takes.
 
         Returns:
-            A module from uint8 images `(B, 1|3, H, W)` to their `score_samples`, `(B,)`, and their
-            `anomaly_maps`, `(B, H, W)`.
+            A module from uint8 images `(B, 1|3, H, W)`, in the detector's `channel_order`, to their
+            `score_samples`, `(B,)`, and their `anomaly_maps`, `(B, H, W)`.
         """
         check_is_fitted(self, "threshold_")
-        module = AnomalyModule(self.features_, self.encoder_, self.max_size, self.threshold_)
+        settings = self._image_settings
+        module = AnomalyModule(
+            self.features_, self.encoder_, self.scoring_, settings.max_size, self.threshold_
+        )
+        module.channel_order = "rgb" if self.bands is not None else settings.channel_order
         return self._with_range(module).to(self._device)
 
     @property
@@ -331,89 +380,100 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         check_is_fitted(self, "threshold_")
         return -self.threshold_
 
+    @property
+    def _image_settings(self) -> ImageSettings:
+        max_size = None if getattr(self, "full_resolution_", False) else self.max_size
+        return ImageSettings(max_size, self.value_range, self.bands, self.channel_order)
+
+    def _inspector(self, images: Images, fingerprints: Fingerprints | None = None) -> Inspector:
+        source = self._source(images)
+        stages = self.features_, self.encoder_, self.scoring_
+        return Inspector(source, *stages, self.threshold_, self.tints_, self.progress, fingerprints)
+
     def _default_part(self, name: str) -> Any:
-        return defect_features() if name == "features" else super()._default_part(name)
+        return defaults.preset_features(self.preset) if name == "features" else super()._default_part(name)
 
     def _check_settings(self) -> None:
         check_kind("features", self.features, Features)
         check_kind("encoder", self.encoder, LASC)
+        checks.one_of("preset", self.preset, defaults.PRESETS)
+        checks.one_of("full_resolution", self.full_resolution, (None, False, True))
+        given = None if self.features is None else without_view(self.features)
+        if self.preset != "quick" and not isinstance(given, JoinedBackbones | None):
+            raise ValueError(f"the preset {self.preset!r} chooses the features; give one or the other")
         checks.integer("max_samples", self.max_samples)
         if checks.between("false_alarm_rate", self.false_alarm_rate) in (0, 1):
             raise ValueError("false_alarm_rate must lie strictly between 0 and 1, such as 0.05 for 5%")
         if self.encoder is not None and self.encoder.subspace_dim == self.encoder.in_features:
             raise ValueError("the encoder's subspaces hold every descriptor; lower its subspace_dim")
 
-    def _fit_stages(self, source: ImageSource, seed: int) -> tuple[NDArray[np.float32], list[int]]:
-        """Fit on images in a random order, and give the held-out parts' peaks and the strays' places."""
-        n_wanted = max(_FEWEST_HELD_OUT, math.ceil(_IMAGES_ABOVE_THRESHOLD / self.false_alarm_rate))
-        source = source.split(n_wanted + MOST_SAMPLED_BAGS)[0]
-        load = source.pictures.load
-        fingerprints = np.stack(list(map_in_threads(lambda place: fingerprint(load(place)), source.places)))
-        is_near = alike(fingerprints, self.distinct_parts)
-        firsts = first_frames(is_near)
-        parts = np.unique(firsts)
-        is_learnt = np.ones(len(source), bool)
-        heat = np.full((len(source), 2), np.nan, np.float32)
-
-        title = "Setting the threshold"
-        if self.encoder is not None and self.encoder.is_fitted:
-            self.encoder_, parts = copy.deepcopy(self.encoder), parts[:n_wanted]
-            set_precision(self.precision, self.features_, self.encoder_, self._device)
-            is_learnt[:] = False
-            heat[parts] = _heat_of(_maps(self.encoder_, source.select(parts).counted(title, self.progress)))
-            strays = parts[stand_out_all_over(heat[parts], math.nan)]
-        elif len(parts) > _MOST_IMAGES_IN_FOLDS:
-            source.keeping = "nothing"
-            parts = parts[: min(n_wanted, len(parts) - _FEWEST_LEFT_IN)]
-            is_learnt[is_near[parts].any(0)] = False
-            self.encoder_ = self._dictionaries(source, is_learnt, seed, self.progress).of_all()
-            heat[parts] = _heat_of(_maps(self.encoder_, source.select(parts).counted(title, self.progress)))
-            strays = self._strays(source, parts, heat, seed)
+    def _choose_features(self, images: Sequence[ImageLike]) -> Pictures:
+        """Set `features_` and `full_resolution_` for these images, and survey them at that resolution."""
+        was_tiled = isinstance(self.features, View) and self.features.tiled
+        self.full_resolution_ = was_tiled if self.full_resolution is None else bool(self.full_resolution)
+        pictures = self._pictures(images)
+        pictures.survey(device=self._device)
+        sizes = list(pictures.full_sizes.values())
+        is_open = self.full_resolution is None and self.features is None
+        if is_open and self.max_size in (defaults.MAX_SIZE, None) and defaults.needs_tiles(sizes):
+            self.full_resolution_ = True
+            pictures = self._pictures(images)
+            pictures.survey(device=self._device)
+        region = None if self.region is None else read_region(self.region, sizes)
+        if self.features is None:
+            self.features_ = defaults.preset_features(self.preset, () if self.full_resolution_ else sizes)
         else:
-            is_learnt[np.setdiff1d(range(len(source)), parts)[_MOST_IMAGES_IN_FOLDS - len(parts) :]] = False
-            parts = parts if len(parts) > 1 else parts[:0]
-            folds = [parts[first::_N_FOLDS] for first in range(min(_N_FOLDS, len(parts)))]
-            may_share = len(parts) >= _FEWEST_TO_SHARE_CLUSTERS
-            dictionaries = self._dictionaries(source, is_learnt, seed, self.progress, may_share)
-            # These dictionaries see fewer images than the final one, which errs toward fewer false alarms.
-            for fold in counted(folds, title, len(parts), self.progress):
-                encoder = dictionaries.without(np.array(source.places)[is_near[fold].any(0)].tolist())
-                heat[fold] = _heat_of(_maps(encoder, source.select(fold).batches()))
-            strays = self._strays(source, parts, heat, seed)
-            if len(strays):
-                is_learnt &= ~np.isin(firsts, strays)
-                dictionaries = self._dictionaries(source, is_learnt, seed, self.progress)
-            self.encoder_ = dictionaries.of_all()
+            self.features_ = copy.deepcopy(without_view(self.features))
+        is_a_preset = isinstance(self.features_, DefectBackbone | JoinedBackbones)
+        if self.encoder is not None and (self.encoder.is_fitted or not is_a_preset):
+            check_same_dimension(self.features_, self.encoder)
+        if self.full_resolution_ or region is not None:
+            self.features_ = View(self.features_, self.full_resolution_, region)
+        set_precision(self.precision, self.features_, None, self._device)
+        return pictures
 
-        is_stray = np.isin(firsts, strays)
-        heat[strays] = np.nan
-        self.fingerprints_ = fingerprints[is_learnt | is_stray]
-        self.held_out_distances_ = heat[firsts[is_learnt | is_stray], PEAK]
-        return heat[np.setdiff1d(parts, strays), PEAK], list(compress(source.places, is_stray))
+    def _learn(self, source: ImageSource, is_near: NDArray[np.bool_], seed: int) -> Learnt:
+        def dictionaries(images: ImageSource, progress: bool, may_share: bool) -> Dictionaries:
+            apart = Dictionaries(self._blank_encoder, images, self.max_samples, seed, progress)
+            return apart.with_shared_clusters() if may_share and self.encoder is None else apart
 
-    def _strays(self, source: ImageSource, parts: Rows, heat: NDArray[np.float32], seed: int) -> Rows:
-        """The parts that stand out, less those of a more varied product, which explain each other."""
-        suspects = parts[stand_out(heat[parts])]
-        if not len(suspects):
-            return suspects
-        plainest = np.setdiff1d(parts[heat[parts, MEAN] <= np.median(heat[parts, MEAN])], suspects)
-        encoder = self._dictionaries(source, np.isin(range(len(source)), plainest), seed).of_all()
-        alone = _heat_of(_maps(encoder, source.select(suspects).batches()))
-        return suspects[alone[:, MEAN] < _KINSHIP * heat[suspects, MEAN]]
+        scoring = Scoring(region=self.features_.region if isinstance(self.features_, View) else None)
+        fit = Fit(source, is_near, scoring, dictionaries, self.progress)
+        if self.encoder is None or not self.encoder.is_fitted:
+            return fit.run(n_to_hold_out(self.false_alarm_rate))
+        encoder = copy.deepcopy(self.encoder)
+        set_precision(self.precision, self.features_, encoder, self._device)
+        return fit.with_dictionary(encoder, n_to_hold_out(self.false_alarm_rate))
+
+    def _blank_encoder(self, source: ImageSource) -> LASC:
+        if self.encoder is None:
+            n_descriptors = min(sum(source.lengths()), self.max_samples)
+            blank = defaults.defect_encoder(self.features_.out_features, n_descriptors, self.preset)
+        else:
+            blank = self.encoder.with_settings(in_features=self.features_.out_features)
+        set_precision(self.precision, self.features_, blank, self._device)
+        return blank
+
+    def _compared_with_known(
+        self, fingerprints: NDArray[np.uint8]
+    ) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
+        """Which of these images show one part, and each one's held-out score: 0 if it is new, or NaN."""
+        n_known = len(self.fingerprints_)
+        is_near = alike(np.concatenate([self.fingerprints_, fingerprints]), self.distinct_parts)[n_known:]
+        seen = [self.held_out_distances_[row].max(initial=0) for row in is_near[:, :n_known]]
+        return is_near[:, n_known:], np.array(seen, np.float32)
 
     def _good_peaks(
         self, heat: NDArray[np.float32], fingerprints: NDArray[np.uint8]
     ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """For `calibrate`, the held-out peak of each good part, and which of the images are strays."""
-        n_seen = len(self.fingerprints_)
-        is_near = alike(np.concatenate([self.fingerprints_, fingerprints]), self.distinct_parts)[n_seen:]
-        firsts = first_frames(is_near[:, n_seen:])
+        is_near, seen = self._compared_with_known(fingerprints)
+        firsts = first_frames(is_near)
         parts = np.unique(firsts)
         strays = parts[stand_out_all_over(heat[parts], self.threshold_)]
         parts = np.setdiff1d(parts, strays)
         # The score that a seen part has today counts too, as the light may have changed since.
-        seen = [self.held_out_distances_[is_near[row, :n_seen]].max(initial=0) for row in parts]
-        peaks = np.maximum(heat[parts, PEAK], np.array(seen, np.float32))
+        peaks = np.maximum(heat[parts, PEAK], seen[parts])
         peaks = peaks[~np.isnan(peaks)]
         if not len(peaks):
             raise ValueError(
@@ -422,33 +482,23 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             )
         return peaks, np.isin(firsts, strays)
 
-    def _dictionaries(
-        self,
-        source: ImageSource,
-        is_learnt: NDArray[np.bool_],
-        seed: int,
-        progress: bool = False,
-        may_share: bool = True,
-    ) -> Dictionaries:
-        source = source.select(np.flatnonzero(is_learnt))
-        apart = Dictionaries(self._blank_encoder, source, self.max_samples, seed, progress)
-        return apart.with_shared_clusters() if may_share and self.encoder is None else apart
+    def _count_too(self, scores: NDArray[np.float32]) -> None:
+        """A threshold that no kept scores have set gives way only to far too many alarms."""
+        is_fixed = not len(self.threshold_scores_) and not math.isnan(self.threshold_)
+        if not is_fixed or np.mean(scores > self.threshold_) > _TOO_MANY_ALARMS * self.false_alarm_rate_:
+            self._set_threshold(np.append(self.threshold_scores_, scores))
 
-    def _blank_encoder(self, source: ImageSource) -> LASC:
-        if self.encoder is None:
-            n_descriptors = min(sum(source.lengths()), self.max_samples)
-            blank = defect_encoder(self.features_.out_features, n_descriptors)
+    def _set_threshold(self, good: NDArray[np.float32], defective: NDArray[np.float32] | None = None) -> None:
+        if defective is None:
+            threshold = thresholds.threshold_for_rate(good, self.false_alarm_rate)
         else:
-            blank = copy.deepcopy(self.encoder)
-        set_precision(self.precision, self.features_, blank, self._device)
-        return blank
-
-    def _set_threshold(self, threshold: thresholds.Threshold) -> None:
+            threshold = thresholds.threshold_between(good, defective)
         if not threshold.distance > 0:
             raise ValueError("the good images lie exactly on the dictionary; give some that differ a little")
         # As a float32, like the distances, so that a map and a verdict round alike.
         self.threshold_ = float(np.float32(threshold.distance))
         self.false_alarm_rate_ = threshold.false_alarm_rate
+        self.threshold_scores_ = good if defective is None else good[:0]
 
     def _set_aside(self, images: Sequence[ImageLike], places: Rows) -> None:
         self.set_aside_ = places
@@ -459,22 +509,6 @@ class AnomalyDetector(OutlierMixin, ImageTask):
                 f"{', '.join(names[:_MOST_NAMED])}. To learn another kind of part, give `fit` several of it",
                 stacklevel=3,
             )
-
-
-def _maps(encoder: LASC, batches: Iterable[Batch], fingerprints: Fingerprints = None) -> Iterator[Tensor]:
-    """The images' distances, in blocks. The same decoding fills `fingerprints`, if that is given."""
-    for batch in batches:
-        if fingerprints is not None and isinstance(batch, ImageBatch):
-            fingerprints += map(fingerprint, batch.pixels)
-        with torch.no_grad(), full_precision():
-            bags = batch.bags()
-            maps = coarse_maps(encoder.to(bags.values.device), bags)
-        yield from maps
-
-
-def _heat_of(maps: Iterable[Tensor]) -> NDArray[np.float32]:
-    """Each map's peak and mean, `(images, 2)`."""
-    return as_numpy(torch.cat([torch.stack([block.amax((1, 2)), block.mean((1, 2))], 1) for block in maps]))
 
 
 def _is_good(labels: Array, n_images: int) -> NDArray[np.bool_]:

@@ -53,7 +53,7 @@ class Dictionaries:
     def with_shared_clusters(self) -> "Dictionaries":
         """The same from one k-means, if memory allows. The encoders must need only that and PCA."""
         blank = self.blank_for(self.source)
-        return _Sharing(self, blank) if blank.size * blank.in_features**2 <= MOST_SCATTER_NUMBERS else self
+        return _Sharing(self, blank) if _may_share(blank) else self
 
     def _fitted(self, source: ImageSource, progress: bool) -> LASC:
         encoder = self.blank_for(source)
@@ -80,23 +80,39 @@ class _Sharing(Dictionaries):
             self._clusters = SharedClusters(points, blank.size, self.seed)
 
     def of_all(self) -> LASC:
-        encoder, variance = self._leaving_out(torch.zeros_like(self._place_of_row, dtype=torch.bool))
-        encoder._fit_widths(self._clusters.points, variance, self.seed)
-        return encoder
+        return _of_all_points(self._blank, self._clusters)
 
     def without(self, places: Sequence[int]) -> LASC:
         is_left_out = torch.isin(self._place_of_row, _on_the_host(places))
-        return super().without(places) if is_left_out.all() else self._leaving_out(is_left_out)[0]
+        if is_left_out.all():
+            return super().without(places)
+        return _leaving_out(self._blank, self._clusters, is_left_out.to(self.source.device))[0]
 
-    def _leaving_out(self, rows: Tensor) -> tuple[LASC, Tensor]:
-        """The encoder, and the mean variance within its clusters."""
-        blank = self._blank
-        centers, pca = self._clusters.without(
-            rows.to(self.source.device), blank.subspace_dim, blank.shrinkage
-        )
-        encoder = blank.with_settings(n_subspaces=len(centers), k=min(blank.k, len(centers)))
-        encoder.to(centers.device).dictionary.take(centers, pca)
-        return encoder._mark_fitted(), pca.mean_variance
+
+def quickly_fitted(blank: LASC, points: Tensor, seed: int) -> LASC:
+    """An encoder of these sizes for `(N, D)` points, by no more than k-means and PCA."""
+    with _allowing_small_clusters():
+        if not _may_share(blank):
+            return blank.to(points.device).fit(points, seed=seed)
+        return _of_all_points(blank, SharedClusters(points, blank.size, seed))
+
+
+def _may_share(blank: LASC) -> bool:
+    return blank.size * blank.in_features**2 <= MOST_SCATTER_NUMBERS
+
+
+def _of_all_points(blank: LASC, clusters: SharedClusters) -> LASC:
+    encoder, variance = _leaving_out(blank, clusters, torch.zeros_like(clusters.labels, dtype=torch.bool))
+    encoder._fit_widths(clusters.points, variance, clusters.seed)
+    return encoder
+
+
+def _leaving_out(blank: LASC, clusters: SharedClusters, rows: Tensor) -> tuple[LASC, Tensor]:
+    """The encoder, and the mean variance within its clusters."""
+    centers, pca = clusters.without(rows, blank.subspace_dim, blank.shrinkage)
+    encoder = blank.with_settings(n_subspaces=len(centers), k=min(blank.k, len(centers)))
+    encoder.to(centers.device).dictionary.take(centers, pca)
+    return encoder._mark_fitted(), pca.mean_variance
 
 
 def _allowing_small_clusters() -> AbstractContextManager[Any]:

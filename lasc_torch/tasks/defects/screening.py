@@ -6,6 +6,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
+from lasc_torch.data.images.loading import map_in_threads
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.tasks.defects.colours import tints
+
 _SIDE = 128
 _HIGHEST_FREQUENCY = 48
 # The likeness that one picture keeps on any machine.
@@ -20,7 +24,7 @@ _MOST_FRAMES_SHARE = 1 / 3
 _ROWS_AT_ONCE = 512
 
 PEAK, MEAN = 0, 1
-"""The columns of `heat`: an image's largest and its mean distance from the dictionary."""
+"""The columns of `heat`: an image's score, and its mean distance from the dictionary."""
 
 _STRAY_FACTORS = np.array([2.5, 2.0])
 # Among few images the heat varies more by chance: the factors grow by this over their number squared.
@@ -45,6 +49,17 @@ def fingerprint(pixels: Tensor) -> NDArray[np.uint8]:
     # A small image has fewer frequencies, each of which is then several bits wide.
     neighbours = [2 * round(_SIDE / side) + 1 for side in size]
     return np.packbits(strength > ndimage.uniform_filter(strength, neighbours))
+
+
+def marks_of(source: ImageSource) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    """Each image's `fingerprint`, and the sum of their `tints`."""
+
+    def marks(place: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+        pixels = source.pictures.load(place)
+        return fingerprint(pixels), tints(pixels)
+
+    fingerprints, shares = zip(*map_in_threads(marks, source.places), strict=True)
+    return np.stack(fingerprints), np.sum(shares, 0)
 
 
 def alike(fingerprints: NDArray[np.uint8], only_copies: bool) -> NDArray[np.bool_]:

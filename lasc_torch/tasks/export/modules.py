@@ -1,7 +1,7 @@
 """A fitted image task as one module, from pixels to its results, which `torch.export` takes."""
 
 import copy
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -29,6 +29,7 @@ class ImageModule(nn.Module):
     Attributes:
         output_names: What `forward` returns, in order.
         input_dtype: The type to export it with: uint8, unless a range was learnt from deeper images.
+        channel_order: That of its input, `"rgb"` or `"bgr"`.
     """
 
     output_names: tuple[str, ...]
@@ -38,6 +39,7 @@ class ImageModule(nn.Module):
         self.features = frozen_copy(features)
         self.max_size = max_size
         self.input_dtype = torch.uint8
+        self.channel_order = "rgb"
         self._stretches: dict[torch.dtype, Stretch | None] = {torch.uint8: None}
         self.eval()
 
@@ -47,6 +49,10 @@ class ImageModule(nn.Module):
         if any(stretches.values()):
             self._stretches = stretches
             self.input_dtype = next(iter(stretches))
+
+    def for_a_file(self) -> tuple[Self, dict[str, str]]:
+        """The module to write as ONNX, and what its metadata is to say of the outputs."""
+        return self, {}
 
     def as_input(self, levels: Tensor) -> Tensor:
         """The input that `pixels` would turn into these levels in [0, 1], to try the module on."""
@@ -65,7 +71,8 @@ class ImageModule(nn.Module):
                 f"images must be {depth_of(self.input_dtype)}, of shape (B, 1 or 3, H, W); "
                 f"got {images.dtype} {tuple(images.shape)}"
             )
-        stored = _scaled_down(images.float(), self.max_size, rounds=images.dtype == torch.uint8)
+        stored = images.float().flip(1) if self.channel_order == "bgr" else images.float()
+        stored = _scaled_down(stored, self.max_size, rounds=images.dtype == torch.uint8)
         levels = stored / WHITES[depth_of(images.dtype)]
         stretch = self._stretches[images.dtype]
         return stretch(levels) if stretch else levels

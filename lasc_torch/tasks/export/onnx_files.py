@@ -53,7 +53,7 @@ def write_onnx(
     """Export `task.to_module()` with a dynamic batch, and check the file in onnxruntime.
 
     The input is `images`, `(batch, 3, H, W)` in the module's `input_dtype`. A classifier's class names are
-    the JSON list `classes` in the file's metadata.
+    the JSON list `classes` in the file's metadata, and a detector's `threshold` is there too.
 
     Args:
         task: A fitted `ImageClassifier`, `AnomalyDetector` or `ImageIndex`.
@@ -68,14 +68,15 @@ def write_onnx(
         `agreement`.
     """
     settings = {"value_range": task.value_range, "bands": task.bands}
-    module = task.to_module().cpu()
+    module, metadata = task.to_module().cpu().for_a_file()
+    is_reversed = module.channel_order == "bgr"
     photos = [_resized(load_image(photo), image_size) for photo in load_sample_images().images]
     # An odd number, so that some batch is unlike the traced one.
     samples = module.as_input(torch.cat([*photos, photos[0].flip(3)]))
 
     def as_inputs(images: Sequence[ImageLike]) -> list[Tensor]:
         levels = (_resized(ImageSettings(None, **settings).load(image), image_size) for image in images)
-        return [as_stored(each, module.input_dtype) for each in levels]
+        return [as_stored(each.flip(1) if is_reversed else each, module.input_dtype) for each in levels]
 
     own = as_inputs(check_images)
     images = torch.cat([samples, *own])
@@ -85,7 +86,9 @@ def write_onnx(
 
     with _quiet_exporter():
         program = _as_onnx(module, images[:_TRACED_BATCH].clone())
-    metadata = {name: json.dumps(value) for name, value in settings.items() if value is not None}
+    metadata |= {name: json.dumps(value) for name, value in settings.items() if value is not None}
+    if is_reversed:
+        metadata["channel_order"] = json.dumps(module.channel_order)
     if hasattr(task, "classes_"):
         metadata["classes"] = json.dumps(as_numpy(task.classes_).tolist())
     layers = eight_bits.network_layers(program.model_proto) if rounded_for else []
@@ -144,7 +147,10 @@ def task_outputs(task: Any, module: ImageModule, images: Tensor) -> Outputs:
     outputs = {
         name: np.stack([as_numpy(each) for each in getattr(task, methods[name])(list(images))])
         for name in module.output_names
+        if name in methods
     }
+    if "anomaly_scores" in module.output_names:
+        outputs["anomaly_scores"] = outputs["scores"] / task.offset_
     if hasattr(task, "classes_") and outputs["scores"].ndim == 1:
         outputs["scores"] = np.stack([-outputs["scores"], outputs["scores"]], 1)
     return outputs

@@ -45,22 +45,47 @@ def test_scores_verdicts_and_maps_agree(detector):
     close(detector.decision_function(images), scores + detector.threshold_)
 
 
-def test_a_score_is_the_formula_s(detector):
-    bags = detector.features_.cpu()([lt.load_image(DEFECTIVE[0])])
+def _places(detector, image):
+    """The descriptors, their positions, and the score of the places."""
+    bags = detector.features_.cpu()([lt.load_image(image)])
     dictionary = detector.encoder_.dictionary
     offsets = bags.values.double()[:, None] - dictionary.centers.cpu()
     bases = dictionary.bases.double().cpu()
     outside = offsets - torch.einsum("nmd,mdp,mep->nme", offsets, bases, bases)
     nearest = offsets.norm(dim=2).topk(3, largest=False).indices
     distances = outside.norm(dim=2).gather(1, nearest).amin(1)
-    cells = torch.cartesian_prod(*2 * [(torch.arange(24.0) + 0.5) / 24]).double()
-    weights = (-torch.cdist(cells, bags.xy.double()).square() / (2 * (0.75 / 12) ** 2)).softmax(1)
-    close(detector.score_samples(DEFECTIVE[:1]), -(weights @ distances).amax(0, keepdim=True))
+    hottest = (_weights(bags.xy, 24, 0.5 / 12) @ distances).topk(24 * 24 // 64).values
+    return bags.values.double(), bags.xy, (hottest[0] + hottest.mean()) / 2
+
+
+def _weights(xy, side, width):
+    cells = torch.cartesian_prod(*2 * [(torch.arange(side) + 0.5) / side]).double()
+    return (-torch.cdist(cells, xy.double()).square() / (2 * width**2)).softmax(1)
+
+
+@pytest.mark.parametrize("image", [GOOD[0], DEFECTIVE[0], GOOD[0] + np.uint8(12)])
+def test_a_score_is_the_formula_s(detector, image):
+    values, xy, of_places = _places(detector, image)
+    weights = _weights(xy, 8, 0.3 / 8)
+    good = torch.stack([weights @ _places(detector, each)[0] for each in tiles(39)], 1)
+    ridge = 0.3 * (good - good.mean(1, keepdim=True)).square().sum(2).mean(1)[:, None, None]
+
+    def squares(cells, others):
+        offsets, scatter = (cells - others.mean(1))[:, :, None], others - others.mean(1, keepdim=True)
+        solved = torch.linalg.solve(scatter.mT @ scatter + ridge * torch.eye(16), offsets)
+        return (ridge * offsets.mT @ solved).flatten()
+
+    usual = torch.stack([squares(good[:, row], good[:, torch.arange(39) != row]) for row in range(39)]).mean(
+        0
+    )
+    usual = usual + usual.mean() / 2 + 0.02**2 * good.mean(1).square().sum(1).mean()
+    of_layout = detector.scoring_.usual * (squares(weights @ values, good) / usual).max().sqrt()
+    close(detector.score_samples([image])[0], -max(3 * of_places + of_layout, 3 * of_layout) / 4, 1e-3)
 
 
 def test_spreading_reaches_cells_far_from_any_descriptor():
     xy = 0.5 + torch.cartesian_prod(torch.arange(20.0), torch.arange(20.0)).flip(1) / 1000
-    close(spread(torch.full((1, 400), 3.0), xy[None]), torch.full((1, 40, 40), 3.0))
+    close(spread(torch.full((1, 400), 3.0), xy[None], 0.5), torch.full((1, 40, 40), 3.0))
 
 
 @pytest.mark.parametrize(
@@ -209,14 +234,20 @@ def test_images_labelled_defective_are_not_learnt(detector):
 
 def test_a_fitted_encoder_keeps_its_dictionary(detector):
     again = clone(detector).set_params(encoder=detector.encoder_).fit(tiles(19, 3))
-    assert again.threshold_ == pytest.approx(-detector.score_samples(tiles(19, 3)).min())
+    assert again.threshold_ == pytest.approx(
+        max(float(_places(detector, image)[2]) for image in tiles(19, 3)), 1e-4
+    )
 
 
 def test_the_file_keeps_the_threshold_and_grows_only_by_fingerprints(detector, tmp_path):
-    lt.save(detector, tmp_path / "few")
-    lt.save(_detector().fit(tiles(120)), tmp_path / "many")
-    assert abs((tmp_path / "few").stat().st_size - (tmp_path / "many").stat().st_size) < (120 - 39) * 600
-    again = lt.load(tmp_path / "few", backbone=small_features().model)
+    for name, model in {
+        "some": detector,
+        "more": _detector().fit(tiles(60)),
+        "most": _detector().fit(tiles(120)),
+    }.items():
+        lt.save(model, tmp_path / name)
+    assert abs((tmp_path / "more").stat().st_size - (tmp_path / "most").stat().st_size) < (120 - 60) * 600
+    again = lt.load(tmp_path / "some", backbone=small_features().model)
     assert (again.decision_function(DEFECTIVE) == detector.decision_function(DEFECTIVE)).all()
 
 
@@ -246,6 +277,15 @@ def test_the_exported_module_gives_the_same(detector, device):
         ({"encoder": lt.VLAD(16, 2)}, None, TypeError, "LASC"),
         ({"encoder": lt.LASC(16, 4, 16)}, None, ValueError, "lower its subspace_dim"),
         ({"encoder": lt.LASC(8, 4, 2)}, None, ValueError, "in_features=16"),
+        ({"preset": "best"}, None, ValueError, "'quick', 'thorough'"),
+        ({"preset": "thorough"}, None, ValueError, "one or the other"),
+        ({"channel_order": "gbr"}, None, ValueError, "'rgb', 'bgr'"),
+        ({"full_resolution": "yes"}, None, ValueError, "full_resolution"),
+        ({"full_resolution": True, "features": lt.DenseSIFT()}, None, ValueError, "a Backbone of one size"),
+        ({"region": np.zeros((48, 48))}, None, ValueError, "next to no pixels"),
+        ({"region": np.ones((48, 96))}, None, ValueError, "96 x 48 pixels"),
+        ({"region": (0, 0, 20, 20)}, None, ValueError, "an image or an array"),
+        ({"region": "absent.png"}, None, ValueError, "absent.png"),
         ({}, [0, 0, 0, 1, 1, 1], ValueError, "1 for a good image and -1"),
         ({}, [True] * 6, ValueError, "1 for a good image and -1"),
         ({}, [-1] * 6, ValueError, "no image is labelled good"),

@@ -89,10 +89,10 @@ def test_a_few_images_of_a_more_varied_product_are_no_strays():
 
 def test_calibrate_and_a_fitted_encoder_set_strays_aside_too(detector):
     good = tiles(19, 1)
-    expected = -detector.score_samples(good).min()
     for learn in (copy.deepcopy(detector).calibrate, _detector(encoder=detector.encoder_).fit):
         with pytest.warns(UserWarning, match="image 19, image 20"):
-            assert learn([*good, stray(), BLACK]).threshold_ == pytest.approx(expected)
+            learnt = learn([*good, stray(), BLACK])
+        assert learnt.threshold_ == pytest.approx(-learnt.score_samples(good).min())
 
 
 def test_calibrate_knows_the_images_of_fit_after_save_and_load(tmp_path):

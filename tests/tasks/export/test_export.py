@@ -12,6 +12,7 @@ from torch import nn
 import lasc_torch as lt
 from lasc_torch.tasks.export import onnx_files
 from tests.helpers import PYRAMID, close, small_classifier
+from tests.tasks.tiles import small_features, stained, tiles
 
 DYNAMIC_BATCH = ({0: torch.export.Dim("batch")},)
 
@@ -108,3 +109,20 @@ def test_a_detector_of_one_subspace_and_few_descriptors_takes_any_batch():
     any_batch = ({0: torch.export.Dim("batch")},)
     program = torch.export.export(detector.to_module().cpu(), (images[:2],), dynamic_shapes=any_batch)
     close(program.module()(images)[0], detector.score_samples(images), 1e-3)
+
+
+@pytest.mark.slow
+def test_a_detector_s_file_states_its_threshold_and_channel_order(tmp_path):
+    features = small_features((32,))
+    detector = lt.AnomalyDetector(features, full_resolution=True, region=np.tri(48).T, channel_order="bgr")
+    frames = np.concatenate([tiles(2, 1), stained(tiles(2, 2))[0]])
+    detector.fit(tiles(19)).partial_fit(tiles(1, 3, period=20))
+    onnx_files.write_onnx(detector, tmp_path / "model.onnx", (48, 48))
+    outputs = onnx_files.run_onnx(tmp_path / "model.onnx", torch.tensor(frames).permute(0, 3, 1, 2))
+    metadata = {entry.key: entry.value for entry in onnx.load(tmp_path / "model.onnx").metadata_props}
+    assert list(outputs) == ["scores", "maps", "anomaly_scores"]
+    assert json.loads(metadata["threshold"]) == {"output": "anomaly_scores", "defective_above": 1}
+    assert json.loads(metadata["channel_order"]) == "bgr"
+    close(outputs["anomaly_scores"], [detector.inspect(frame).score for frame in frames], 1e-3)
+    close(outputs["scores"], detector.score_samples(frames), 1e-3)
+    assert (outputs["anomaly_scores"][2:] > 1).all()
