@@ -15,6 +15,8 @@ from lasc_torch.storage.forms import SettingsForm
 
 # Of a tile's side. So much at each edge is seen beside padding, and is taken from the neighbour.
 _MARGIN = 1 / 8
+# With less of the squeezed frame in a descriptor, wide and faint defects pass; with more, tiny ones do.
+_SQUEEZED_SHARE = 1 / 3
 _TILES_AT_ONCE = {"cpu": 4, "cuda": 64}
 _BACKGROUND = 0.5
 # A pixel that resizing has mixed with more of the background than this is background.
@@ -28,7 +30,7 @@ class View(Features):
     Args:
         features: The extractor.
         tiled: Describe every pixel, in overlapping tiles of the network's size, and give one map of all. It
-            is averaged with the squeezed frame's, as tiles alone miss defects that are wide and faint.
+            is mixed with the squeezed frame's.
         region: Booleans `(h, w)`, which are stretched to each frame. All else is painted grey, so that
             nothing there reaches a descriptor.
     """
@@ -60,8 +62,9 @@ class View(Features):
         if not self.tiled:
             return self.features.describe(images)
         fine = self._stitched(images).permute(0, 3, 1, 2)
-        mean = F.interpolate(self._squeezed(images), fine.shape[2:], mode="bilinear").add_(fine).div_(2)
-        return mean.flatten(2).mT, map_positions(mean)
+        squeezed = F.interpolate(self._squeezed(images), fine.shape[2:], mode="bilinear")
+        mixed = fine.mul_(1 - _SQUEEZED_SHARE).add_(squeezed, alpha=_SQUEEZED_SHARE)
+        return mixed.flatten(2).mT, map_positions(mixed)
 
     def grids(self, height: int, width: int) -> list[tuple[int, int]] | None:
         if self.tiled:
@@ -69,7 +72,7 @@ class View(Features):
         return self.features.grids(height, width)
 
     def _prepared_by_shape(self, images: Sequence[Tensor]) -> list[tuple[list[int], Tensor]]:
-        return (super() if self.tiled else self.features)._prepared_by_shape(images)
+        return super()._prepared_by_shape(images) if self.tiled else self.features._prepared_by_shape(images)
 
     def _squeezed(self, images: Tensor) -> Tensor:
         """`(B, D, rows, columns)`."""

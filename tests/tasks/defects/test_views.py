@@ -30,7 +30,7 @@ def test_tiles_join_into_the_map_of_the_whole_image(rows, columns):
     bags = View(features, True, None)(images)
     assert bags.grids == 2 * (((rows, columns),),)
     squeezed = network(F.interpolate(images, (32, 32), mode="bilinear", antialias=True))
-    expected = (network(images) + F.interpolate(squeezed, (rows, columns), mode="bilinear")) / 2
+    expected = (2 * network(images) + F.interpolate(squeezed, (rows, columns), mode="bilinear")) / 3
     close(bags.values, expected.permute(0, 2, 3, 1).flatten(0, 2))
 
 
