@@ -1,7 +1,7 @@
 """Taking more good parts in, with none of the old ones at hand.
 
 The dictionary stays as it is. What it explains poorly in the new parts joins a bounded sample, on which
-further subspaces are fitted. No place then gets hotter, so the old parts' held-out scores still bound theirs.
+further subspaces are fitted. No score then rises, so the old parts' held-out scores still bound theirs.
 """
 
 import math
@@ -30,6 +30,7 @@ MOST_SAMPLED = 16_384
 _LEAST_HEAT = 0.75
 _DESCRIPTORS_A_SUBSPACE = 64
 _MOST_SUBSPACES = 128
+# Another product's parts score at least so much lower once the others of its kind are taken in.
 _KINSHIP = 1.15
 
 
@@ -90,10 +91,9 @@ class Additions:
             for images in in_blocks(batch.bags()):
                 scores.append(scoring(encoder, images).amax((1, 2)))
                 self._cells += cell_means(images.values, images.xy)
-                for values, heat in zip(
-                    images.values, scoring.distances(encoder, images.values), strict=True
-                ):
-                    rows = _by_worth(heat.cpu(), _LEAST_HEAT * threshold, generator)[:quota]
+                distances = scoring.distances(encoder, images.values).cpu()
+                for values, heat in zip(images.values, distances, strict=True):
+                    rows = _by_worth(heat, _LEAST_HEAT * threshold, generator)[:quota]
                     self._hot.append(values[rows.to(values.device)].float().cpu())
         self.before = as_numpy(torch.cat(scores))
 

@@ -86,19 +86,19 @@ class Inspector:
         checks.between("min_area", min_area, 0, math.inf)
         reasons: dict[int, str] = {}
         maps = self.coarse_maps(partial(self._try_exchanged, reasons))
-        reasons |= self.source.blanks()
+        blanks = self.source.blanks()
         has_verdicts = not math.isnan(self.threshold)
         found = []
         for row, (image, coarse) in enumerate(zip(self.source.images, maps, strict=True)):
             score = float(coarse.max())
             is_hot = has_verdicts and score > 1
             heat = self.at_full_size(coarse, row) if is_hot or full_size else coarse
-            defects = defects_in(as_numpy(heat), min_area) if is_hot else []
+            defects = defects_in(as_numpy(heat), 0 if row in blanks else min_area) if is_hot else []
             inspection = Inspection(
                 score,
                 bool(defects) if has_verdicts else None,
                 defects,
-                TOO_SMALL if is_hot and not defects else reasons.get(row),
+                TOO_SMALL if is_hot and not defects else blanks.get(row) or reasons.get(row),
                 as_kind_of(heat, image) if full_size else coarse.cpu(),
                 self.source.pictures.full_sizes[row],
             )

@@ -19,7 +19,8 @@ _CELLS_FOR_A_HOT_ONE = 64
 _LAYOUT_SHARE = 0.25
 # A missing part leaves every place ordinary, so the layout is a score by itself too, at this discount.
 _LAYOUT_ALONE = 0.75
-# Its coarse cells fade from a map by this power, as they fall short of the score.
+# A map shows it in full from this multiple of the places' score, and below that it fades by this power.
+_LEAD_TO_BE_SHOWN = 2
 _FADING = 4
 
 
@@ -85,11 +86,8 @@ class Scoring(nn.Module):
         scores = self.hottest(maps)
         if self.layout is not None and images.values.shape[1]:
             cells = self.layout(cell_means(images.values, images.xy))
-            scores = self.with_layout(scores, cells)
-            alone = _LAYOUT_ALONE * self.usual * cells
-            shown = alone * (alone.amax((1, 2)) / scores.clamp(min=1e-30))[:, None, None] ** _FADING
-            shown = F.interpolate(shown[:, None], maps.shape[1:], mode="bilinear")[:, 0]
-            maps = maps.maximum(within(shown, self.region))
+            shown = F.interpolate(self._shown(cells, scores)[:, None], maps.shape[1:], mode="bilinear")[:, 0]
+            maps, scores = maps.maximum(within(shown, self.region)), self.with_layout(scores, cells)
         return with_peaks(maps, scores)
 
     def of_places(self, encoder: LASC, images: Described) -> Tensor:
@@ -123,3 +121,10 @@ class Scoring(nn.Module):
     def but(self, **changes: Any) -> Self:
         """A copy with other arguments."""
         return type(self)(**settings_of(self) | changes)
+
+    def _shown(self, cells: Tensor, scores: Tensor) -> Tensor:
+        """The layout's heat, which is coarse, and so gives way wherever the places can say what is wrong."""
+        # What all cells have in common, such as another light, says nothing of where.
+        heat = self.usual * (cells - (cells.mean((1, 2), keepdim=True) - 1).clamp(min=0))
+        lead = heat.amax((1, 2)) / (_LEAD_TO_BE_SHOWN * scores).clamp(min=1e-30)
+        return _LAYOUT_ALONE * heat * lead.clamp(max=1)[:, None, None] ** _FADING

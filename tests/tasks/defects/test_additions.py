@@ -109,3 +109,11 @@ def test_blanks_and_bad_input_change_nothing(detector, fitted):
     with pytest.warns(UserWarning, match="image 2"):
         detector.partial_fit([DEFECTIVE[0], NEW[0], black], [-1, 1, 1])
     assert detector.predict([DEFECTIVE[0], black]).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("side", [1, 4, 8, 44])
+def test_a_blot_of_one_descriptor_or_of_many_equal_ones_is_taken_in(detector, side):
+    [image] = tiles(1, 3)
+    image[:side, :side] = (255, 0, 255)
+    assert np.isfinite(detector.partial_fit([image]).score_samples(NEW[:3])).all()
+    assert detector.predict([image, DEFECTIVE[0]]).tolist() == [1, -1]

@@ -96,7 +96,7 @@ def test_the_channel_order_holds_for_arrays_and_tensors_but_not_for_files(detect
 
 
 def test_a_blank_frame_says_so_and_one_part_gives_no_verdict(detector):
-    found = detector.inspect(np.zeros((48, 48, 3), np.uint8))
+    found = detector.inspect(np.zeros((48, 48, 3), np.uint8), min_area=5000)
     assert (found.defects[0].box, "of one colour" in found.reason) == ((0, 0, 48, 48), True)
     with pytest.warns(UserWarning, match="no verdicts"):
         found = lt.AnomalyDetector(small_features()).fit(_red(1)).inspect(stained(_red(1, 5))[0][0])

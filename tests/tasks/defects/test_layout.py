@@ -37,6 +37,14 @@ def test_a_part_that_is_missing_doubled_or_moved_is_found_where_it_is(detector, 
     assert (without_layout.fit(_boards(39, 2)).predict(boards) == -1).sum() <= 3
 
 
+def test_a_change_all_over_does_not_hide_a_flaw(detector):
+    [board] = _boards(1, 1) + np.uint8(25)
+    board[20:24, 36:40] = np.random.default_rng(0).integers(60, 150, (4, 4, 3))
+    heat = detector.inspect(board).heat
+    assert heat[22, 38] == pytest.approx(heat.max(), 0.1)
+    assert heat[22, 38] > 1.25 * np.median(heat)
+
+
 def test_the_rate_holds_with_a_layout_of_few_parts():
     detector = lt.AnomalyDetector(small_features(), distinct_parts=True, false_alarm_rate=0.2)
     alarms = [detector.fit(_boards(4, seed)).predict(_boards(20, 100 + seed)) == -1 for seed in range(15)]
