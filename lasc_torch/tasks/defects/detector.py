@@ -428,7 +428,8 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         if self.encoder is not None and (self.encoder.is_fitted or not is_a_preset):
             check_same_dimension(self.features_, self.encoder)
         if self.full_resolution_ or region is not None:
-            self.features_ = View(self.features_, self.full_resolution_, region)
+            self.features_ = view = View(self.features_, self.full_resolution_, region)
+            view.check_region(*sizes[0])
         set_precision(self.precision, self.features_, None, self._device)
         return pictures
 

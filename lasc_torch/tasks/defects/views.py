@@ -56,9 +56,7 @@ class View(Features):
 
     def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if self.region is not None:
-            inside = self.region[None, None].float()
-            inside = F.interpolate(inside, images.shape[2:], mode="bilinear", antialias=True)
-            images = _BACKGROUND + (images - _BACKGROUND) * (1 - (1 - inside) / _MOST_MIXED).clamp(0, 1)
+            images = _BACKGROUND + (images - _BACKGROUND) * self._inside(self.region, images)
         if not self.tiled:
             return self.features.describe(images)
         fine = self._stitched(images).permute(0, 3, 1, 2)
@@ -73,6 +71,17 @@ class View(Features):
 
     def _prepared_by_shape(self, images: Sequence[Tensor]) -> list[tuple[list[int], Tensor]]:
         return super()._prepared_by_shape(images) if self.tiled else self.features._prepared_by_shape(images)
+
+    def check_region(self, height: int, width: int) -> None:
+        """Refuse a region of which little is left when frames of this size are resized."""
+        if self.region is not None:
+            frame = self.prepare(torch.zeros(1, 3, height, width, device=self.region.device))
+            if self._inside(self.region, frame).mean() < self.region.float().mean() / 4:
+                raise ValueError("the region is too thin for the network to see into; make it wider")
+
+    def _inside(self, region: Tensor, images: Tensor) -> Tensor:
+        shares = F.interpolate(region[None, None].float(), images.shape[2:], mode="bilinear", antialias=True)
+        return (1 - (1 - shares) / _MOST_MIXED).clamp(0, 1)
 
     def _squeezed(self, images: Tensor) -> Tensor:
         """`(B, D, rows, columns)`."""

@@ -284,6 +284,7 @@ def test_the_exported_module_gives_the_same(detector, device):
         ({"full_resolution": True, "features": lt.DenseSIFT()}, None, ValueError, "a Backbone of one size"),
         ({"region": np.zeros((48, 48))}, None, ValueError, "next to no pixels"),
         ({"region": np.ones((48, 96))}, None, ValueError, "96 x 48 pixels"),
+        ({"region": np.eye(96)}, None, ValueError, "too thin"),
         ({"region": (0, 0, 20, 20)}, None, ValueError, "an image or an array"),
         ({"region": "absent.png"}, None, ValueError, "absent.png"),
         ({}, [0, 0, 0, 1, 1, 1], ValueError, "1 for a good image and -1"),
