@@ -79,7 +79,7 @@ class Layout(nn.Module):
         return cls(mean, directions, directions[:, :0], spread + _SHARED_SPREAD * spread.mean() + least)
 
     def forward(self, cells: Tensor) -> Tensor:
-        offsets = cells.transpose(0, 1) - self.mean[:, None]
+        offsets = (cells - self.mean).transpose(0, 1)
         squares = offsets.square().sum(2)
         for directions in (self.directions, self.added):
             if directions.shape[1]:

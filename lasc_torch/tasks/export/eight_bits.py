@@ -24,6 +24,7 @@ _MOST_ROWS_OF_AN_IMAGE = 1024
 _BETWEEN_CONVOLUTIONS = ("Conv", "Add", "Relu", "Clip", "MaxPool")
 # What the exporter calls a `Backbone`'s parameters, in a weight's name or in its note on a node.
 _OF_A_NETWORK = re.compile(r"features[._][\w.]*?model[._]")
+_LAYOUT_MEAN = "scoring.layout.mean"
 
 
 def network_layers(model: onnx.ModelProto) -> list[str]:
@@ -41,6 +42,26 @@ def network_layers(model: onnx.ModelProto) -> list[str]:
 
 def write_in_8_bits(model: onnx.ModelProto, names: list[str], images: Tensor, path: Path) -> None:
     """Write `model` with these `network_layers` rounded for `images`, `(N, 3, H, W)`. It changes `model`."""
+    if not any(each.name == _LAYOUT_MEAN for each in model.graph.initializer):
+        _quantize(model, names, images, path)
+        return
+    # Rounding shifts a plain place alike in every image, which a detector's layout would take for a fault.
+    exact = _mean_cells(model, images)
+    _quantize(model, names, images, path)
+    rounded = onnx.load(path, "protobuf")
+    shift = _mean_cells(rounded, images) - exact
+    [mean] = (each for each in rounded.graph.initializer if each.name == _LAYOUT_MEAN)
+    mean.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(mean) + shift.numpy(), mean.name))
+    onnx.save(rounded, path, "protobuf")
+
+
+def _mean_cells(model: onnx.ModelProto, images: Tensor) -> Tensor:
+    """What a detector's layout is given, on average over the images."""
+    [node] = (each for each in model.graph.node if _LAYOUT_MEAN in each.input)
+    return torch.cat([inputs[node.input[0]] for inputs in _layer_inputs(model, [node], images)]).mean(0)
+
+
+def _quantize(model: onnx.ModelProto, names: list[str], images: Tensor, path: Path) -> None:
     layers = [node for node in model.graph.node if node.name in names]
     _round_weights(model, layers, images)
     options = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}

@@ -125,3 +125,10 @@ def test_other_answers_are_refused_however_near_the_scores_are(detector):
         agreement.require_agreement(figures)
     with pytest.raises(ValueError, match="codes differ"):
         agreement.require_agreement({"codes_error": np.nan})
+
+
+@pytest.mark.slow
+def test_a_plain_background_stays_ordinary_to_the_layout(data, tmp_path):
+    good = [lt.load_image(path, 256) for path in sorted((data / "defects/bottle/train/good").iterdir())[:60]]
+    detector = lt.AnomalyDetector(device="cpu").fit(good)
+    assert write_onnx(detector, tmp_path / "file", (256, 256), int8_images=good[:16])["scores_error"] < 0.12
