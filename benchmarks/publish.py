@@ -95,9 +95,31 @@ def _draw_voc() -> None:
         canvas.supylabel("mAP on VOC 2007, train to val, %", fontsize="medium")
 
 
+def _draw_defects() -> None:
+    rows = rows_in_part(rows_of("defects"), "images")
+    families = {"lasc_torch": ("quick", "thorough")} | {
+        f"PatchCore, {network}": (f"PatchCore, {network}, 1%", f"PatchCore, {network}, 10%")
+        for network in ("ResNet-18", "WRN-50")
+    }
+    with plots.figure(DOCS / "defects-curve.png", 7, 4, with_pdf=False) as canvas:
+        axes = canvas.subplots()
+        for family, methods in families.items():
+            points = [(row["ms"], row["mean"]) for row in rows if row["method"] in methods]
+            axes.plot(*zip(*points, strict=True), "o-", label=family)
+            for method, point in zip(methods, points, strict=True):
+                axes.annotate(method.split(", ")[-1], point, (0, 7), textcoords="offset points", ha="center")
+        ticks = [10, 20, 50, 100, 200, 500]
+        axes.set(xscale="log", xlabel="ms from a file to its score and map", ylabel="mean image AUROC")
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.margins(y=0.12)
+        axes.grid(alpha=0.3)
+        axes.legend(loc="upper left")
+
+
 if __name__ == "__main__":
     for page in [Path("README.md"), *DOCS.glob("*.md")]:
         page.write_text(with_results(page.read_text()))
     _draw_speed()
     _draw_presets()
     _draw_voc()
+    _draw_defects()

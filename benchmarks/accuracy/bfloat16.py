@@ -39,13 +39,10 @@ def _moves(model: Any, answer: Callable[[list[Path]], Any], paths: list[Path]) -
 def _defects(setup: Setup, product: Path, precision: str) -> Outcome:
     good = find_images([product / "train/good"])
     test = LabelledImages.find(product, with_masks=False)
-    figures = []
-    for seed in range(setup.amount(3, 1)):
-        detector = lt.AnomalyDetector(precision=precision, device=setup.device, random_state=seed)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            scores = detector.fit(good).score_samples(test.paths)
-        figures.append(100 * roc_auc_score(test.is_defective, -scores))
-    return Outcome(statistics.fmean(figures), _moves(detector, detector.score_samples, test.paths[::3]))
+    detector = lt.AnomalyDetector(precision=precision, device=setup.device)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        figure = 100 * roc_auc_score(test.is_defective, -detector.fit(good).score_samples(test.paths))
+    return Outcome(figure, _moves(detector, detector.score_samples, test.paths[::3]))
 
 
 @cache

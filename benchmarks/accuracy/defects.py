@@ -1,146 +1,163 @@
-"""The default `AnomalyDetector` beside PatchCore's banks and one subspace, all on the same descriptors.
-
-Each method scores an image in its own way. All make their maps as the detector does, so the pixel AUROC
-compares only their distances.
-"""
+"""The detector's presets beside anomalib's PatchCore: accuracy, and the whole time from a file to its map."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from statistics import mean
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 import lasc_torch as lt
-from benchmarks.harness.timing import Row, Setup, race
-from benchmarks.peers.patchcore import OneSubspace, PatchCore, coreset
-from lasc_torch._support.seeds import random_places, seeded
+from benchmarks.harness.timing import Row, Setup, race, timed
 from lasc_torch.data.folders import find_images
-from lasc_torch.tasks.defects.defaults import defect_features
+from lasc_torch.tasks.defects.defaults import PRESETS
 from lasc_torch.tasks.defects.evaluation import LabelledImages, pixel_curves, summarize
-from lasc_torch.tasks.defects.maps import distances, spread
 
-PRODUCTS = ("bottle", "commutator", "toothbrush")
-FEW = 4
-N_DRAWS = 3
-BATCH = 8
+CHOSEN_ON = ("boards", "commutator", "solar_cells")
+OTHERS = ("bottle", "fabric", "toothbrush")
+NETWORKS = {"ResNet-18": "resnet18.tv_in1k", "WRN-50": "wide_resnet50_2.tv_in1k"}
+BANKS = (0.01, 0.1)
+TILED = "fabric"
+BASELINE = "PatchCore, WRN-50, 1%"
+N_TIMED = 6
+_STORED = ("image_auroc", "pixel_auroc", "aupro", "misses at 5%", "ms", "fit seconds")
 
-Method = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""From descriptors `(B, N, D)` to coarse maps and to scores."""
-
-
-class ComputedOnce(lt.Features):
-    """The default features, which remember each image's descriptors."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.backbone = defect_features()
-        self.out_features = self.backbone.out_features
-        self._known: dict[int, Tensor] = {}
-
-    def prepare(self, images: Tensor) -> Tensor:
-        return self.backbone.prepare(images)
-
-    def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        keys = [hash(image.numpy(force=True).tobytes()) for image in images]
-        if not all(key in self._known for key in keys):
-            values, self.xy = self.backbone.describe(images)
-            self._known.update(zip(keys, values, strict=True))
-        return torch.stack([self._known[key] for key in keys]), self.xy
-
-    def of_files(self, paths: Sequence[Path], device: torch.device) -> Tensor:
-        """`(images, N, D)`."""
-        return torch.stack([self([lt.load_image(path).to(device)]).values for path in paths])
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
+Answer = Callable[[Path], tuple[float, Tensor]]
+"""From a file to its score and its map."""
 
 
-@dataclass
-class Results:
-    """One product's results, by the number of good images."""
+class Product:
+    """One set: its good images, and its labelled test images."""
 
-    figures: dict[tuple[str, str], list[Row]] = field(default_factory=lambda: defaultdict(list))
-    """By that and by the method, one for each draw."""
-    false_alarms: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    def __init__(self, folder: Path) -> None:
+        self.name = folder.name
+        self.good = find_images([folder / "train/good"])
+        self.test = LabelledImages.find(folder)
+        self.sizes = [tuple(lt.load_image(path, None).shape[1:]) for path in self.test.paths]
 
-
-def _methods(detector: lt.AnomalyDetector, points: Tensor, xy: Tensor) -> dict[str, Method]:
-    def subspaces(descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        maps = spread(distances(detector.encoder_, descriptors), xy[None])
-        return maps, maps.amax((1, 2))
-
-    def with_maps(peer: Method, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        heat, scores = peer(descriptors)
-        return spread(heat, xy[None]), scores
-
-    bank = coreset(points, 0.1, seeded(0))
-    return {
-        "AnomalyDetector": subspaces,
-        "PatchCore, 10%": partial(with_maps, PatchCore(bank)),
-        "PatchCore, 1%": partial(with_maps, PatchCore(bank[: len(bank) // 10])),
-        "one subspace": partial(with_maps, OneSubspace(points)),
-    }
-
-
-@cache
-@torch.no_grad()
-def study(product: Path, device: torch.device) -> Results:
-    """Fit on all of a product's good images, and on a few draws of four, and score its test images."""
-    features = ComputedOnce().to(device)
-    good = find_images([product / "train/good"])
-    test = LabelledImages.find(product)
-    sizes = [tuple(lt.load_image(path, None).shape[1:]) for path in test.paths]
-    batches = features.of_files(test.paths, device).split(BATCH)
-    draws = [[good[row] for row in random_places(len(good), FEW, seeded(seed))] for seed in range(N_DRAWS)]
-    results = Results()
-    for count, paths in [("all", good), *((str(FEW), draw) for draw in draws)]:
-        # Four images are too few for the default rate, and the table gives the rate that is stated.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            detector = lt.AnomalyDetector(features, device=device).fit(paths)
-        verdicts = detector.predict(test.paths)
-        results.false_alarms[count].append(
-            {
-                "rate": detector.false_alarm_rate_,
-                "good": verdicts[~test.is_defective],
-                "defective": verdicts[test.is_defective],
-            }
-        )
-        methods = _methods(detector, features.of_files(paths, device).flatten(0, 1), features.xy)
-        seconds = race(3, **{name: partial(method, batches[0]) for name, method in methods.items()})
-        for name, method in methods.items():
-            maps, scores = map(torch.cat, zip(*map(method, batches), strict=True))
-            figures = summarize(test, np.array(scores.tolist()), pixel_curves(test, list(maps), sizes))
-            results.figures[count, name].append(figures | {"seconds": seconds[name] / len(batches[0])})
-    return results
-
-
-def studies(setup: Setup) -> dict[str, Results]:
-    products = setup.amount(PRODUCTS, PRODUCTS[:1])
-    return {name: study(setup.data / "defects" / name, setup.device) for name in products}
-
-
-def run(setup: Setup) -> Iterator[Row]:
-    by_product = studies(setup)
-    for count, method in next(iter(by_product.values())).figures:
-        draws = {product: results.figures[count, method] for product, results in by_product.items()}
-        everything = [figures for some in draws.values() for figures in some]
-        yield {
-            "good images": count,
-            "method": method,
-            **{product: 100 * _mean("image_auroc", some) for product, some in draws.items()},
-            "image AUROC": 100 * _mean("image_auroc", everything),
-            "pixel AUROC": 100 * _mean("pixel_auroc", everything),
-            "AUPRO": 100 * _mean("aupro", everything),
-            "ms an image": 1e3 * _mean("seconds", everything),
+    def figures(self, answer: Answer) -> Row:
+        """What `lasc anomaly evaluate` gives, and the misses when 5% of the good test images are flagged."""
+        scores, maps = zip(*map(answer, self.test.paths), strict=True)
+        scores, is_defective = np.array(scores), self.test.is_defective
+        curves = pixel_curves(self.test, maps, self.sizes) if self.test.masks else None
+        line = np.quantile(scores[~is_defective], 0.95, method="higher")
+        return summarize(self.test, scores, curves) | {
+            "misses at 5%": int((scores[is_defective] <= line).sum())
         }
 
 
-def _mean(name: str, rows: Sequence[Row]) -> float:
-    return mean(row[name] for row in rows)
+@dataclass
+class Result:
+    """One method on one set."""
+
+    figures: Row
+    answer: Answer
+
+
+def detector(product: Product, good: Sequence[Path], setup: Setup, **settings: Any) -> Result:
+    # Ten images are too few for the default rate, and the tables give the rate that is stated.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        fitted, seconds = timed(lambda: lt.AnomalyDetector(device=setup.device, **settings).fit(good))
+
+    def answer(path: Path) -> tuple[float, Tensor]:
+        found = fitted.inspect(path)
+        return found.score, torch.from_numpy(found.heat)
+
+    return Result(
+        product.figures(answer) | {"rate": fitted.false_alarm_rate_, "fit seconds": seconds}, answer
+    )
+
+
+def patchcore(product: Product, network: str, tiled: bool, setup: Setup) -> dict[float, Result]:
+    """For each share of the descriptors in its bank. All but the times are kept in `runs/`."""
+    from benchmarks.peers.patchcore import PatchCore
+
+    peer = PatchCore(network, setup.device, product.sizes[0] if tiled else None)
+    file = setup.runs / "defects" / f"{product.name}-{network}{'-tiled' * tiled}.pt"
+    kept = torch.load(file, setup.device) if file.exists() else {"bank": peer.bank(product.good, max(BANKS))}
+    answers = {
+        share: partial(peer, kept["bank"][: int(len(kept["bank"]) * share / max(BANKS))]) for share in BANKS
+    }
+    if not file.exists():
+        kept |= {share: product.figures(answer) for share, answer in answers.items()}
+        file.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(kept, file)
+    return {share: Result(kept[share], answer) for share, answer in answers.items()}
+
+
+def products(setup: Setup) -> list[Product]:
+    return [Product(setup.data / "defects" / name) for name in setup.amount(CHOSEN_ON + OTHERS, OTHERS[:1])]
+
+
+PRESET_FIGURES: dict[tuple[str, str], Row] = {}
+"""By the set and the preset, for `defects_false_alarms` to find."""
+
+
+def _study(product: Product, setup: Setup) -> dict[str, Row]:
+    """Each method's figures, with its time when all take turns."""
+    results = {preset: detector(product, product.good, setup, preset=preset) for preset in PRESETS}
+    PRESET_FIGURES.update({(product.name, preset): results[preset].figures for preset in PRESETS})
+    results["quick, in float32"] = detector(product, product.good, setup, precision="float32")
+    if product.name == TILED:
+        results["quick, squeezed"] = detector(product, product.good, setup, full_resolution=False)
+    for name, network in list(NETWORKS.items())[: setup.amount(2, 1)]:
+        for tiled in (False, True)[: 1 + (product.name == TILED)]:
+            for share, result in patchcore(product, network, tiled, setup).items():
+                results[f"PatchCore, {name}, {share:.0%}{', in tiles' * tiled}"] = result
+    paths = product.test.paths[:: -(-len(product.test.paths) // (2 if product.name == TILED else N_TIMED))]
+    rounds = {name: partial(_answer_all, result.answer, paths) for name, result in results.items()}
+    seconds = race(setup.amount(3, 1), **rounds)
+    return {
+        name: result.figures | {"ms": 1e3 * seconds[name] / len(paths)} for name, result in results.items()
+    }
+
+
+def _answer_all(answer: Answer, paths: Sequence[Path]) -> None:
+    for path in paths:
+        answer(path)
+
+
+def _stored(figures: Row) -> Row:
+    return {key: figures[key] for key in _STORED if not np.isnan(figures.get(key, np.nan))}
+
+
+def run(setup: Setup) -> Iterator[Row]:
+    studies = {product.name: _study(product, setup) for product in products(setup)}
+    methods = list(next(iter(studies.values())))
+    baseline = setup.amount(BASELINE, methods[-2])
+
+    def mean_of(figure: str, method: str, names: Sequence[str]) -> float:
+        return float(np.nanmean([studies[name][method][figure] for name in names if name in studies]))
+
+    untiled = [name for name in studies if name != TILED]
+    for method in methods:
+        yield {
+            "part": "images",
+            "method": method,
+            **{name: 100 * study[method]["image_auroc"] for name, study in studies.items()},
+            "mean": 100 * mean_of("image_auroc", method, list(studies)),
+            "mean of the last three": 100 * mean_of("image_auroc", method, OTHERS),
+            "ms": mean_of("ms", method, untiled),
+            "time over WRN-50's 1%": mean_of("ms", method, untiled) / mean_of("ms", baseline, untiled),
+            "sets": {name: _stored(study[method]) for name, study in studies.items()},
+        }
+    for method in methods:
+        yield {
+            "part": "pixels",
+            "method": method,
+            "pixel AUROC": 100 * mean_of("pixel_auroc", method, list(studies)),
+            "AUPRO": 100 * mean_of("aupro", method, list(studies)),
+            "cracks missed of 52": studies.get("commutator", {}).get(method, {}).get("misses at 5%", ""),
+        }
+    for method, figures in studies.get(TILED, {}).items():
+        yield {
+            "part": TILED,
+            f"on {TILED}": method,
+            "image AUROC": 100 * figures["image_auroc"],
+            "AUPRO": 100 * figures["aupro"],
+            "ms": figures["ms"],
+        }

@@ -1,29 +1,66 @@
-"""The detectors to beat, on descriptors. Each gives the distances `(B, N)` and a score for each image."""
+"""anomalib's PatchCore (Roth et al. 2022), with its own preprocessing, network, search, score and map."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
+from anomalib.data.utils import read_image
+from anomalib.data.utils.tiler import Tiler
+from anomalib.models import Patchcore
+from anomalib.models.components.dimensionality_reduction import SparseRandomProjection
+from anomalib.models.image.patchcore.torch_model import PatchcoreModel
 from torch import Tensor
 
-_PROJECTED_DIM = 128
+_SIDE = 256
 _CANDIDATES = 2048
-_TILE = 1024
+_ROWS_AT_ONCE = 1024
 
 
-def _nearest(points: Tensor, bank: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point's squared distance to its nearest row of `bank`, and which row that is."""
-    bank_squares = bank.square().sum(1)
-    found = [torch.addmm(bank_squares, tile, bank.T, alpha=-2).min(1) for tile in points.split(_TILE)]
-    squares = torch.cat([each.values for each in found]) + points.square().sum(1)
-    return squares.clamp(min=0), torch.cat([each.indices for each in found])
+class PatchCore:
+    """From a file to its score and its map.
+
+    Args:
+        network: A timm name.
+        device: Where it runs.
+        tiled_size: The images' height and width, to look at them whole with anomalib's `Tiler`. By default
+            they are squeezed to 256 x 256.
+    """
+
+    def __init__(self, network: str, device: torch.device, tiled_size: tuple[int, int] | None = None) -> None:
+        self.model = PatchcoreModel(["layer2", "layer3"], network).to(device).eval()
+        self.model.tiler = Tiler(_SIDE, _SIDE) if tiled_size else None
+        self.transform = Patchcore.configure_pre_processor(tiled_size or (_SIDE, _SIDE)).transform
+        self.device = device
+
+    @torch.no_grad()
+    def bank(self, good: Sequence[Path], share: float) -> Tensor:
+        """The greedy coreset, in anomalib's projection. A smaller one is its first rows."""
+        # Only the outer module, which then gathers descriptors: the network's batch norms stay frozen.
+        self.model.training = True
+        points = torch.cat([self.model(self._pixels(path)) for path in good])
+        self.model.training = False
+        self.model.embedding_store.clear()
+        projected = SparseRandomProjection(eps=0.9, random_state=0).fit(points).transform(points)
+        return points[greedy_order(projected, int(share * len(points)))]
+
+    @torch.no_grad()
+    def __call__(self, bank: Tensor, path: Path) -> tuple[float, Tensor]:
+        self.model.memory_bank = bank
+        found = self.model(self._pixels(path))
+        return float(found.pred_score), found.anomaly_map[0, 0]
+
+    def _pixels(self, path: Path) -> Tensor:
+        return self.transform(read_image(path, as_tensor=True).to(self.device))[None]
 
 
 def greedy_order(points: Tensor, count: int, first: int = 0) -> Tensor:
-    """The rows of a greedy coreset: each is the farthest from all before it.
+    """The rows that anomalib's `KCenterGreedy` chooses, sooner: each is the farthest from all before it.
 
     Distances only fall as rows are chosen. So while one of the 2,048 farthest points is still farther
     than the others were, it is the farthest of all, and the others are brought up to date in one product.
     """
     chosen = [first]
-    squares = _nearest(points, points[chosen])[0]
+    squares = _nearest(points, points[chosen])
     while len(chosen) < count:
         best, rows = squares.topk(min(_CANDIDATES, len(points)))
         bound = float(best[-1])
@@ -35,42 +72,14 @@ def greedy_order(points: Tensor, count: int, first: int = 0) -> Tensor:
             best = torch.minimum(best, between[place])
             best[place] = -1
         chosen += added
-        squares = torch.minimum(squares, _nearest(points, points[added])[0])
+        squares = torch.minimum(squares, _nearest(points, points[added]))
     return torch.tensor(chosen, device=points.device)
 
 
-def coreset(points: Tensor, share: float, generator: torch.Generator) -> Tensor:
-    """PatchCore's memory bank, chosen in a random projection. A smaller bank is its first rows."""
-    projection = torch.randn(points.shape[1], _PROJECTED_DIM, generator=generator).to(points)
-    return points[greedy_order(points @ projection, round(share * len(points)))]
-
-
-class PatchCore:
-    """Roth et al. (2022): the distance to the nearest row of a bank, and their reweighted maximum."""
-
-    def __init__(self, bank: Tensor, n_neighbors: int = 9) -> None:
-        self.bank = bank
-        self.n_neighbors = n_neighbors
-
-    def __call__(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        squares, nearest = _nearest(descriptors.flatten(0, 1), self.bank)
-        distances = squares.sqrt().view(descriptors.shape[:2])
-        peaks, places = distances.max(1)
-        images = torch.arange(len(descriptors), device=descriptors.device)
-        matches = self.bank[nearest.view_as(distances)[images, places]]
-        neighbors = torch.cdist(matches, self.bank).topk(self.n_neighbors, largest=False).indices
-        to_neighbors = (descriptors[images, places][:, None] - self.bank[neighbors]).norm(dim=2)
-        return distances, (1 - to_neighbors.softmax(1)[:, 0]) * peaks
-
-
-class OneSubspace:
-    """As SubspaceAD: the residual from one PCA, and the mean square of an image's highest hundredth."""
-
-    def __init__(self, points: Tensor, dim: int = 128) -> None:
-        self.mean = points.mean(0)
-        self.basis = torch.linalg.eigh(points.T.cov().double()).eigenvectors[:, -dim:].float()
-
-    def __call__(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-        offsets = descriptors - self.mean
-        squares = (offsets.square().sum(2) - (offsets @ self.basis).square().sum(2)).clamp(min=0)
-        return squares.sqrt(), squares.topk(max(1, squares.shape[1] // 100)).values.mean(1)
+def _nearest(points: Tensor, bank: Tensor) -> Tensor:
+    """Each point's squared distance to its nearest row of `bank`."""
+    bank_squares = bank.square().sum(1)
+    found = [
+        torch.addmm(bank_squares, some, bank.T, alpha=-2).amin(1) for some in points.split(_ROWS_AT_ONCE)
+    ]
+    return (torch.cat(found) + points.square().sum(1)).clamp(min=0)

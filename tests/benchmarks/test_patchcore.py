@@ -1,13 +1,12 @@
+import pytest
 import torch
 
-from benchmarks.peers.patchcore import greedy_order
 
+@pytest.mark.slow
+def test_the_batched_coreset_is_anomalib_s():
+    components = pytest.importorskip("anomalib.models.components")
+    from benchmarks.peers.patchcore import greedy_order
 
-def test_the_batched_coreset_is_the_plain_greedy_one():
-    points = torch.randn(5000, 4, dtype=torch.float64)
-    expected = [0]
-    distances = (points - points[0]).norm(dim=1)
-    while len(expected) < 200:
-        expected.append(int(distances.argmax()))
-        distances = distances.minimum((points - points[expected[-1]]).norm(dim=1))
-    assert greedy_order(points, 200).tolist() == expected
+    sampler = components.KCenterGreedy(torch.randn(5000, 4, generator=torch.Generator().manual_seed(0)), 0.04)
+    expected = sampler.select_coreset_idxs()
+    assert greedy_order(sampler.features.double(), 200, expected[0]).tolist() == expected
