@@ -6,6 +6,7 @@ nav:
       - Classify images: classify.md
       - Classify bags of features: bags.md
       - Find defects: defects.md
+      - "Defects: results": defects-results.md
       - Search images: search.md
       - Give a network a better head: heads.md
       - Use an encoder as a layer: deep.md
