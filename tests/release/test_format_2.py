@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lasc_torch as lt
+from lasc_torch.storage.files import read_header
 from tests.helpers import close
 from tests.release import format_2, pin
 
@@ -37,7 +38,7 @@ def test_a_classifier_of_ordinary_images_refuses_what_it_would_misread():
 def test_every_class_that_can_be_saved_has_a_file():
     never_saved = {"Bags", "Encoder", "Features", "BackendError", "UnreadableImageError"}
     classes = {name for name in lt.__all__ if name[0].isupper()} - never_saved
-    later = {type(lt.load(file, "cpu")).__name__ for file in PINNED.parent.glob("format-3/*.safetensors")}
+    later = {read_header(file)["model"]["class"] for file in PINNED.parent.glob("format-3/*.safetensors")}
     assert {type(_load(name)).__name__ for name in SAVED} | later == classes | {"Pipeline"}
 
 
