@@ -204,7 +204,7 @@ class AnomalyDetector(OutlierMixin, ImageTask):
         of_strays = {digests[place] for place in (*blanks, *compress(source.places, learnt.is_stray))}
         self._set_aside(images, np.flatnonzero(is_good)[[digest in of_strays for digest in digests]])
         self.threshold_ = self.false_alarm_rate_ = math.nan
-        self.threshold_scores_ = learnt.scores[learnt.counts]
+        self.threshold_scores_ = learnt.scores[learnt.sets_threshold]
         if len(self.threshold_scores_):
             self._set_threshold(self.threshold_scores_)
         else:
@@ -245,10 +245,10 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             additions = Additions(
                 source, self.encoder_, self.scoring_, sample, self.threshold_, seed, self.progress
             )
-            held_out, counts = additions.held_out(is_near, parts, self.false_alarm_rate_)
+            held_out, show_a_rate = additions.held_out(is_near, parts, self.false_alarm_rate_)
             scoring, sample = additions.of(np.arange(len(source)))
-        if counts:
-            self._count_too(held_out[parts])
+        if show_a_rate:
+            self._add_to_threshold(held_out[parts])
         self.scoring_, self.tints_ = scoring, self.tints_ + tints
         self.added_descriptors_, self.added_counts_ = as_numpy(sample.rows), np.array(sample.counts, np.int64)
         self.fingerprints_ = np.concatenate([self.fingerprints_, fingerprints])
@@ -483,8 +483,8 @@ class AnomalyDetector(OutlierMixin, ImageTask):
             )
         return peaks, np.isin(firsts, strays)
 
-    def _count_too(self, scores: NDArray[np.float32]) -> None:
-        """A threshold that no kept scores have set gives way only to far too many alarms."""
+    def _add_to_threshold(self, scores: NDArray[np.float32]) -> None:
+        """Set it from these scores too. If its own were not kept, only far too many alarms move it."""
         is_fixed = not len(self.threshold_scores_) and not math.isnan(self.threshold_)
         if not is_fixed or np.mean(scores > self.threshold_) > _TOO_MANY_ALARMS * self.false_alarm_rate_:
             self._set_threshold(np.append(self.threshold_scores_, scores))

@@ -41,7 +41,7 @@ class Learnt(NamedTuple):
     scoring: Scoring
     scores: NDArray[np.float32]
     """The held-out score of the image's part, or NaN."""
-    counts: NDArray[np.bool_]
+    sets_threshold: NDArray[np.bool_]
     """Whether it stands for its part in setting the threshold."""
     is_learnt: NDArray[np.bool_]
     is_stray: NDArray[np.bool_]
@@ -88,7 +88,7 @@ class Fit:
     def with_dictionary(self, encoder: LASC, n_wanted: int) -> Learnt:
         """Learn nothing, and score up to so many parts."""
         parts = np.unique(self._firsts)[:n_wanted]
-        self._heat[parts] = self._score(encoder, parts, self.progress)
+        self._heat[parts] = self._score(encoder, parts, is_a_stage=True)
         strays = parts[stand_out_all_over(self._heat[parts], math.nan)]
         return self._learnt(encoder, self.scoring, np.zeros(len(self.source), bool), strays)
 
@@ -112,7 +112,7 @@ class Fit:
         self.source.keeping = "nothing"
         is_learnt[self.is_near[parts].any(0)] = False
         encoder = self._dictionaries(is_learnt, self.progress).of_all()
-        self._heat[parts] = self._score(encoder, parts, self.progress)
+        self._heat[parts] = self._score(encoder, parts, is_a_stage=True)
         return encoder, self._strays(parts)
 
     def _in_turns(self, parts: Rows, is_learnt: NDArray[np.bool_]) -> tuple[LASC, Rows]:
@@ -156,13 +156,13 @@ class Fit:
         return suspects[self._score(encoder, suspects)[:, MEAN] < _KINSHIP * means[suspects]]
 
     @torch.no_grad()
-    def _score(self, encoder: LASC, rows: Rows, progress: bool = False) -> NDArray[np.float32]:
+    def _score(self, encoder: LASC, rows: Rows, is_a_stage: bool = False) -> NDArray[np.float32]:
         """The score of each one's places and their mean heat, `(rows, 2)`. Its cells are noted."""
         encoder.to(self.source.device)
         some = self.source.select(rows)
         heat = []
         cells: list[Tensor] = []
-        for batch in some.counted(_TITLE, progress) if progress else some.batches():
+        for batch in some.counted(_TITLE, self.progress) if is_a_stage else some.batches():
             for images in in_blocks(batch.bags()):
                 maps = self.scoring.of_places(encoder, images)
                 heat.append(torch.stack([self.scoring.hottest(maps), maps.mean((1, 2))], 1))
