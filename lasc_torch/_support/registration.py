@@ -22,6 +22,7 @@ _PRIVATE_STAGES = {
     "Standardizer": "lasc_torch.learning.standardizer",
     "Stream": "lasc_torch.encoders.streams",
     "StreamEncoder": "lasc_torch.encoders.streams",
+    "TokenCodec": "lasc_torch.tasks.search.codec",
     "View": "lasc_torch.tasks.defects.views",
 }
 

@@ -49,13 +49,18 @@ def find_files(paths: Iterable[Path], kind: FileKind) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise FileNotFoundError(f"there is no file or folder {path}; check the path")
-        files = list(_walk(path, kind, set())) if path.is_dir() else [path]
+        files = files_below(path, kind) if path.is_dir() else [path]
         if not files:
             raise ValueError(
                 f"there are no {kind.plural} in {path}; check the path and the files' extensions"
             )
         found += files
     return found
+
+
+def files_below(folder: Path, kind: FileKind) -> list[Path]:
+    """The files of this kind at any depth, if there are any."""
+    return list(_walk(folder, kind, set()))
 
 
 def find_images(paths: Iterable[Path]) -> list[Path]:

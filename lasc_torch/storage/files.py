@@ -86,6 +86,13 @@ def load(path: FilePath, device: Device = None, backbone: nn.Module | None = Non
                     raise
 
 
+def load_attributes(path: FilePath, *names: str) -> list[Any]:
+    """Some of what a saved estimator has learnt, on the CPU, without building the rest."""
+    with _opened(path) as (file, header):
+        reader = Reader(file, header["format_version"], Loading(None, None, None))
+        return [reader.value(header["model"]["state"][name]) for name in names]
+
+
 def read_header(path: FilePath) -> dict[str, Any]:
     """A file's `format_version`, `written_by` and `model`, the parsed JSON. Nothing is built."""
     with _opened(path) as (_, header):

@@ -101,6 +101,12 @@ def _score_by_the_peak(detector: Stored) -> None:
     detector.state.update(learnt)
 
 
+def _keep_no_tokens(index: Stored) -> None:
+    """It holds codes alone, and goes on with the dictionary that it has."""
+    index.state.setdefault("codec_", None)
+    index.state.setdefault("n_fitted_", 0)
+
+
 # Each step with the last format that needs it. A file of format 2 can hold a model that was read from
 # format 1 and saved again, and so lack the same.
 _STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
@@ -118,6 +124,7 @@ _STEPS: list[tuple[int, str, Callable[[Stored], None]]] = [
     (3, "AnomalyDetector", _stay_in_float32),
     (3, "AnomalyDetector", _score_by_the_peak),
     (3, "ImageIndex", _stay_in_float32),
+    (3, "ImageIndex", _keep_no_tokens),
 ]
 
 

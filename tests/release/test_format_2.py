@@ -1,5 +1,6 @@
 """Files of format version 2 keep opening. The `format_2*.py` beside this file wrote them."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import lasc_torch as lt
 from lasc_torch.storage.files import read_header
 from tests.helpers import close
 from tests.release import format_2, pin
+from tests.tasks.search.pictures import write_leaves
 
 PINNED = Path(__file__).parent / "format-2"
 INPUTS = dict(np.load(format_2.FORMAT_1 / "arrays.npz"))
@@ -51,7 +53,25 @@ def test_an_index_of_files_opens_whole_and_takes_changes(tmp_path):
     scores, rows = index.search(pixels, k=3)
     close(scores, expected["scores"], 1e-3)
     assert (rows == expected["rows"]).all()
+    for needs_tokens in (lambda: index.search(pixels, rerank=5), index.duplicates):
+        with pytest.raises(ValueError, match="rebuild"):
+            needs_tokens()
     lt.save(index.remove(index.names_[:1]).add(pixels[:1]), kept / "photos.index")
     again = lt.load(kept / "photos.index")
     assert again.names_[:-1] == expected["names"][1:].tolist()
     assert again.search(pixels[:1], k=1)[1].item() == len(again.names_) - 1
+
+
+def test_an_index_with_no_digests_follows_its_moved_files_and_keeps_its_dictionary(tmp_path):
+    index = lt.load(shutil.copytree(PINNED.parent / "index-9583c0d/photos.index", tmp_path / "index"), "cpu")
+    codes, entries = index.codes_.copy(), index._gallery.snapshot().entries()
+    paths = write_leaves(tmp_path / "photos", range(20))
+    for entry in entries:
+        size, time = map(int, entry.stamp.split())
+        (path := paths[0].with_name(Path(entry.name).name)).write_bytes(entry.name.encode().ljust(size))
+        os.utime(path, ns=(time, time))
+    index.sync(tmp_path / "photos", save_to=tmp_path / "index")
+    path.rename(path.with_name("renamed.png"))
+    index = lt.load(tmp_path / "index").sync()
+    assert (len(index.names_), Path(index.names_[len(codes) - 1]).name) == (len(codes) + 20, "renamed.png")
+    assert (index.codes_[: len(codes)] == codes).all()

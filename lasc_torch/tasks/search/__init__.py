@@ -1,1 +1,1 @@
-"""What lies under `ImageIndex`: its catalogue, its files, the two searches and their evaluation."""
+"""What lies under `ImageIndex`. `docs/architecture.md` says where to start."""

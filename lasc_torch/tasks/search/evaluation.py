@@ -1,17 +1,15 @@
 """How well a search ranks the true matches: recall at a few depths, and mean average precision."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lasc_torch._support import checks
-from lasc_torch.tasks.search.snapshot import Snapshot
 
 DEPTHS = (1, 5, 10)
-_MOST_RANKED = 2**24
 
 
 @dataclass(frozen=True)
@@ -60,19 +58,18 @@ def answerable(true_rows: Sequence[Collection[int]], n_queries: int, n_rows: int
 
 
 def rank(
-    gallery: Snapshot, codes: Tensor, true_rows: Sequence[Collection[int]], own_rows: Sequence[int | None]
+    searches: Iterable[tuple[Tensor, Tensor]],
+    true_rows: Sequence[Collection[int]],
+    own_rows: Sequence[int | None],
 ) -> list[Ranking]:
-    """Rank the whole gallery for each query.
+    """Find each query's true matches in its ranking.
 
     Args:
-        gallery: What is searched.
-        codes: The queries, `(Q, width)`.
-        true_rows: Each one's true matches.
+        searches: For a few queries at a time, the scores and the rows of the whole gallery, best first.
+        true_rows: Each query's true matches.
         own_rows: Each one's own row, if it is in the gallery. That row is left out of its ranking,
             unless it is among the true matches.
     """
-    n_queries = max(1, _MOST_RANKED // len(gallery))
-    searches = (gallery.search(some_codes, len(gallery)) for some_codes in codes.split(n_queries))
     results = (each for scores, rows in searches for each in zip(scores.cpu(), rows.cpu(), strict=True))
     rankings = []
     for (scores, rows), truth, own_row in zip(results, true_rows, own_rows, strict=True):

@@ -4,23 +4,25 @@
     codes-0123...cdef/     that store
     writers.lock
 
-Each fit names a store of its own, and the model is replaced last. So whenever a writer is killed, the
-model lies beside codes that it made.
+Each fit or refit names a store of its own, and the model is replaced last. So whenever a writer is killed,
+the model lies beside codes that it made.
 """
 
 import re
 import shutil
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from lasc_torch._support.files import PARTIAL_PREFIX, naming_a_full_disk, replacing, require_writable
-from lasc_torch.storage.files import read_header
+from lasc_torch.storage.files import load_attributes, read_header
 from lasc_torch.storage.forms import FILE_IN_A_FOLDER
+from lasc_torch.tasks.search.describing import Coder
 from lasc_torch.tasks.search.gallery import Gallery
+from lasc_torch.tasks.search.store import State, Store, Widths
 
 _LOCK = "writers.lock"
 _STORE_NAME = re.compile(r"codes-[0-9a-f]{32}")
@@ -58,22 +60,16 @@ def require_room_for_index(folder: Path) -> None:
     require_writable(folder / FILE_IN_A_FOLDER)
 
 
-def save_index(folder: Path, store_name: str, gallery: Gallery, write_model: Callable[[Path], None]) -> None:
-    """Write an index, after any other writer of that folder has finished. A failure leaves nothing behind.
-
-    Args:
-        folder: A new or empty folder, or one that holds an index.
-        store_name: The name that the fit gave to its store.
-        gallery: The codes.
-        write_model: Writes the model to a file, atomically.
-    """
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Wait for other writers of a folder that is new, empty or an index. A failure leaves nothing behind."""
     require_room_for_index(folder)
     is_new = not folder.exists()
     with naming_a_full_disk(folder):
         folder.mkdir(exist_ok=True)
         try:
             with FileLock(folder / _LOCK):
-                _write(folder, store_in(folder, store_name), gallery, write_model)
+                yield
         except BaseException:
             with suppress(OSError):
                 if is_new and {path.name for path in folder.iterdir()} <= {_LOCK}:
@@ -81,28 +77,62 @@ def save_index(folder: Path, store_name: str, gallery: Gallery, write_model: Cal
             raise
 
 
-def _write(folder: Path, store: Path, gallery: Gallery, write_model: Callable[[Path], None]) -> None:
-    earlier_stores = _stores(folder)
-    current = _store_of_the_model(folder)
-    model = folder / FILE_IN_A_FOLDER
-    if gallery.knows(store) and current != store and model.exists():
-        raise OSError(
-            f"{folder} was built again after this index was opened, so their codes do not compare; "
-            "open it again and repeat the change, or save to another folder"
-        )
-    if gallery.knows(store) and current == store and earlier_stores == [store]:
+def read_dictionaries(folder: Path) -> tuple[Coder, str, int]:
+    """An index's dictionaries, the name of its store and how many images they stand for, less its network."""
+    encoder, codec, store_name, n_fitted = load_attributes(
+        folder, "encoder_", "codec_", "store_name_", "n_fitted_"
+    )
+    return Coder(encoder, codec), store_name, n_fitted
+
+
+def has_gone_another_way(folder: Path, store_name: str, gallery: Gallery) -> bool:
+    """Whether the folder has other writers' changes that `gallery` cannot merge, as one side has refitted.
+
+    Raises:
+        OSError: If it has been built again.
+    """
+    visit, current = gallery.last_visit(folder), _store_of_the_model(folder)
+    if visit is None or not (folder / FILE_IN_A_FOLDER).exists():
+        return False
+    known, earlier = visit
+    if current == known == store_in(folder, store_name):
+        return False
+    found = _state_of(current)
+    if current == known:
+        return found is not None and found != earlier and not gallery.is_a_replaced_backup(known, found)
+    if found is not None and found.follows(earlier):
+        return True
+    raise OSError(
+        f"{folder} was built again after this index was opened, so their codes do not compare; "
+        "open it again and repeat the change, or save to another folder"
+    )
+
+
+def write_index(folder: Path, store_name: str, gallery: Gallery, write_model: Callable[[Path], None]) -> None:
+    """Write an index, within `writing`.
+
+    Args:
+        folder: Its real path.
+        store_name: The name that the fit gave to its store.
+        gallery: The codes.
+        write_model: Writes the model to a file, atomically.
+    """
+    store, earlier_stores = store_in(folder, store_name), _stores(folder)
+    current, model = _store_of_the_model(folder), folder / FILE_IN_A_FOLDER
+    known, earlier = gallery.last_visit(folder) or (None, None)
+    if known == current == store and earlier_stores == [store]:
         gallery.save(store)
         return
+    is_a_refit = known == current != store and _state_of(current) == earlier
     try:
-        with replacing(model) as unfinished:
+        with gallery.undone_on_failure(), replacing(model) as unfinished:
             write_model(unfinished)
-            gallery.save(store)
+            gallery.save(store, earlier if is_a_refit else None)
     finally:
         # What no model names was left by this writer or a killed one, or has just been replaced.
         named = _store_of_the_model(folder)
         spared = earlier_stores if named is None and model.exists() else [named]
         for path in set(_stores(folder)) - set(spared):
-            gallery.forget(path)
             shutil.rmtree(path)
 
 
@@ -111,6 +141,11 @@ def _store_of_the_model(folder: Path) -> Path | None:
     with suppress(FileNotFoundError, ValueError, KeyError):
         return store_in(folder, read_header(folder)["model"]["state"]["store_name_"])
     return None
+
+
+def _state_of(store: Path | None) -> State | None:
+    files = store and Store(store, Widths(0))
+    return files.state() if files and files.exists() else None
 
 
 def _stores(folder: Path) -> list[Path]:

@@ -3,30 +3,54 @@
 import hashlib
 import os
 from contextlib import suppress
-from typing import NamedTuple
 
 from lasc_torch.data.images.image import ImageLike, ImageSettings, is_path
+from lasc_torch.tasks.search.catalog import Entry
 
 
-class Identity(NamedTuple):
-    """An image's entry in the catalogue. `Change` describes the fields."""
-
-    key: str
-    name: str
-    stamp: str
-
-
-def identify(image: ImageLike, settings: ImageSettings) -> Identity:
+def identify(image: ImageLike, settings: ImageSettings) -> Entry:
     """A file is known by its real path, whatever link led to it, and an image in memory by its pixels."""
-    if not is_path(image):
-        pixels = settings.load(image).numpy(force=True)
-        digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
-        name = f"pixels-{digest[:16]}"
-        return Identity(key=name, name=name, stamp="")
-    path = os.fspath(image)
-    stamp = ""
-    # A missing file is reported with the other unreadable ones, when the images are read.
+    if is_path(image):
+        path = os.fspath(image)
+        return Entry(key=os.path.realpath(path), name=os.path.abspath(path), stamp=stamp_of(path))
+    pixels = settings.load(image).numpy(force=True)
+    name = "pixels-" + hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:16]
+    return Entry(key=name, name=name)
+
+
+def names_a_file(name: str) -> bool:
+    """Whether it is the name of a file, and not that of an image that was given as pixels."""
+    return os.path.isabs(name)
+
+
+def is_missing(name: str) -> bool:
+    """Whether it names a file that is not there."""
+    return names_a_file(name) and not os.path.exists(name)
+
+
+def stamp_of(path: str) -> str:
+    """A file's size and time, or nothing. A missing file is reported when the images are read."""
     with suppress(OSError):
         status = os.stat(path)
-        stamp = f"{status.st_size} {status.st_mtime_ns}"
-    return Identity(key=os.path.realpath(path), name=os.path.abspath(path), stamp=stamp)
+        return f"{status.st_size} {status.st_mtime_ns}"
+    return ""
+
+
+def size_of(entry: Entry) -> str:
+    """The part of a stamp that a copy of the file has too."""
+    return entry.stamp.partition(" ")[0]
+
+
+def with_digest(entry: Entry) -> Entry:
+    """The entry with a hash of its file, unless that cannot be read or is no longer as it was stamped."""
+    if entry.stamp and not entry.digest and os.path.isfile(entry.name):
+        with suppress(OSError), open(entry.name, "rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            if stamp_of(entry.name) == entry.stamp:
+                return entry._replace(digest=digest)
+    return entry
+
+
+def is_within(path: str, place: str) -> bool:
+    """Whether `path` is `place`, or lies below it."""
+    return path == place or path.startswith(os.path.join(place, ""))

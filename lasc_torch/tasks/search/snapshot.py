@@ -1,6 +1,5 @@
 """An index's rows as they were at one moment, which any number of threads can search while it changes."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -11,10 +10,12 @@ from torch import Tensor
 
 from lasc_torch._support.resources import free_memory
 from lasc_torch.tasks.search.approximate import ClusterCache
-from lasc_torch.tasks.search.catalog import Catalog
-from lasc_torch.tasks.search.exact import Matches, best_of, exact_search, spans
+from lasc_torch.tasks.search.catalog import Catalog, Entry
+from lasc_torch.tasks.search.exact import Matches, best_of, exact_search
+from lasc_torch.tasks.search.identity import is_within
+from lasc_torch.tasks.search.store import Records
 
-_CODES_AT_A_TIME = 2**14
+_CODES_AT_A_TIME = 2**12
 
 
 class Snapshot:
@@ -24,10 +25,12 @@ class Snapshot:
         used: The slot of each row, rising.
     """
 
-    def __init__(self, catalog: Catalog, blocks: Sequence[Tensor], clusters: ClusterCache) -> None:
+    def __init__(self, catalog: Catalog, blocks: Sequence[Records], clusters: ClusterCache) -> None:
         self.used = catalog.used_slots()
         self._catalog = catalog
-        self._blocks = list(blocks)
+        self._records = list(blocks)
+        self._blocks = [block.codes for block in blocks]
+        self._starts = np.cumsum([0, *map(len, self._blocks)])
         self._clusters = clusters
         self._n_slots = catalog.n_slots
         self._vacant = np.delete(np.arange(self._n_slots), self.used)
@@ -46,20 +49,50 @@ class Snapshot:
         """The row of each key."""
         return {self._catalog.keys[slot]: row for row, slot in enumerate(self.used.tolist())}
 
+    def entry(self, row: int) -> Entry:
+        """That of a row."""
+        return self._catalog.entry(self.used[row])
+
+    def entries(self) -> list[Entry]:
+        """That of each row."""
+        return list(map(self._catalog.entry, self.used.tolist()))
+
     def keys_within(self, real_path: str, path: str) -> list[str]:
         """The keys of the images that are `real_path` or lie below it, or whose names do so for `path`."""
         keys, names = self._catalog.keys, self._catalog.names
         return [
             keys[slot]
             for slot in self.used.tolist()
-            if _is_within(keys[slot], real_path) or _is_within(names[slot], path)
+            if is_within(keys[slot], real_path) or is_within(names[slot], path)
         ]
 
-    def codes_in(self, slots: NDArray[np.int64]) -> Iterator[Tensor]:
-        """The codes in these rising slots, a block at a time."""
-        for start, codes in spans(self._blocks, _CODES_AT_A_TIME):
-            low, high = slots.searchsorted([start, start + len(codes)])
-            yield codes[torch.from_numpy(slots[low:high] - start)]
+    def take(self, kind: str, rows: NDArray[np.int64], columns: slice = slice(None)) -> Tensor:
+        """The `"codes"` or the `"details"` of these rows, in their order."""
+        slots = self.used[rows]
+        numbers = self._starts.searchsorted(slots, "right") - 1
+        first = getattr(self._records[0], kind).numpy()[:, columns]
+        taken = np.empty((len(slots), first.shape[1]), first.dtype)
+        for number in np.unique(numbers):
+            block = getattr(self._records[number], kind).numpy()[:, columns]
+            taken[numbers == number] = block[slots[numbers == number] - self._starts[number]]
+        return torch.from_numpy(taken)
+
+    def records(self, rows: NDArray[np.int64]) -> Records:
+        """Both, for these rows."""
+        return Records(self.take("codes", rows), self.take("details", rows))
+
+    def spans(self) -> Iterator[NDArray[np.int64]]:
+        """All rows, as many at a time as memory holds with ease."""
+        return iter(np.split(np.arange(len(self)), range(_CODES_AT_A_TIME, len(self), _CODES_AT_A_TIME)))
+
+    @cached_property
+    def codes(self) -> NDArray[np.float16]:
+        """The code of each row, read-only. A saved index with no vacant slot gives its mapped file."""
+        filled = [block for block in self._blocks if len(block)]
+        is_whole = len(filled) == 1 and not len(self._vacant)
+        codes = (filled[0] if is_whole else self.take("codes", np.arange(len(self)))).numpy()
+        codes.flags.writeable = False
+        return codes
 
     def search(self, queries: Tensor, k: int, probes: int | None = None) -> tuple[Tensor, Tensor]:
         """Find the largest dot products, on the queries' device.
@@ -98,7 +131,3 @@ class Snapshot:
             matches.scores[is_short] = in_full.scores
             matches.slots[is_short] = in_full.slots
         return matches
-
-
-def _is_within(path: str, place: str) -> bool:
-    return path == place or path.startswith(os.path.join(place, ""))

@@ -1,11 +1,12 @@
 """An index's codes on disk, written so that a kill at any moment leaves the earlier ones whole.
 
-    state.json        {"generation": 3, "n_codes": 1010, "journal_bytes": 90210, "revision": 0, "origin": 71}
+    state.json        {"generation": 3, "n_codes": 1010, "journal_bytes": 90210, "revision": 0, ...}
     3.codes           rows of little-endian float16, one for each slot
+    3.details         rows of bytes beside them, if the index keeps its images' tokens
     3.journal         a line of JSON for each `Change`; `3.1.journal` in revision 1
     3.faiss           the approximate index, if one was asked for; it can be deleted
 
-A writer first extends the codes and the journal, and then replaces `state.json` in one step. Whatever
+A writer first extends those files, and then replaces `state.json` in one step. Whatever
 that does not count is the remains of a killed writer: readers never look at it, and the next writer
 deletes it. What it does count is never changed, as readers have mapped it. Writers must hold the index's
 lock, and readers need none.
@@ -16,28 +17,46 @@ import math
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch._support.files import write_text
-from lasc_torch.learning.estimator import as_tensor
+from lasc_torch.bags import shared_with
 from lasc_torch.tasks.search.catalog import Catalog, Change
+from lasc_torch.tasks.search.moving import come_along
 
-_CODE_TYPE = np.dtype("<f2")
+_TYPES: dict[str, np.dtype[Any]] = {"codes": np.dtype("<f2"), "details": np.dtype("u1")}
 _REMEDY = "copy the index's whole folder again, or build it again"
+
+
+class Records(NamedTuple):
+    """What is stored of some images: float16 `codes` and uint8 `details`, a row for each."""
+
+    codes: Tensor
+    details: Tensor
+
+    def rows(self, places: Any) -> "Records":
+        """Those of some of the images."""
+        return Records(self.codes[places], self.details[places])
+
+
+class Widths(NamedTuple):
+    """The length of a row of each. An index that keeps no tokens has no details."""
+
+    codes: int
+    details: int = 0
 
 
 class State(NamedTuple):
     """Which files are the current ones, and how much of each counts.
 
     A new journal takes a new `revision`, and new codes a new `generation`. `origin` is drawn when another
-    collection takes the store's place.
+    collection takes the store's place. `home` is where the store lay, so that a move can be seen.
     """
 
     generation: int
@@ -45,9 +64,10 @@ class State(NamedTuple):
     journal_bytes: int = 0
     revision: int = 0
     origin: int = 0
+    home: str = ""
 
     def follows(self, earlier: "State") -> bool:
-        """Whether adding and removing alone can have led here from `earlier`."""
+        """Whether adding, removing and refitting alone can have led here from `earlier`."""
         now, then = ((each.generation, each.revision, each.n_codes) for each in (self, earlier))
         return self.origin == earlier.origin and now >= then
 
@@ -57,12 +77,13 @@ class Store:
 
     Args:
         folder: Where they lie.
-        width: The length of a code.
+        widths: Those of its records.
     """
 
-    def __init__(self, folder: Path, width: int) -> None:
+    def __init__(self, folder: Path, widths: Widths) -> None:
         self.folder = folder
-        self.width = width
+        self._widths = widths._asdict()
+        self._kinds = [kind for kind, width in self._widths.items() if width]
 
     def exists(self) -> bool:
         """Whether a first write has been completed."""
@@ -71,69 +92,79 @@ class Store:
     def state(self) -> State:
         """What the last completed write left."""
         with _parsing(self._state_file) as file:
-            stated = {"revision": 0, "origin": 0} | json.load(file)
-            return State(*(checks.integer(name, stated[name], 0) for name in State._fields))
+            stated = {"revision": 0, "origin": 0, "home": ""} | json.load(file)
+            numbers = {name: checks.integer(name, stated[name], 0) for name in State._fields[:-1]}
+            return State(**numbers, home=str(stated["home"]))
 
     def file(self, state: State, kind: str) -> Path:
-        """The path of that generation's `"codes"`, `"journal"` or `"faiss"` file."""
+        """The path of that generation's `"codes"`, `"details"`, `"journal"` or `"faiss"` file."""
         revision = f".{state.revision}" if state.revision and kind == "journal" else ""
         return self.folder / f"{state.generation}{revision}.{kind}"
 
-    def read(self) -> tuple[State, Catalog, Tensor]:
-        """The current state, with its catalogue and its mapped codes."""
+    def read(self) -> tuple[State, Catalog, Records]:
+        """The current state, with its catalogue and its mapped records."""
         while True:
             if not self.exists():
                 raise FileNotFoundError(f"there is no {self._state_file}; {_REMEDY}")
             state = self.state()
             try:
-                return state, self._replay(state), self.map_codes(state)
+                return state, self._replay(state), self.map(state)
             except FileNotFoundError as error:
                 # A writer may have started new files since the state was read.
                 if self.state() == state:
                     raise FileNotFoundError(f"there is no {error.filename}; {_REMEDY}") from error
 
-    def map_codes(self, state: State) -> Tensor:
-        """The codes of all slots, `(slots, width)`, read from disk as they are used. They are read-only."""
-        if state.n_codes == 0:
-            return torch.empty(0, self.width, dtype=torch.float16)
-        path = self.file(state, "codes")
-        _require_length(path, self._code_bytes(state))
-        mapped = np.memmap(path, _CODE_TYPE, "r", shape=(state.n_codes, self.width))
-        return as_tensor(mapped, torch.device("cpu"))
+    def map(self, state: State) -> Records:
+        """The records of all slots, read from disk as they are used. They are read-only."""
 
-    def append(self, state: State, changes: Sequence[Change], codes: Iterable[Tensor]) -> State:
-        """Write `changes` and float16 `codes` after what `state` counts, and return the new state."""
+        def mapped(kind: str) -> Tensor:
+            shape = state.n_codes, self._widths[kind]
+            if 0 in shape:
+                return shared_with(np.empty(shape, _TYPES[kind]))
+            _require_length(self.file(state, kind), self._n_bytes(state, kind))
+            return shared_with(np.memmap(self.file(state, kind), _TYPES[kind], "r", shape=shape))
+
+        return Records(*map(mapped, Records._fields))
+
+    def append(self, state: State, changes: Sequence[Change], blocks: Iterable[Records]) -> State:
+        """Write `changes` and their records after what `state` counts, and return the new state."""
         n_codes = state.n_codes
         try:
-            with _extending(self.file(state, "codes"), self._code_bytes(state)) as file:
-                for block in codes:
-                    file.write(np.ascontiguousarray(block.numpy(), _CODE_TYPE).data)
-                    n_codes += len(block)
+            with ExitStack() as stack:
+                files = {
+                    kind: stack.enter_context(_extending(self.file(state, kind), self._n_bytes(state, kind)))
+                    for kind in self._kinds
+                }
+                for block in blocks:
+                    for kind, file in files.items():
+                        file.write(np.ascontiguousarray(getattr(block, kind).numpy(), _TYPES[kind]).data)
+                    n_codes += len(block.codes)
             with _extending(self.file(state, "journal"), state.journal_bytes) as file:
                 for change in changes:
                     file.write(json.dumps(vars(change)).encode() + b"\n")
-                state = state._replace(n_codes=n_codes, journal_bytes=file.tell())
+                state = state._replace(n_codes=n_codes, journal_bytes=file.tell(), home=str(self.folder))
             write_text(self._state_file, json.dumps(state._asdict()))
         finally:
             self._delete_the_uncounted()
         return state
 
-    def revise(self, state: State, changes: Sequence[Change], codes: Iterable[Tensor]) -> State:
+    def revise(self, state: State, changes: Sequence[Change], blocks: Iterable[Records]) -> State:
         """As `append`, but `changes` take the place of the whole journal."""
-        return self.append(state._replace(revision=state.revision + 1, journal_bytes=0), changes, codes)
+        return self.append(state._replace(revision=state.revision + 1, journal_bytes=0), changes, blocks)
 
-    def rewrite(self, change: Change, codes: Iterable[Tensor], origin: int | None = None) -> State:
-        """Replace all that is stored by one change and its codes. By default they are a new collection."""
+    def rewrite(self, change: Change, blocks: Iterable[Records], after: State | None = None) -> State:
+        """Replace all that is stored by one change. It is a new collection, unless it comes `after` one."""
         self.folder.mkdir(exist_ok=True)
-        generation = self.state().generation + 1 if self.exists() else 0
-        origin = secrets.randbits(48) if origin is None else origin
-        return self.append(State(generation, origin=origin), [change], codes)
+        earlier = self.state() if self.exists() else after
+        generation = earlier.generation + 1 if earlier else 0
+        origin = after.origin if after else secrets.randbits(48)
+        return self.append(State(generation, origin=origin), [change], blocks)
 
     def _delete_the_uncounted(self) -> None:
         lengths: dict[Path, float] = {}
         if self.exists():
             state = self.state()
-            lengths[self.file(state, "codes")] = self._code_bytes(state)
+            lengths |= {self.file(state, kind): self._n_bytes(state, kind) for kind in self._kinds}
             lengths[self.file(state, "journal")] = state.journal_bytes
             lengths[self.file(state, "faiss")] = math.inf
         for path in self.folder.glob("[0-9]*.*"):
@@ -146,8 +177,8 @@ class Store:
     def _state_file(self) -> Path:
         return self.folder / "state.json"
 
-    def _code_bytes(self, state: State) -> int:
-        return state.n_codes * self.width * _CODE_TYPE.itemsize
+    def _n_bytes(self, state: State, kind: str) -> int:
+        return state.n_codes * self._widths[kind] * _TYPES[kind].itemsize
 
     def _replay(self, state: State) -> Catalog:
         path = self.file(state, "journal")
@@ -155,9 +186,12 @@ class Store:
         with _parsing(path) as file:
             lines = file.read(state.journal_bytes).splitlines()
             catalog = Catalog(Change(**json.loads(line)) for line in lines)
-            if not catalog.n_slots == len(catalog.names) == len(catalog.stamps) == state.n_codes:
+            if set(map(len, catalog.columns)) != {state.n_codes}:
                 raise ValueError(f"it does not name {state.n_codes} codes")
-        return catalog
+        if state.home in ("", str(self.folder)):
+            return catalog
+        entries = map(catalog.entry, catalog.slots.values())
+        return catalog.relabelled(come_along(entries, state.home, str(self.folder)))
 
 
 def _require_length(path: Path, n_bytes: int) -> None:

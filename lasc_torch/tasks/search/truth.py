@@ -30,8 +30,8 @@ def truth_from_table(file: Path, queries: Sequence[Path], names: Sequence[str]) 
     Returns:
         For each query the rows of `names` that match it.
     """
-    query_paths = _Paths(queries, file)
-    index_paths = _Paths(names, file)
+    query_paths = PathFinder(queries, file)
+    index_paths = PathFinder(names, file)
     true_rows: list[set[int]] = [set() for _ in queries]
     with naming(file):
         for query_cell, match_cells, is_true in _table_rows(file, query_paths):
@@ -89,7 +89,7 @@ def truth_from_classes(
     return [rows_of_class[label] - {own_row} for label, own_row in zip(labels, own_rows, strict=True)]
 
 
-class _Paths:
+class PathFinder:
     """Finds which of some files a cell of the table means."""
 
     def __init__(self, paths: Sequence[str | Path], table: Path) -> None:
@@ -105,9 +105,13 @@ class _Paths:
     def has_name(self, cell: str) -> bool:
         return as_text(cell).casefold() in self._places_by_name
 
+    def place_of(self, path: Path) -> int | None:
+        """That of a file, by whatever link it is named."""
+        return self._place_of_file.get(os.path.realpath(path))
+
     def find(self, cell: str) -> int | None:
         """Accents may be encoded either way. Case and extension count only where they tell two apart."""
-        place = self._place_of_file.get(os.path.realpath(resolved(self._table.parent, cell)))
+        place = self.place_of(resolved(self._table.parent, cell))
         if place is not None:
             return place
         ending = Path(as_text(cell).replace("\\", "/"))
@@ -124,7 +128,7 @@ class _Paths:
         return places[0] if places else None
 
 
-def _table_rows(file: Path, queries: _Paths) -> Iterator[tuple[str, list[str], bool]]:
+def _table_rows(file: Path, queries: PathFinder) -> Iterator[tuple[str, list[str], bool]]:
     """Each row's query, its matches, and whether they are true ones."""
     # A semicolon also stands between matches, so it is the separator only if nothing else is.
     sheet = Sheet(file, ",\t", is_data=lambda row: len(row) > 1)

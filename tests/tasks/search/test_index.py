@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import average_precision_score
 
 import lasc_torch as lt
+from lasc_torch.tasks.search.describing import Coder
 from tests.helpers import close
 
 
@@ -24,11 +25,11 @@ def photos(stripes, tmp_path):
     return lt.class_folders(shutil.copytree(stripes / "train", tmp_path / "photos"))[0]
 
 
-def test_search_gives_the_cosines_of_the_codes(photos, stripes):
+def test_without_reranking_search_gives_the_cosines_of_the_codes(photos, stripes):
     index = small_index().fit(photos[:10]).add(photos[10:])
     queries, _ = lt.class_folders(stripes / "test")
     cosines = index.transform(queries).astype(float) @ index.transform(photos).T
-    scores, rows = index.search(queries, k=4)
+    scores, rows = index.search(queries, k=4, rerank=0)
     assert isinstance(rows, np.ndarray)
     assert index.names_ == list(map(str, photos))
     close(scores, -np.sort(-cosines)[:, :4], 1e-3)
@@ -39,7 +40,7 @@ def test_an_image_is_there_once_by_whatever_path(photos, tmp_path, monkeypatch):
     index = small_index().fit([*photos, photos[0]])
     (tmp_path / "link").symlink_to(photos[0].parent)
     monkeypatch.chdir(photos[0].parent)
-    monkeypatch.delattr("lasc_torch.tasks.search.index.encode")
+    monkeypatch.delattr(Coder, "records")
     assert len(index.add([photos[0].name, tmp_path / "link" / photos[1].name]).names_) == len(photos)
 
 
@@ -134,9 +135,9 @@ def test_an_unreadable_image_leaves_the_index_as_it_was(photos):
 
 def test_a_failure_while_encoding_leaves_the_index_as_it_was(photos, monkeypatch):
     index = small_index().fit(photos[:10])
-    monkeypatch.delattr("lasc_torch.tasks.search.index.encode")
+    monkeypatch.delattr(Coder, "records")
     for change in (index.add, index.fit):
-        with pytest.raises(NameError):
+        with pytest.raises(AttributeError):
             change(photos[10:])
     assert index.names_ == list(map(str, photos[:10]))
 
@@ -185,9 +186,40 @@ def test_evaluate_against_scikit_learn(photos):
     in_order = np.take_along_axis(truth, np.argsort(-cosines), 1)
     expected = {f"recall_at_{k}": in_order[:, :k].any(1).mean() for k in (1, 5, 10)}
     expected["mean_average_precision"] = average_precision_score(truth, cosines, average="samples")
-    assert index.evaluate(photos, list(map(np.flatnonzero, is_true))) == pytest.approx(expected)
+    assert index.evaluate(photos, list(map(np.flatnonzero, is_true)), rerank=0) == pytest.approx(expected)
     with pytest.warns(UserWarning, match="1 of 2"):
         assert index.evaluate(photos[:2], [[], [1]])["recall_at_1"] == 1
+
+
+def test_evaluate_measures_the_order_that_search_gives(photos, stripes):
+    index = small_index().fit(photos)
+    queries, _ = lt.class_folders(stripes / "test")
+    rows = index.search(queries, k=10)[1]
+    assert (rows != index.search(queries, k=10, rerank=0)[1]).any()
+    rankings = index.rankings(queries, rows[:, 3:4])
+    assert [(each.rows, each.ranks) for each in rankings.values()] == [
+        (found, [4]) for found in rows.tolist()
+    ]
+
+
+def test_the_codes_are_a_row_a_name_and_cannot_be_written(photos, tmp_path):
+    index = small_index().fit(photos[:10]).add(photos[10:]).remove(photos[3:5])
+    for _ in ("in memory", "mapped"):
+        close(index.codes_.copy(), index.transform(index.names_), 1e-3)
+        with pytest.raises(ValueError, match="read-only"):
+            index.codes_[0] = 0
+        lt.save(index, tmp_path / "index")
+    with pytest.raises(AttributeError):
+        index.codes_ = None
+    assert index.remove(index.names_).codes_.shape == (0, 32)
+
+
+def test_a_match_whose_file_is_gone_says_so(photos):
+    index = small_index().fit(photos)
+    query = lt.load_image(photos[0])
+    photos[0].unlink()
+    with pytest.warns(UserWarning, match=f"gone, such as {photos[0]}"):
+        assert index.search([query], k=1)[1].item() == 0
 
 
 def test_errors_name_the_remedy(photos, monkeypatch):
@@ -211,3 +243,14 @@ def test_the_default_finds_places_on_the_other_side_of_the_path(data):
     index = lt.ImageIndex().fit(walk)
     assert index.encoder_.out_features == 1536
     assert index.search(other_walk, k=1)[1].flatten().tolist() == list(range(8))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_images", [1, 3, 6])
+def test_a_dictionary_of_a_few_pictures_knows_their_copies(n_images, data):
+    folders = sorted((data / "land_use/train").iterdir())[::3][:n_images]
+    pictures = [lt.load_image(min(folder.iterdir())) for folder in folders]
+    index = lt.ImageIndex().fit(pictures)
+    cosines, rows = index.search([each[:, 3:-3, 3:-3] for each in pictures], k=1, rerank=0)
+    assert rows.flatten().tolist() == list(range(n_images))
+    assert cosines.min() > 0.8

@@ -38,7 +38,9 @@ class World:
         for number in range(n_files):
             self.paint(str(root / f"photo-{number}.png"), number)
         self.saved = dict(list(self.files.items())[:5])
-        index = lt.ImageIndex(lt.DenseSIFT((4,)), lt.LASC(128, 3, 4), device="cpu").fit(list(self.saved))
+        index = lt.ImageIndex(lt.DenseSIFT((4,)), lt.LASC(128, 3, 4), refit=False, device="cpu").fit(
+            list(self.saved)
+        )
         self.codes = index.transform(list(PIXELS))
         lt.save(index, self.home)
 
@@ -52,11 +54,13 @@ class World:
         """The dict that an index amounts to: each row's picture is the one whose cosines it gives."""
         if not index.names_:
             return {}
-        scores, rows = index.search(list(PIXELS[:8]), len(index.names_), approximate=approximate)
+        scores, rows = index.search(list(PIXELS[:8]), len(index.names_), rerank=0, approximate=approximate)
         by_row = np.take_along_axis(scores, rows.argsort(1), 1)
         errors = abs(by_row.T[:, None] - self.codes @ self.codes[:8].T).max(2)
         assert errors.min(1).max() < 2e-3
         assert len(set(index.names_)) == len(index.names_)
+        # A picture scores 1 only with its own tokens.
+        assert index.search(list(PIXELS[errors.argmin(1)]), 1)[0].min() > 0.99
         return dict(zip(index.names_, errors.argmin(1).tolist(), strict=True))
 
     def assert_no_trace(self, folder, held, of_codes):

@@ -1,0 +1,191 @@
+"""Whether one picture shows the same pixels as another: align the two, and correlate their fine detail.
+
+A map is a `(2, 3)` matrix from one picture's `(x, y)` to the other's, both running from -1 to 1. Token
+matches and the eight ways to turn or mirror a picture give first guesses. The pixels then refine the best,
+from coarse to fine, and a pair that fails at one size never reaches the next.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lasc_torch._support.seeds import seeded
+from lasc_torch.tasks.search.matching import TokenMatches
+
+SIDE = 256
+"""That of the grey squares that are compared."""
+
+_TRIALS = 96
+_TOLERANCE_IN_CELLS = 0.8
+_LEVELS = ((16, 3, 4, 0.3), (32, 2, 4, 0.4), (64, 1, 2, 0.4), (128, 1, 2, 0.4), (SIDE, 1, 1, 0.0))
+"""A size, how many of a pair's maps are refined at it, in how many steps, and what lets a map go on."""
+_PIXELS_FOR_A_SAMPLE = 1.5
+"""Finer detail is lost to any resizing or compression, so a small picture stops at a coarser size."""
+_INNER = 0.88
+"""The share of each side that is compared. A rough map would bring a frame into view."""
+_FAINT = 0.001
+_LEAST_COVERED = 0.8
+_LEAST_OVERLAP = 0.2
+
+
+def maps_of_matches(matches: TokenMatches) -> Tensor:
+    """By RANSAC, the map that most of a pair's matches agree with, plain and mirrored: `(P, 2, 2, 3)`."""
+    nearest, strengths = matches
+    side = math.isqrt(nearest.shape[1])
+    here = _points(side, nearest.device)
+    there = here[nearest, :2]
+    # The same draws for every pair, among its stronger matches, so that a pair's map is its own alone.
+    draws = (torch.rand(_TRIALS, 3, generator=seeded(0)) ** 2).to(nearest.device)
+    ranks = (draws * (strengths > 0).sum(1)[:, None, None]).long()
+    triples = strengths.argsort(dim=1, descending=True, stable=True).gather(1, ranks.flatten(1))
+    targets = there.gather(1, triples[:, :, None].expand(-1, -1, 2)).view(*ranks.shape, 2)
+    maps = torch.linalg.solve_ex(here[triples].view(*ranks.shape, 3), targets).result.mT.nan_to_num(0, 0, 0)
+
+    def votes(maps: Tensor) -> Tensor:
+        errors = (maps @ here.T - there.mT[:, None]).square_().sum(2)
+        return strengths[:, None] * (errors < (2 * _TOLERANCE_IN_CELLS / side) ** 2)
+
+    totals, areas = votes(maps).sum(2) * _is_plausible(maps), _area(maps)
+    best = torch.stack([(totals * (areas > 0)).argmax(1), (totals * (areas < 0)).argmax(1)], 1)
+    maps = maps.take_along_dim(best[:, :, None, None], 1)
+    for _ in range(2):
+        weighted = here.T * votes(maps)[:, :, None]
+        maps = _solved(weighted @ here, weighted @ there[:, None]).mT
+    return maps
+
+
+def correlations(greys: Tensor, sides: Tensor, pairs: Tensor, guesses: Tensor) -> Tensor:
+    """For each pair the correlation of its detail under the best map: 1 for a copy, about 0 for strangers.
+
+    Args:
+        greys: Squares from 0 to 1, `(N, SIDE, SIDE)`.
+        sides: The side that each picture would have as a square of its own number of pixels, `(N,)`.
+        pairs: Places in `greys`, `(P, 2)`.
+        guesses: Maps from each pair's first to its second, `(P, G, 2, 3)`.
+    """
+    # Each size is sampled from the next finer one.
+    pyramid = {side: F.avg_pool2d(greys[:, None], max(1, SIDE // side // 2)) for side, *_ in _LEVELS}
+    maps = torch.cat([guesses, _usual_maps(greys.device).expand(len(pairs), -1, -1, -1)], 1)
+    numbers = torch.arange(len(pairs), device=greys.device).repeat_interleave(maps.shape[1])
+    tries = _Tries(numbers, pairs[numbers, 0], pairs[numbers, 1], maps.flatten(0, 1)).from_the_part()
+    fits = _refined(tries, pyramid[_LEVELS[0][0]], _LEVELS[0][0], n_steps=0)[1]
+    scores = greys.new_zeros(len(pairs))
+    for side, n_maps, n_steps, least in _LEVELS:
+        if not len(fits):
+            break
+        tries, fits = _refined(
+            tries.only(_best_of_each(tries.pair, fits, n_maps)), pyramid[side], side, n_steps
+        )
+        scores.scatter_reduce_(0, tries.pair, fits.clamp(0, 1), "amax", include_self=False)
+        pixels = sides[tries.part].minimum(sides[tries.whole] * _area(tries.maps).abs().sqrt())
+        has_finer_detail = (side < 64) | (pixels >= 2 * side * _PIXELS_FOR_A_SAMPLE)
+        goes_on = (fits > least) & has_finer_detail
+        tries, fits = tries.only(goes_on).from_the_part(), fits[goes_on]
+    return scores
+
+
+class _Tries(NamedTuple):
+    """Maps, each from the picture `part` to the picture `whole` of some `pair`."""
+
+    pair: Tensor
+    part: Tensor
+    whole: Tensor
+    maps: Tensor
+
+    def only(self, chosen: Tensor) -> "_Tries":
+        return _Tries(*(column[chosen] for column in self))
+
+    def from_the_part(self) -> "_Tries":
+        """Each from the picture that shows less, so that no frame or caption around the other is in view."""
+        stays = _area(self.maps).abs() <= 1
+        maps = self.maps.where(stays[:, None, None], _inverse(self.maps))
+        return _Tries(self.pair, self.part.where(stays, self.whole), self.whole.where(stays, self.part), maps)
+
+
+def _best_of_each(pair: Tensor, fits: Tensor, count: int) -> Tensor:
+    """The places of each pair's `count` best fits."""
+    order = fits.argsort(descending=True, stable=True)
+    pair, by_pair = pair[order].sort(stable=True)
+    ranks = torch.arange(len(pair), device=pair.device) - torch.searchsorted(pair, pair)
+    return order[by_pair][ranks < count]
+
+
+def _detail(pictures: Tensor) -> Tensor:
+    """A band of fine detail, of even contrast, so that no outline or caption outweighs the rest."""
+    smooth = blurred(pictures, 0.7)
+    band = smooth - blurred(smooth, 1.6)
+    return band * (blurred(band.square(), 3.0) + _FAINT**2).rsqrt()
+
+
+def blurred(pictures: Tensor, sigma: float) -> Tensor:
+    """Squares `(..., n, n)` under a Gaussian of `sigma` pixels."""
+    places = torch.arange(pictures.shape[-1], device=pictures.device)
+    weights = (-0.5 * ((places - places[:, None]) / sigma) ** 2).clamp(min=-30).softmax(1)
+    return weights @ pictures @ weights.T
+
+
+def _refined(tries: _Tries, pictures: Tensor, side: int, n_steps: int) -> tuple[_Tries, Tensor]:
+    """Take Gauss-Newton steps on the squared difference of the detail, and give each map's correlation."""
+    points = _points(side, pictures.device, _INNER).T.contiguous()
+
+    def seen(pictures: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
+        grid = (maps @ points).view(-1, 2, side, side)
+        warped = F.grid_sample(pictures, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+        return _detail(warped).flatten(1), grid.abs().amax(1).flatten(1) < 1
+
+    maps, whole = tries.maps, pictures[tries.whole]
+    parts, its_part = tries.part.unique(return_inverse=True)
+    ours = seen(pictures[parts], torch.eye(2, 3, device=maps.device).expand(len(parts), 2, 3))[0][its_part]
+    theirs, inside = seen(whole, maps)
+    if n_steps:
+        slopes = torch.gradient(ours.view(-1, 1, side, side), spacing=2 * _INNER / side, dim=(3, 2))
+        jacobian = (torch.cat(slopes, 1).flatten(2)[:, :, None] * points).flatten(1, 2)
+    for _ in range(n_steps):
+        masked = jacobian * inside[:, None]
+        step = _solved(masked @ jacobian.mT, masked @ (ours - theirs)[:, :, None])
+        maps = maps + maps[..., :2] @ step.view_as(maps)
+        theirs, inside = seen(whole, maps)
+    fits = F.cosine_similarity(ours * inside, theirs * inside, eps=1e-2)
+    return tries._replace(maps=maps), fits * _containment(inside.float().mean(1), maps)
+
+
+def _containment(share: Tensor, maps: Tensor) -> Tensor:
+    """1 if the part lies within the whole, and less for two that only overlap, as in a panorama."""
+    is_sound = _is_plausible(maps) & (share * _area(maps).abs() > _LEAST_OVERLAP)
+    return is_sound * (share / _LEAST_COVERED).clamp(max=1) ** 4
+
+
+def _usual_maps(device: torch.device) -> Tensor:
+    """The eight maps of a square onto itself, and a zoom in and out: `(10, 2, 3)`."""
+    flips = [[[x, 0.0, 0.0], [0.0, y, 0.0]] for x in (1.0, -1.0) for y in (1.0, -1.0)]
+    zooms = [[[zoom, 0.0, 0.0], [0.0, zoom, 0.0]] for zoom in (0.82, 1.22)]
+    return torch.tensor([*flips, *(flip[::-1] for flip in flips), *zooms]).to(device)
+
+
+def _points(side: int, device: torch.device, reach: float = 1) -> Tensor:
+    """The middle of each cell of a square as `(x, y, 1)`, row by row."""
+    middles = reach * ((2 * torch.arange(side, device=device) + 1) / side - 1)
+    return F.pad(torch.cartesian_prod(middles, middles).flip(1), (0, 1), value=1)
+
+
+def _solved(normal: Tensor, right: Tensor) -> Tensor:
+    ridge = 1e-4 * torch.eye(normal.shape[-1], device=normal.device)
+    return torch.linalg.solve_ex(normal + ridge, right).result.nan_to_num(0, 0, 0).clamp(-10, 10)
+
+
+def _area(maps: Tensor) -> Tensor:
+    """How a map scales areas. It is negative for a mirror image."""
+    return maps[..., 0, 0] * maps[..., 1, 1] - maps[..., 0, 1] * maps[..., 1, 0]
+
+
+def _is_plausible(maps: Tensor) -> Tensor:
+    """Whether it stretches no direction over about 2.5 times as much as another."""
+    return maps[..., :2].square().sum((-2, -1)) < 3 * _area(maps).abs()
+
+
+def _inverse(maps: Tensor) -> Tensor:
+    linear = torch.linalg.inv_ex(maps[..., :2]).inverse.nan_to_num(0, 0, 0)
+    return torch.cat([linear, -linear @ maps[..., 2:]], -1)

@@ -1,0 +1,61 @@
+"""Fit an index's two dictionaries: that of its codes, and that of its tokens."""
+
+import math
+import statistics
+import warnings
+
+import torch
+from torch import Tensor
+
+from lasc_torch._support import checks
+from lasc_torch._support.seeds import random_places, seeded
+from lasc_torch.dictionary.kmeans import SmallClustersWarning, partition
+from lasc_torch.encoders.base import Encoder
+from lasc_torch.encoders.streams import ONLY
+from lasc_torch.pipeline.image_source import ImageSource
+from lasc_torch.pipeline.sampling import even_quota, fit_dictionaries
+from lasc_torch.tasks.search.codec import MOST_SIDE, TokenCodec, cell_means
+
+_FEW_IMAGES = 30
+_MOST_DRAWN_IN = 0.5
+_IMAGES_FOR_A_CODEC = 200
+
+
+def fit_encoder(
+    encoder: Encoder, source: ImageSource, seed: int, max_samples: int | None, progress: bool
+) -> None:
+    """Fit it in place, on a surveyed source."""
+    if len(source) >= _FEW_IMAGES:
+        fit_dictionaries(encoder, source, seed=seed, max_samples=max_samples, progress=progress)
+        return
+    size = encoder.default_max_samples if max_samples is None else max_samples
+    quota = even_quota(source.lengths(), checks.integer("max_samples", size, encoder.size))
+    generator = seeded(seed)
+    samples = [next(image.batches()).sample(ONLY, quota, generator) for image in source.split(1)]
+    encoder.to(source.device).fit(_drawn_in(samples, encoder.size, seed), seed=seed, max_samples=size)
+
+
+def _drawn_in(samples: list[Tensor], n_clusters: int, seed: int) -> Tensor:
+    """Each image's descriptors, with every cluster that one image has to itself moved toward their mean.
+
+    About such a cluster's own centre the image's residuals would add up to nothing, and its code be noise.
+    """
+    points = torch.cat(samples)
+    if len(points) < n_clusters or not points.isfinite().all():
+        return points
+    with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
+        labels = partition(points, n_clusters, seed, "torch")[1]
+    counts = torch.stack(
+        [each.bincount(minlength=n_clusters) for each in labels.split(list(map(len, samples)))]
+    )
+    ownership = (counts / counts.sum(0).clamp(min=1)).square().sum(0)
+    return points.lerp(points.mean(0), _MOST_DRAWN_IN * ownership[labels, None].to(points.dtype) ** 2)
+
+
+def fitted_codec(source: ImageSource, seed: int) -> TokenCodec:
+    """A codec for the tokens of a surveyed source, with about a cell for each of an image's descriptors."""
+    some = source.select(random_places(len(source), _IMAGES_FOR_A_CODEC, seeded(seed)).tolist())
+    lengths = [length for length in some.lengths() if length] or [1]
+    side = min(MOST_SIDE, round(math.sqrt(statistics.median(lengths))))
+    cells = (cell_means(batch.bags(for_a_sample=True), side) for batch in some.batches())
+    return TokenCodec.fitted(torch.cat([means[is_filled] for means, is_filled in cells]), side, seed)
