@@ -94,16 +94,19 @@ def print_facts(facts: Row, as_json: bool) -> None:
         print_table(["", ""], ((name.replace("_", " "), value) for name, value in facts.items()))
 
 
-def print_rows(rows: Sequence[Row], as_json: bool, csv: Path | None = None) -> None:
+def print_rows(
+    rows: Sequence[Row], as_json: bool, csv: Path | None = None, columns: Sequence[str] = ()
+) -> None:
     """Print a line for each row, with tabs between its values and no header, or one JSON list.
 
     Args:
         rows: Each maps column names to numbers, text or paths.
         as_json: Whether `--json` was given.
         csv: A file that receives the rows too, under a header.
+        columns: That header, in case there is no row.
     """
     if csv:
-        write_csv(csv, rows)
+        write_csv(csv, rows, columns)
     if as_json:
         print_json(rows)
         return

@@ -1,5 +1,6 @@
-"""`lasc index`: build a collection of images, change it, search it, and measure the search."""
+"""`lasc index`: build a collection of images, change it, search it and find its duplicates."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +21,17 @@ if TYPE_CHECKING:
 
 IndexFolder = Annotated[Path, Argument(metavar="INDEX", help="A folder that `lasc index build` wrote.")]
 ImagePaths = Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")]
+Rerank = Annotated[
+    int | None,
+    Option(
+        min=0,
+        help="How many of the best matches to put in order by their tokens. With 0 the scores are cosines.",
+        show_default="10, or as many as are given",
+    ),
+]
+Approximate = Annotated[
+    bool, Option("--approximate", help="Search only the nearest clusters, with faiss. For a large index.")
+]
 _MODEL = "Model"
 
 
@@ -49,6 +61,9 @@ def build(
         int | None,
         Option(help="A code's numbers for each subspace.", show_default="64", rich_help_panel=_MODEL),
     ] = None,
+    refit: Annotated[
+        bool, Option(help="Fit the dictionary again as a small index grows.", rich_help_panel=_MODEL)
+    ] = True,
     max_size: options.MaxSize = None,
     value_range: options.ValueRange = None,
     bands: options.Bands = None,
@@ -73,9 +88,15 @@ def build(
     sizes = options.given(n_subspaces=n_subspaces, subspace_dim=subspace_dim)
     encoder = search_encoder(features.out_features, **sizes)
     index = ImageIndex(
-        features, encoder, device=device, random_state=seed, progress=shows_progress(), **settings
+        features,
+        encoder,
+        refit=refit,
+        device=device,
+        random_state=seed,
+        progress=shows_progress(),
+        **settings,
     )
-    index.fit(readable(images, skip_unreadable, index))
+    index._build(readable(images, skip_unreadable, index), paths)
     lt.save(index, output)
     print_facts({"index": output, "images": len(index.names_), "code_size": encoder.out_features}, as_json)
 
@@ -88,18 +109,45 @@ def add(
     backend: options.BackendName = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Add images. Those that are there already are passed over, or encoded again if they have changed."""
+    """Add images. Those that are there already are passed over, or encoded again if they have changed.
+
+    The work is saved as it goes, so a run that is ended goes on from there the next time.
+    """
     from lasc_torch.data.folders import find_images
-    from lasc_torch.tasks.search.folder import require_room_for_index
 
     images = find_images(paths)
     index = _open(index_folder, device)
-    require_room_for_index(index_folder)
     n_before = len(index.names_)
     with Answering(images, skip_unreadable, index) as inputs:
-        n_added = len(inputs.answer(index.add).names_) - n_before
-        lt.save(index, index_folder)
+        inputs.answer(lambda kept: index._add(kept, index_folder, paths))
+        n_added = len(index.names_) - n_before
         print_facts({"index": index_folder, "added": n_added, "images": len(index.names_)}, as_json)
+
+
+def sync(
+    index_folder: IndexFolder,
+    # As a Path, an empty argument would become the current folder.
+    folder: Annotated[
+        str | None,
+        Argument(metavar="[FOLDER]", help="By default the folders that the index was given before."),
+    ] = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Follow a folder: add new images, drop deleted ones, encode edited ones again, and find renamed ones."""
+    index = _open(index_folder, device)
+    tally = index._sync(folder, skip_unreadable=True, save_to=index_folder)
+    for fault in tally.left_out.values():
+        say(f"Skipped: {fault}")
+    counts = {name: len(getattr(tally, name)) for name in ("added", "changed", "renamed", "removed")}
+    print_facts({"index": index_folder, **counts, "images": len(index.names_)}, as_json)
+    if tally.left_out and not skip_unreadable:
+        raise ValueError(
+            f"{len(tally.left_out):,} files were left out, for the causes above; "
+            "mend them, or give --skip-unreadable to end without an error"
+        )
 
 
 def remove(
@@ -120,9 +168,11 @@ def search(
     index_folder: IndexFolder,
     paths: ImagePaths,
     top: Annotated[int, Option("--top", "-k", min=1, help="How many matches to give for each query.")] = 5,
-    approximate: Annotated[
-        bool, Option("--approximate", help="Search only the nearest clusters, with faiss. For a large index.")
-    ] = False,
+    rerank: Rerank = None,
+    min_score: Annotated[
+        float | None, Option(min=-1, max=1, help="Leave out the matches that score less.", show_default=False)
+    ] = None,
+    approximate: Approximate = False,
     probes: Annotated[int, Option(min=1, help="How many clusters an approximate search visits.")] = 32,
     value_range: options.ValueRange = None,
     bands: options.Bands = None,
@@ -133,8 +183,9 @@ def search(
     csv: options.Csv = None,
     report: options.Report = None,
 ) -> None:
-    """Find the images most like each query. Prints the query, the rank, the match and their cosine."""
+    """Find the images most like each query. Prints the query, the rank, the match and their score."""
     from lasc_torch.data.folders import find_images
+    from lasc_torch.tasks.search.identity import is_missing
 
     queries = find_images(paths)
     check_outputs(csv=csv, report=report, inputs=[*paths, *queries])
@@ -142,27 +193,74 @@ def search(
     index.set_params(**options.image_keywords(None, value_range, bands))
     k = min(top, len(index.names_))
     with Answering(queries, skip_unreadable, index) as inputs:
-        scores, rows = inputs.answer(
-            lambda kept: index.search(kept, k, approximate=approximate, probes=probes)
+        found = inputs.answer(
+            lambda kept: index.search(kept, k, rerank=rerank, approximate=approximate, probes=probes)
         )
-        answered = inputs.kept(queries)
+        scores, rows = (each.tolist() for each in found)
+        answered, names, least = (
+            inputs.kept(queries),
+            index.names_,
+            -math.inf if min_score is None else min_score,
+        )
         matches = [
-            {
-                "query": query,
-                "rank": place + 1,
-                "match": Path(index.names_[row]),
-                "score": float(its_scores[place]),
-            }
-            for query, its_scores, its_rows in zip(answered, scores, rows, strict=True)
-            for place, row in enumerate(its_rows)
+            {"query": query, "rank": rank, "match": Path(names[row]), "score": score}
+            | ({"note": "missing: the file is gone"} if is_missing(names[row]) else {})
+            for query, *its_own in zip(answered, scores, rows, strict=True)
+            for rank, (score, row) in enumerate(zip(*its_own, strict=True), 1)
         ]
-        print_rows(inputs.marked(matches, queries), as_json, csv)
+        # A bad query's line has NaN, and stays.
+        lines = [line for line in inputs.marked(matches, queries) if not line["score"] < least]
+        print_rows(lines, as_json, csv, ("query", "rank", "match", "score"))
         if report:
             from lasc_torch.reports.search import write_search_page
 
+            are_cosines = not index._depth(rerank, k)
             write_search_page(
-                report, index, answered, scores.tolist(), rows.tolist(), approximate=approximate
+                report,
+                index,
+                answered,
+                scores,
+                rows,
+                min_score=least,
+                approximate=approximate,
+                are_cosines=are_cosines,
             )
+
+
+def duplicates(
+    index_folder: IndexFolder,
+    min_score: Annotated[
+        float | None,
+        Option(min=0, max=1, help="The least correlation of two copies' fine detail.", show_default="0.8"),
+    ] = None,
+    approximate: Approximate = False,
+    device: options.DeviceName = None,
+    backend: options.BackendName = "auto",
+    as_json: options.Json = False,
+    csv: options.Csv = None,
+    report: options.Report = None,
+) -> None:
+    """Find copies and edited copies. It deletes nothing.
+
+    Prints the group, the rank, the file, its score, width, height and bytes. Rank 1 is the best copy.
+    """
+    from lasc_torch.tasks.search.groups import Copy, groups_of
+
+    index = _open(index_folder, device)
+    check_outputs(csv=csv, report=report, inputs=[index_folder, *map(Path, index.names_)])
+    pairs, scores = index.duplicates(**options.given(min_score=min_score), approximate=approximate)
+    groups = groups_of(pairs, scores, index.names_, index._image_settings)
+    rows = [
+        {"group": number, "rank": rank, **each._asdict()}
+        for number, group in enumerate(groups, 1)
+        for rank, each in enumerate(group, 1)
+    ]
+    print_rows(rows, as_json, csv, ("group", "rank", *Copy._fields))
+    say(f"Groups of copies: {len(groups):,}, with {len(rows):,} of the {len(index.names_):,} images.")
+    if report:
+        from lasc_torch.reports.search import write_duplicates_page
+
+        write_duplicates_page(report, index, groups)
 
 
 def evaluate(
@@ -172,10 +270,19 @@ def evaluate(
         Path | None,
         Option(
             metavar="FILE",
-            help="A table of true pairs, with the columns query and match.",
+            help="A table of true pairs, with the columns query and match; with --radius, of positions.",
             show_default="images match if their class folders have the same name",
         ),
     ] = None,
+    radius: Annotated[
+        float | None,
+        Option(
+            min=0,
+            help="Images match within this distance. --truth then has the columns image, x and y; or image, "
+            "latitude and longitude, for metres.",
+        ),
+    ] = None,
+    rerank: Rerank = None,
     value_range: options.ValueRange = None,
     bands: options.Bands = None,
     skip_unreadable: options.SkipUnreadable = False,
@@ -191,10 +298,10 @@ def evaluate(
 
     index = _open_to_search(index_folder, device)
     index.set_params(**options.image_keywords(None, value_range, bands))
-    queries, true_rows = _queries_and_truth(queries_folder, truth, index.names_)
+    queries, true_rows = _queries_and_truth(queries_folder, truth, radius, index.names_)
     check_outputs(csv=csv, report=report, inputs=[queries_folder, truth, *queries])
     with Answering(queries, skip_unreadable, index) as inputs:
-        by_place = inputs.answer(lambda kept: index.rankings(kept, inputs.kept(true_rows)))
+        by_place = inputs.answer(lambda kept: index.rankings(kept, inputs.kept(true_rows), rerank=rerank))
         rankings = {queries[inputs.rows[place]]: ranking for place, ranking in by_place.items()}
         counts = {"queries": len(rankings), "images": len(index.names_)}
         print_facts(counts | summarize(list(rankings.values())), as_json)
@@ -238,12 +345,17 @@ def _features(backbone: str | None, layer: str | None, image_sizes: str | None) 
 
 
 def _queries_and_truth(
-    folder: Path, table: Path | None, names: list[str]
+    folder: Path, table: Path | None, radius: float | None, names: list[str]
 ) -> tuple[list[Path], list[set[int]]]:
     from lasc_torch.data.folders import find_images
+    from lasc_torch.tasks.search.positions import truth_from_positions
     from lasc_torch.tasks.search.truth import truth_from_classes, truth_from_table
 
     queries = find_images([folder])
+    if radius is not None:
+        if table is None:
+            raise ValueError("--radius needs a table of positions; give it with --truth")
+        return queries, truth_from_positions(table, radius, queries, names)
     if table is not None:
         return queries, truth_from_table(table, queries, names)
     if all(folder in (query, query.parent) for query in queries):
@@ -253,5 +365,5 @@ def _queries_and_truth(
 
 
 app = typer.Typer(help="Search a collection of images by example.", no_args_is_help=True)
-for command in (build, add, remove, search, evaluate):
+for command in (build, add, sync, remove, search, duplicates, evaluate):
     app.command()(without_tracebacks(command))

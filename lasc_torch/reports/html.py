@@ -73,6 +73,8 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 def short_names(files: Sequence[Any]) -> dict[Any, Path]:
     """Each file's path from the folder that holds them all. Pages are passed on, and show no home folder."""
     paths = [Path(os.path.abspath(file)) for file in files]
+    if not paths:
+        return {}
     shared = Path(os.path.commonpath({path.parent for path in paths}))
     home = Path(os.path.expanduser("~"))
     start = home if home.is_relative_to(shared) else shared

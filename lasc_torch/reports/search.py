@@ -1,13 +1,15 @@
-"""The pages of `lasc index`: each query beside its matches."""
+"""The pages of `lasc index`: each query beside its matches, and each picture beside its copies."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lasc_torch.data.images.image import UnreadableImageError
 from lasc_torch.reports import html
 from lasc_torch.tasks.search.evaluation import Ranking, summarize
+from lasc_torch.tasks.search.groups import Copy
 from lasc_torch.tasks.search.index import ImageIndex
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 _PICTURE_SIZE = 240
 _MOST_PICTURES = 1200
+_MOST_IN_A_GROUP = 31
 _MOST_MISSES = 40
 _MOST_HITS = 10
 _MATCHES_IN_AN_EVALUATION = 5
@@ -44,7 +47,9 @@ def write_search_page(
     scores: Sequence[Sequence[float]],
     rows: Sequence[Sequence[int]],
     *,
-    approximate: bool = False,
+    min_score: float,
+    approximate: bool,
+    are_cosines: bool,
 ) -> None:
     """Show what `index.search(queries)` found, for as many queries as keep the page light.
 
@@ -52,17 +57,46 @@ def write_search_page(
         path: The file to write.
         index: What was searched.
         queries: The query images.
-        scores: The cosines, `(queries, k)`.
+        scores: Those of the matches, `(queries, k)`.
         rows: The matches, `(queries, k)`.
+        min_score: Matches that score less are left out.
         approximate: Whether the search was.
+        are_cosines: Whether the scores are, as nothing was re-ranked.
     """
     n_shown = max(1, _MOST_PICTURES // (1 + len(rows[0])))
     strips = [
-        Strip(str(query), [Match(index.names_[row], score) for row, score in zip(*found, strict=True)])
+        Strip(
+            str(query),
+            [
+                Match(index.names_[row], score)
+                for row, score in zip(*found, strict=True)
+                if score >= min_score
+            ],
+        )
         for query, *found in zip(queries[:n_shown], rows, scores, strict=False)
     ]
     shared = _shared_values(index, queries, strips)
-    html.write_page(path, "search.html", strips=strips, approximate=approximate, **shared)
+    html.write_page(
+        path, "search.html", strips=strips, approximate=approximate, are_cosines=are_cosines, **shared
+    )
+
+
+def write_duplicates_page(path: Path, index: ImageIndex, groups: Sequence[Sequence[Copy]]) -> None:
+    """Show each group's best copy beside the others, for as many groups as keep the page light."""
+    n_pictures = accumulate(min(len(group), _MOST_IN_A_GROUP) for group in groups)
+    shown = [group for group, so_far in zip(groups, n_pictures, strict=True) if so_far <= _MOST_PICTURES]
+    html.write_page(
+        path,
+        "duplicates.html",
+        groups=shown,
+        most_in_a_group=_MOST_IN_A_GROUP,
+        n_groups=len(groups),
+        n_spare=sum(len(group) - 1 for group in groups),
+        spare_bytes=sum(each.bytes for group in groups for each in group[1:]),
+        n_images=len(index.names_),
+        picture=_picture_reader(index),
+        names=html.short_names([each.path for group in shown for each in group]),
+    )
 
 
 def write_evaluation_page(path: Path, index: ImageIndex, rankings: Mapping[Path, Ranking]) -> None:
@@ -101,7 +135,7 @@ def _judged(index: ImageIndex, query: Path, ranking: Ranking) -> Strip:
     return Strip(str(query), matches, ranking.ranks[0])
 
 
-def _shared_values(index: ImageIndex, queries: Sequence[Path], strips: list[Strip]) -> dict[str, Any]:
+def _picture_reader(index: ImageIndex) -> Callable[[str], str | None]:
     @functools.cache
     def picture(name: str) -> str | None:
         try:
@@ -110,8 +144,12 @@ def _shared_values(index: ImageIndex, queries: Sequence[Path], strips: list[Stri
             # An index outlives its files.
             return None
 
+    return picture
+
+
+def _shared_values(index: ImageIndex, queries: Sequence[Path], strips: list[Strip]) -> dict[str, Any]:
     return {
-        "picture": picture,
+        "picture": _picture_reader(index),
         "query_names": html.short_names([strip.query for strip in strips]),
         "match_names": html.short_names([match.name for strip in strips for match in strip.matches]),
         "n_queries": len(queries),

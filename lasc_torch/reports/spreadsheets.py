@@ -14,7 +14,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]+(\.[0-9]+)?")
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
     """Write a header and a line for each row. No cell is one that a spreadsheet would run as a formula.
 
     Text such as `=1+1` gains an apostrophe, which is the spreadsheets' mark for text. A `Path` gains `./`
@@ -23,8 +23,9 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     Args:
         path: The file to write, atomically.
         rows: Each maps column names to its values.
+        columns: Those that the header has even if there is no row.
     """
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
     with (
         replacing(path) as partial,
         partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,

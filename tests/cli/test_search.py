@@ -5,6 +5,7 @@ import pytest
 
 import lasc_torch as lt
 from tests.cli.helpers import facts, lasc, refusal, write_table
+from tests.tasks.search.pictures import leaves, write_leaves
 
 SMALL = ("--backbone", "sift", "--n-subspaces", 4, "--subspace-dim", 4)
 
@@ -72,3 +73,72 @@ def test_refusals(index, model, photos, tmp_path):
     (photos / "broken.png").write_text("no image")
     assert "--skip-unreadable" in refusal("index", "add", index, photos)
     assert facts("index", "add", index, photos, "--skip-unreadable")["added"] == 0
+
+
+def test_rerank_min_score_and_a_match_that_is_gone(index, photos, tmp_path):
+    query = shutil.copy(photos / "flat/0.png", tmp_path)
+    scores = lt.load(index).search([query], rerank=0)[0][0]
+    assert [row["score"] for row in facts("index", "search", index, query, "--rerank", 0)] == pytest.approx(
+        scores
+    )
+    (photos / "flat/0.png").unlink()
+    result = lasc("index", "search", index, query, "--min-score", 0.9, "--report", tmp_path / "page.html")
+    assert result.stdout.split("\t")[2:] == [str(photos / "flat/0.png"), "1", "missing: the file is gone\n"]
+    assert (tmp_path / "page.html").read_text().count("<figure") == 2
+    lasc("index", "sync", index)
+    outputs = ("--csv", tmp_path / "none.csv", "--report", tmp_path / "page.html")
+    assert facts("index", "search", index, query, "--min-score", 0.9, *outputs) == []
+    assert (tmp_path / "none.csv").read_text() == "query,rank,match,score\n"
+
+
+def test_sync_follows_the_folders_that_were_given(index, photos, tmp_path):
+    lasc(
+        "index",
+        "add",
+        index,
+        write_leaves(tmp_path / "more", [0])[0].parent,
+        *write_leaves(tmp_path / "loose", [1]),
+    )
+    for folder, seed in (("photos/new", 2), ("more", 3), ("loose", 4)):
+        write_leaves(tmp_path / folder, [seed])
+    (photos / "flat").rename(photos / "level")
+    (photos / "level/0.png").unlink()
+    leaves(5).save(tmp_path / "more/000.png")
+    counts = {"index": str(index), "added": 2, "changed": 1, "renamed": 5, "removed": 1, "images": 21}
+    assert facts("index", "sync", index) == counts
+    (photos / "broken.png").write_text("no image")
+    write_leaves(photos, [6])
+    assert "--skip-unreadable" in refusal("index", "sync", index, photos)
+    assert facts("index", "sync", index, "--skip-unreadable")["images"] == 22
+    for folder in ("", tmp_path / "absent"):
+        assert "nothing was changed" in refusal("index", "sync", index, folder)
+
+
+def test_duplicates_come_in_groups_with_the_best_copy_first(tmp_path):
+    paths = write_leaves(tmp_path / "photos", range(5), 160)
+    lasc("index", "build", paths[0].parent, "-o", tmp_path / "index", *SMALL)
+    outputs = ("--csv", tmp_path / "rows.csv", "--report", tmp_path / "page.html")
+    assert facts("index", "duplicates", tmp_path / "index", *outputs) == []
+    copies = [paths[0].with_name(name) for name in ("0 small.png", "0 <b>.jpg")]
+    leaves(3, 160).resize((130, 130)).save(copies[0])
+    leaves(3, 160).save(copies[1], quality=30)
+    lasc("index", "sync", tmp_path / "index")
+    rows = facts("index", "duplicates", tmp_path / "index", *outputs)
+    expected = [(1, 1, str(paths[3]), 160), (1, 2, str(copies[1]), 160), (1, 3, str(copies[0]), 130)]
+    assert [(row["group"], row["rank"], row["path"], row["width"]) for row in rows] == expected
+    page = (tmp_path / "page.html").read_text()
+    assert (page.count("<img"), "0 &lt;b&gt;.jpg" in page, str(tmp_path) in page) == (3, True, False)
+    assert len((tmp_path / "rows.csv").read_text().splitlines()) == 4
+    assert len(list(paths[0].parent.iterdir())) == 7
+
+
+def test_positions_and_a_radius_are_a_truth(index, photos, tmp_path):
+    paths, labels = lt.class_folders(photos)
+    rows = [
+        (path, 10 * sorted(set(labels)).index(label), int(path.stem))
+        for path, label in zip(paths, labels, strict=True)
+    ]
+    table = write_table(tmp_path / "positions.csv", ("image", "x", "y"), rows)
+    by_class = facts("index", "evaluate", index, photos)
+    assert facts("index", "evaluate", index, photos, "--truth", table, "--radius", 5) == by_class
+    assert "--truth" in refusal("index", "evaluate", index, photos, "--radius", 5)

@@ -12,6 +12,7 @@ import lasc_torch as lt
 from lasc_torch.encoders.centered_mean import CenteredMean
 from lasc_torch.encoders.extremes import Extremes
 from tests.helpers import ENCODERS, PYRAMID, blobs, close, random_bags, small_classifier, small_streams
+from tests.tasks.search.pictures import leaves
 
 WITHOUT_TENSORS = {"BackendError", "UnreadableImageError", "class_folders", "find_unreadable", "register"}
 CASES = {}
@@ -217,7 +218,9 @@ def _image_index(device, stripes, folder):
     index = lt.ImageIndex(lt.DenseSIFT((4,)), lt.LASC(128, 4, 4), device=device)
     index.fit(_images(stripes, "train", 3)[0])
     queries, _ = _images(stripes, "test", 4)
-    yield _reloaded(index.add(queries[:1]), folder, device).search(queries, k=2)[0]
+    yield _reloaded(index.add(queries[:1]), folder, device).search(queries, k=2, rerank=0)[0]
+    yield index.search(queries[:1], k=1)[0]
+    yield index.add([leaves(0, 96), leaves(0, 96).rotate(90)]).duplicates(0.95)[1]
 
 
 @pytest.mark.parametrize("label", CASES)

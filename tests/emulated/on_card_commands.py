@@ -26,6 +26,8 @@ ON_THE_CARD = {
     "demo": "",
     "index build": f"{{train}} -o index {DEEP}",
     "index add": "index {test}/flat",
+    "index sync": "index {test}",
+    "index duplicates": "index --report copies.html",
     "index search": "index {test}/flat --report matches.html",
     "index evaluate": "index {test}",
     "anomaly fit": f"{{train}} -o detector {DEEP}",
