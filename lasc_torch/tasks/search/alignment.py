@@ -1,13 +1,14 @@
 """Whether one picture shows the same pixels as another: align the two, and correlate their fine detail.
 
 A map is a `(2, 3)` matrix from one picture's `(x, y)` to the other's, both running from -1 to 1. Token
-matches and the eight ways to turn or mirror a picture give first guesses. The pixels then refine the best,
+matches and a search among the crops give first guesses. The pixels then refine the best,
 from coarse to fine, and a pair that fails at one size never reaches the next.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,6 +21,11 @@ SIDE = 256
 
 _TRIALS = 96
 _TOLERANCE_IN_CELLS = 0.8
+_CROPS = ((0.55, 7), (0.63, 7), (0.71, 5), (0.8, 5), (0.9, 3), (1.0, 1))
+"""The share of a side that a crop keeps, and at how many places along it. The last is no crop at all."""
+_CROPS_TRIED = 2
+_CROPPED_SIDE = 28
+_FLIPS = ((), (1,), (2,), (1, 2))
 _LEVELS = ((16, 3, 4, 0.3), (32, 2, 4, 0.4), (64, 1, 2, 0.4), (128, 1, 2, 0.4), (SIDE, 1, 1, 0.0))
 """A size, how many of a pair's maps are refined at it, in how many steps, and what lets a map go on."""
 _PIXELS_FOR_A_SAMPLE = 1.5
@@ -27,6 +33,7 @@ _PIXELS_FOR_A_SAMPLE = 1.5
 _INNER = 0.88
 """The share of each side that is compared. A rough map would bring a frame into view."""
 _FAINT = 0.001
+_MOST_REPETITION = 0.75
 _LEAST_COVERED = 0.8
 _LEAST_OVERLAP = 0.2
 
@@ -67,8 +74,10 @@ def correlations(greys: Tensor, sides: Tensor, pairs: Tensor, guesses: Tensor) -
         guesses: Maps from each pair's first to its second, `(P, G, 2, 3)`.
     """
     # Each size is sampled from the next finer one.
-    pyramid = {side: F.avg_pool2d(greys[:, None], max(1, SIDE // side // 2)) for side, *_ in _LEVELS}
-    maps = torch.cat([guesses, _usual_maps(greys.device).expand(len(pairs), -1, -1, -1)], 1)
+    pyramid = dict.fromkeys([SIDE, SIDE // 2], greys[:, None])
+    for side, *_ in reversed(_LEVELS[:-2]):
+        pyramid[side] = F.interpolate(pyramid[2 * side], 2 * side, mode="bilinear")
+    maps = torch.cat([guesses, _maps_of_crops(pyramid[_LEVELS[0][0]], pairs)], 1)
     numbers = torch.arange(len(pairs), device=greys.device).repeat_interleave(maps.shape[1])
     tries = _Tries(numbers, pairs[numbers, 0], pairs[numbers, 1], maps.flatten(0, 1)).from_the_part()
     fits = _refined(tries, pyramid[_LEVELS[0][0]], _LEVELS[0][0], n_steps=0)[1]
@@ -84,7 +93,7 @@ def correlations(greys: Tensor, sides: Tensor, pairs: Tensor, guesses: Tensor) -
         has_finer_detail = (side < 64) | (pixels >= 2 * side * _PIXELS_FOR_A_SAMPLE)
         goes_on = (fits > least) & has_finer_detail
         tries, fits = tries.only(goes_on).from_the_part(), fits[goes_on]
-    return scores
+    return scores * _distinctness(pyramid[32])[pairs].amin(1)
 
 
 class _Tries(NamedTuple):
@@ -152,22 +161,68 @@ def _refined(tries: _Tries, pictures: Tensor, side: int, n_steps: int) -> tuple[
     return tries._replace(maps=maps), fits * _containment(inside.float().mean(1), maps)
 
 
+def _distinctness(pictures: Tensor) -> Tensor:
+    """1 for most pictures, and down to 0 for a repeating pattern, which matches every other of its kind."""
+    side = pictures.shape[-1]
+    detail = _detail(pictures[:, 0])
+    products = torch.fft.irfft2(torch.fft.rfft2(detail, (2 * side, 2 * side)).abs().square())
+    shifts = torch.fft.fftfreq(2 * side, 1 / 2, device=pictures.device).abs()
+    longer, overlaps = shifts.maximum(shifts[:, None]), (1 - shifts) * (1 - shifts[:, None])
+    weights = torch.where((longer >= 1 / 8) & (longer <= 1 / 2), 1 / overlaps, 0)
+    repetition = (products * weights).amax((1, 2)) / products[:, 0, 0].clamp(min=1e-6)
+    return ((1 - repetition) / (1 - _MOST_REPETITION)).clamp(0, 1)
+
+
 def _containment(share: Tensor, maps: Tensor) -> Tensor:
     """1 if the part lies within the whole, and less for two that only overlap, as in a panorama."""
     is_sound = _is_plausible(maps) & (share * _area(maps).abs() > _LEAST_OVERLAP)
     return is_sound * (share / _LEAST_COVERED).clamp(max=1) ** 4
 
 
-def _usual_maps(device: torch.device) -> Tensor:
-    """The eight maps of a square onto itself, and a zoom in and out: `(10, 2, 3)`."""
-    flips = [[[x, 0.0, 0.0], [0.0, y, 0.0]] for x in (1.0, -1.0) for y in (1.0, -1.0)]
-    zooms = [[[zoom, 0.0, 0.0], [0.0, zoom, 0.0]] for zoom in (0.82, 1.22)]
-    return torch.tensor([*flips, *(flip[::-1] for flip in flips), *zooms]).to(device)
+def _maps_of_crops(pictures: Tensor, pairs: Tensor) -> Tensor:
+    """The crops of either picture that are most like the other in any orientation, as maps: `(P, G, 2, 3)`.
+
+    Tokens know their place, and on a texture they match by that. So the crops are simply all tried.
+    """
+    side, device = _LEVELS[0][0], pictures.device
+    spans = [(scale, shift) for scale, count in _CROPS for shift in np.linspace(scale - 1, 1 - scale, count)]
+    scales, shifts = torch.tensor(spans, dtype=torch.float32).to(device).T
+    # A crop is `cuts[down] @ picture @ cuts[across].T`, so that none need be made to be compared.
+    sampled = scales[:, None] * _middles(side, device, _INNER) + shifts[:, None]
+    cuts = (1 - (sampled[:, :, None] - _middles(_CROPPED_SIDE, device)).abs() * _CROPPED_SIDE / 2).clamp(
+        min=0
+    )
+    small = F.interpolate(pictures, _CROPPED_SIDE, mode="bilinear", antialias=True)[:, 0]
+    detail, turned = _detail(small), orientations(_detail(cuts[-1] @ small @ cuts[-1].T))
+    norms = (cuts.sum(1) @ detail.square() @ cuts.sum(1).T + 1e-3).sqrt()
+    found = []
+    for part, whole in (pairs.T, pairs.T.flip(0)):
+        rows = torch.einsum("dij,pjk->pdik", cuts, detail[whole])
+        fits = torch.einsum("pdik,ptiak->pdat", rows, torch.einsum("ptij,ajk->ptiak", turned[part], cuts))
+        best = (fits / norms[whole, :, :, None]).flatten(1).topk(_CROPS_TRIED).indices
+        xy = torch.stack([best // 8 % len(spans), best // 8 // len(spans)], 2)
+        found.append(torch.cat([scales[xy, None] * _turns(device)[best % 8], shifts[xy, None]], 3))
+    return torch.cat([found[0], _inverse(found[1])], 1)
+
+
+def orientations(squares: Tensor) -> Tensor:
+    """From `(N, n, n)` to each in its eight orientations, `(N, 8, n, n)`."""
+    return torch.stack([each.flip(axes) for each in (squares, squares.mT) for axes in _FLIPS], 1)
+
+
+def _turns(device: torch.device) -> Tensor:
+    """The linear maps from a square to its `orientations`, `(8, 2, 2)`."""
+    signs = torch.tensor([[-1.0 if axis in axes else 1.0 for axis in (2, 1)] for axes in _FLIPS])
+    return torch.cat([signs.diag_embed(), signs.diag_embed().flip(2)]).to(device)
+
+
+def _middles(count: int, device: torch.device, reach: float = 1) -> Tensor:
+    return reach * ((2 * torch.arange(count, device=device) + 1) / count - 1)
 
 
 def _points(side: int, device: torch.device, reach: float = 1) -> Tensor:
     """The middle of each cell of a square as `(x, y, 1)`, row by row."""
-    middles = reach * ((2 * torch.arange(side, device=device) + 1) / side - 1)
+    middles = _middles(side, device, reach)
     return F.pad(torch.cartesian_prod(middles, middles).flip(1), (0, 1), value=1)
 
 

@@ -24,6 +24,7 @@ _MOST_DIM = 128
 _MOST_SUBSPACES = 64
 _MOST_COORDINATES = 64
 _LEAST_TOKENS_IN_A_SUBSPACE = 128
+_EMPTY = 255
 _WHITENING_RIDGE = 0.1
 # Max's quantiser of a Gaussian to four even levels has this step, in deviations.
 _STEP = 0.9957
@@ -51,6 +52,11 @@ class TokenCodec(nn.Module):
 
     mean: Tensor
     whitening: Tensor
+    centers: Tensor
+    bases: Tensor
+    steps: Tensor
+    """Between the four levels of each coordinate."""
+    _shifts: Tensor
 
     def __init__(self, in_features: int, side: int, n_subspaces: int) -> None:
         super().__init__()
@@ -62,7 +68,10 @@ class TokenCodec(nn.Module):
         self.n_bytes = side**2 * (1 + math.ceil(self._p / 4))
         self.register_buffer("mean", torch.zeros(in_features))
         self.register_buffer("whitening", torch.zeros(in_features, self.dim))
-        self.dictionary = AffineSubspaces(self.dim, n_subspaces, self._p, trainable=False)
+        self.register_buffer("centers", torch.zeros(n_subspaces, self.dim))
+        self.register_buffer("bases", torch.zeros(n_subspaces, self.dim, self._p))
+        self.register_buffer("steps", torch.ones(n_subspaces, self._p))
+        self.register_buffer("_shifts", torch.arange(0, 8, 2, dtype=torch.uint8)[:, None], persistent=False)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name."""
@@ -79,59 +88,54 @@ class TokenCodec(nn.Module):
         variances += _WHITENING_RIDGE * variances.mean()
         codec.mean.copy_(mean)
         codec.whitening.copy_(axes * torch.where(variances > 0, variances / variances[0], 1).rsqrt())
+        subspaces = AffineSubspaces(codec.dim, size, codec._p, trainable=False).to(points.device)
         with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
-            codec.dictionary.fit(codec._whitened(points), seed, "torch", shrinkage=8.0, refine=0)
+            subspaces.fit(codec._whitened(points), seed, "torch", shrinkage=8.0, refine=0)
+        codec.centers, codec.bases = subspaces.centers, subspaces.bases
+        codec.steps = _STEP * subspaces.variances.sqrt()
         return codec
 
     @full_precision()
     def tokens(self, bags: Bags) -> Tensor:
         """Each bag's tokens, row by row: `(B, side * side, dim)`."""
+        if set(bags.grids or [None]) == {((self.side, self.side),)}:
+            return self._whitened(bags.values.float()).unflatten(0, (len(bags), -1))
         means, is_filled = cell_means(bags, self.side)
-        return self._whitened(means) * is_filled[:, :, None]
+        return self._whitened(means).mul_(is_filled[:, :, None])
 
     @full_precision()
     def pack(self, tokens: Tensor) -> Tensor:
-        """From tokens to `(B, n_bytes)`. A token's first byte is its subspace, from 1, or 0 for none."""
-        values, dictionary = tokens.flatten(0, 1), self.dictionary
-        nearest = search_centers(values, dictionary.centers, 1).indices
-        in_steps = project(values, nearest, dictionary.centers, dictionary.bases / self._steps())[:, 0]
-        levels = F.pad(in_steps.floor_().clamp_(-2, 1).add_(2).byte(), (0, -self._p % 4))
-        fours = (levels.unflatten(1, (4, -1)) << self._shifts()).sum(1, dtype=torch.uint8)
-        numbers = (nearest + 1) * values.any(1, keepdim=True)
-        return torch.cat([numbers.byte(), fours], 1).view(len(tokens), -1)
+        """From tokens to `(B, n_bytes)`. A token's first byte is its subspace, or 255 for an empty cell."""
+        values = tokens.flatten(0, 1)
+        nearest = search_centers(values, self.centers, 1).indices
+        z = project(values, nearest, self.centers, self.bases)[:, 0]
+        levels = z.div_(self.steps.index_select(0, nearest[:, 0])).add_(2).clamp_(0, 3).byte()
+        levels = F.pad(levels, (0, -self._p % 4)) if self._p % 4 else levels
+        fours = (levels.unflatten(1, (4, -1)) << self._shifts).sum(1, dtype=torch.uint8)
+        numbers = nearest.byte().where(values.any(1, keepdim=True), _EMPTY)
+        return torch.cat([numbers, fours], 1).view(len(tokens), -1)
 
     @full_precision()
     def unpack(self, packed: Tensor) -> Tensor:
         """From `(B, n_bytes)` to tokens."""
-        rows, dictionary = packed.reshape(len(packed) * self.side**2, -1), self.dictionary
-        # The bytes may come from a damaged file.
-        nearest = (rows[:, :1].long() - 1).clamp_(0, self.n_subspaces - 1)
-        levels = ((rows[:, None, 1:] >> self._shifts()) & 3).flatten(1)[:, None, : self._p]
-        values = dictionary.centers.index_select(0, nearest[:, 0])
+        rows = packed.unflatten(1, (self.side**2, -1)).flatten(0, 1)
+        nearest = rows[:, 0].long().clamp_(max=self.n_subspaces - 1)
+        levels = ((rows[:, None, 1:] >> self._shifts) & 3).flatten(1)[:, : self._p]
+        z = self.steps.index_select(0, nearest).mul_(levels - 1.5)[:, None]
+        values = self.centers.index_select(0, nearest)
         # The way back from coordinates to descriptors is the gradient of `project`.
-        frames = dictionary.centers, dictionary.bases * self._steps()
-        values += project_backward_op(levels - 1.5, values, nearest, *frames, True, False, "auto", "float32")[
-            0
-        ]
-        lengths = values.norm(dim=1, keepdim=True).clamp_(min=1e-12)
-        return values.mul_((rows[:, :1] > 0) / lengths).view(len(packed), -1, self.dim)
+        frames = nearest[:, None], self.centers, self.bases
+        values += project_backward_op(z, values, *frames, True, False, "auto", "float32")[0]
+        lengths = values.norm(dim=1, keepdim=True).masked_fill_(rows[:, :1] == _EMPTY, math.inf)
+        return values.div_(lengths).view(len(packed), self.side**2, self.dim)
 
     def _whitened(self, descriptors: Tensor) -> Tensor:
         return F.normalize((descriptors - self.mean) @ self.whitening, dim=-1)
-
-    def _steps(self) -> Tensor:
-        return (self.dictionary.log_variances[:, None] / 2).exp_().mul_(_STEP)
-
-    def _shifts(self) -> Tensor:
-        return torch.arange(0, 8, 2, dtype=torch.uint8, device=self.mean.device)[:, None]
 
 
 def cell_means(bags: Bags, side: int) -> tuple[Tensor, Tensor]:
     """The mean descriptor in each cell of each image, `(B, side * side, D)`, and whether it has any."""
     values = bags.values.float()
-    if set(bags.grids or [None]) == {((side, side),)}:
-        means = values.reshape(len(bags), side**2, -1)
-        return means, means.new_ones(means.shape[:2], dtype=torch.bool)
     assert bags.xy is not None
     x, y = (bags.xy * side).long().clamp_(0, side - 1).unbind(1)
     rows = torch.arange(len(values), device=values.device)

@@ -28,8 +28,12 @@ DEFAULT_MIN_SCORE = 0.8
 _DEPTHS_BY_CODE = (8, 32, 128, 512, 2048)
 _BY_SKETCH = 2
 _CROWDED = 0.75
-_LEAST_STRENGTH = 0.1
+_QUERIES_AT_A_TIME = 1024
+_LEAST_COSINE = 0.15
+_LEAST_STRENGTH = 0.06
 _LEAST_SKETCH_COSINE = 0.8
+_SMALLER = 0.9
+_FAR_SURER = 0.06
 _MOST_GREYS_KEPT = 2048
 
 Rows = NDArray[np.int64]
@@ -60,6 +64,7 @@ class Finder:
         self._grey_of = functools.lru_cache(_MOST_GREYS_KEPT)(grey_of)
         self._probes = probes
         self._progress = progress
+        self._sides = np.zeros(len(gallery))
 
     @torch.no_grad()
     @full_precision()
@@ -77,7 +82,7 @@ class Finder:
             pairs = np.sort(pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]])
             pairs = np.stack(np.divmod(np.setdiff1d(pairs @ [n_rows, 1], tried @ [n_rows, 1]), n_rows), 1)
             tried, scores = np.concatenate([tried, pairs]), np.concatenate([scores, self._scores(pairs)])
-            are_copies = (scores >= min_score) & (scores > 0)
+            are_copies = self._accepted(tried, scores, min_score)
             groups = group_numbers(tried[are_copies], n_rows)
             # A picture whose copies fill most of its candidates may have more beyond them.
             rows = rows[(groups[nearest] == groups[rows, None]).mean(1) > _CROWDED]
@@ -87,11 +92,23 @@ class Finder:
         order = np.argsort(-scores[are_copies], kind="stable")
         return tried[are_copies][order], scores[are_copies][order]
 
+    def _accepted(self, pairs: Rows, scores: NDArray[np.float32], min_score: float) -> NDArray[np.bool_]:
+        """Which pairs are copies.
+
+        A small copy has lost the detail that tells its original from look-alikes. So a pair does not join two
+        groups if either side has a far surer pair with a larger picture.
+        """
+        surest = np.zeros(len(self._gallery))
+        for ours, theirs in (pairs.T, pairs.T[::-1]):
+            is_smaller = self._sides[ours] < _SMALLER * self._sides[theirs]
+            np.maximum.at(surest, ours[is_smaller], scores[is_smaller])
+        passes = (scores >= min_score) & (scores > 0)
+        groups = group_numbers(pairs[passes & (scores > surest[pairs].max(1) - _FAR_SURER)], len(surest))
+        return passes & (groups[pairs[:, 0]] == groups[pairs[:, 1]])
+
     def _nearest_by_code(self, rows: Rows, k: int) -> Rows:
         gallery = self._gallery
-        parts = counted(
-            np.split(rows, range(1024, len(rows), 1024)), "Finding candidates", len(rows), self._progress
-        )
+        parts = counted(_in_parts(rows, _QUERIES_AT_A_TIME), "Finding candidates", len(rows), self._progress)
         codes = (gallery.take("codes", part).to(self._device).float() for part in parts)
         return torch.cat([gallery.search(each, k, self._probes)[1] for each in codes]).numpy(force=True)
 
@@ -110,18 +127,17 @@ class Finder:
         sketches = self._gallery.take("details", rows, SKETCH).to(self._device).float()
         sketches = sketches.view(-1, SKETCH_SIDE, SKETCH_SIDE)
         detail = sketches - alignment.blurred(sketches, 1.0)
-        turned = [each.rot90(turns, (1, 2)) for each in (detail, detail.mT) for turns in range(4)]
-        return F.normalize(torch.stack(turned, 1).flatten(2), dim=2, eps=0.1)
+        return F.normalize(alignment.orientations(detail).flatten(2), dim=2, eps=0.1)
 
     def _scores(self, pairs: Rows) -> NDArray[np.float32]:
         scores = np.array([self._are_one_file(*pair) for pair in pairs.tolist()], np.float32)
         size = tile_rows(self._codec.mean, alignment.SIDE**2 // 4)
-        parts = np.split(np.arange(len(pairs)), range(size, len(pairs), size))
-        for places in counted(parts, "Comparing", len(pairs), self._progress):
-            places = places[scores[places] == 0]
-            if len(places):
-                are_likely, guesses = self._sifted(pairs[places])
-                scores[places[are_likely]] = self._correlations(pairs[places[are_likely]], guesses)
+        for places in counted(
+            _in_parts(np.flatnonzero(scores == 0), size), "Comparing", len(pairs), self._progress
+        ):
+            likely, matches = self._sifted(pairs[places])
+            if len(likely):
+                scores[places[likely]] = self._correlations(pairs[places[likely]], matches)
         return scores
 
     def _are_one_file(self, *rows: int) -> bool:
@@ -131,31 +147,37 @@ class Finder:
             stamp_of(each.name) == each.stamp for each in entries
         )
 
-    def _sifted(self, pairs: Rows) -> tuple[NDArray[np.bool_], Tensor]:
-        """Which pairs are worth decoding, and for those the maps that their tokens suggest."""
+    def _sifted(self, pairs: Rows) -> tuple[Rows, TokenMatches]:
+        """The places of the pairs that are worth decoding, and their token matches."""
+        sketches = [self._turned_sketches(rows) for rows in pairs.T]
+        look_alike = (sketches[0] * sketches[1][:, :1]).sum(2).amax(1) > _LEAST_SKETCH_COSINE
+        codes = [self._gallery.take("codes", rows).to(self._device).float() for rows in pairs.T]
+        near = (look_alike | (torch.linalg.vecdot(*codes) > _LEAST_COSINE)).nonzero()[:, 0]
         ours, theirs = (
             self._codec.unpack(self._gallery.take("details", rows, TOKENS).to(self._device))
-            for rows in pairs.T
+            for rows in pairs[near.numpy(force=True)].T
         )
         nearest, strengths = (each[:, 0] for each in match_tokens(ours, theirs[:, None]))
-        sketch_cosines = (self._turned_sketches(pairs[:, 0]) * self._turned_sketches(pairs[:, 1])[:, :1]).sum(
-            2
-        )
-        are_likely = (strengths.mean(1) > _LEAST_STRENGTH) | (sketch_cosines.amax(1) > _LEAST_SKETCH_COSINE)
-        guesses = alignment.maps_of_matches(TokenMatches(nearest[are_likely], strengths[are_likely]))
-        return are_likely.numpy(force=True), guesses
+        are_likely = look_alike[near] | (strengths.mean(1) > _LEAST_STRENGTH)
+        return near[are_likely].numpy(force=True), TokenMatches(nearest[are_likely], strengths[are_likely])
 
-    def _correlations(self, pairs: Rows, guesses: Tensor) -> NDArray[np.float32]:
+    def _correlations(self, pairs: Rows, matches: TokenMatches) -> NDArray[np.float32]:
         scores = np.zeros(len(pairs), np.float32)
         rows = np.unique(pairs).tolist()
         greys = {
             row: grey for row, grey in zip(rows, map_in_threads(self._grey_of, rows), strict=True) if grey
         }
+        self._sides[list(greys)] = [grey.side for grey in greys.values()]
         are_read = np.isin(pairs, list(greys)).all(1)
         if are_read.any():
             squares = torch.cat([grey.square(alignment.SIDE) for grey in greys.values()]).to(self._device)
             sides = squares.new_tensor([grey.side for grey in greys.values()])
             places = torch.from_numpy(np.searchsorted(list(greys), pairs[are_read])).to(self._device)
-            guesses = guesses[torch.from_numpy(are_read).to(self._device)]
+            kept = torch.from_numpy(are_read).to(self._device)
+            guesses = alignment.maps_of_matches(TokenMatches(*(each[kept] for each in matches)))
             scores[are_read] = alignment.correlations(squares, sides, places, guesses).numpy(force=True)
         return scores
+
+
+def _in_parts(rows: Rows, size: int) -> list[Rows]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -17,7 +17,7 @@ from lasc_torch.pipeline.sampling import even_quota, fit_dictionaries
 from lasc_torch.tasks.search.codec import MOST_SIDE, TokenCodec, cell_means
 
 _FEW_IMAGES = 30
-_MOST_DRAWN_IN = 0.5
+_MOST_DRAWN_IN = 0.7
 _IMAGES_FOR_A_CODEC = 200
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -37,8 +38,9 @@ def agreement(matches: TokenMatches) -> Tensor:
     n_tokens = matches.nearest.shape[-1]
     side, window = math.isqrt(n_tokens), 2 * _REACH + 1
     nearest = matches.nearest.reshape(-1, n_tokens)
-    cells = torch.arange(n_tokens, device=nearest.device)
-    places = torch.stack([cells // side, cells % side]).to(torch.int8)
+    places = torch.from_numpy(np.indices((side, side), np.int8).reshape(2, -1)).to(
+        nearest.device, non_blocking=True
+    )
     moves = (places[:, nearest] - places[:, None]).unflatten(2, (side, side))
     around = F.pad(moves, (_REACH,) * 4, value=4 * side).unfold(2, side, 1).unfold(3, side, 1)
     is_alike = (around - moves[:, :, None, None]).abs_().amax(0) <= 1

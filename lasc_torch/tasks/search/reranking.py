@@ -50,7 +50,8 @@ def searches(
         waiting.append((codes, tokens))
         is_the_last = batch.places[-1] == queries.places[-1]
         if is_the_last or sum(len(codes) for codes, _ in waiting) >= min(size, _MOST_QUERIES_WITH_TOKENS):
-            codes, tokens = map(torch.cat, zip(*waiting, strict=True))
+            if len(waiting) > 1:
+                codes, tokens = map(torch.cat, zip(*waiting, strict=True))
             waiting.clear()
             scores, rows = _reranked(
                 *gallery.search(codes, n_found, probes), tokens, depth, coder.codec, gallery
@@ -76,7 +77,7 @@ def _reranked(
         The scores and the rows, on the host.
     """
     rows, own = rows.cpu(), codec.pack(tokens)
-    scores = cosines.clamp(max=1).mul_(_SHARE_OF_THE_CODE)
+    scores = _SHARE_OF_THE_CODE * cosines
     depth = min(depth, rows.shape[1])
     n_others = min(depth, _MOST_AT_A_TIME)
     n_queries = tile_rows(tokens, (1 + n_others) * tokens.shape[1] ** 2 // 2)

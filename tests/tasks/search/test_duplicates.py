@@ -67,6 +67,22 @@ def test_pictures_that_share_a_layout_or_only_overlap_are_no_copies():
     assert (pairs.shape, scores.shape) == ((0, 2), (0,))
 
 
+def test_two_chequerboards_are_no_copies_though_one_is_like_a_crop_of_the_other():
+    y, x = np.mgrid[:SIDE, :SIDE]
+    boards = [(60 + 150 * ((x // size + y // size) % 2)).astype(np.uint8) for size in (16, 18, 20, 24)]
+    assert len(small_index().fit(boards).duplicates(0.5)[0]) == 0
+
+
+def test_a_thumbnail_does_not_join_pictures_that_differ_only_in_their_grain():
+    chance, scene = (
+        np.random.default_rng(0),
+        np.asarray(leaves(0, 64).convert("L").resize((400, 400), Image.Resampling.BICUBIC)),
+    )
+    grains = [np.kron(chance.normal(0, 11, (200, 200)), np.ones((2, 2))) for _ in range(2)]
+    shots = [Image.fromarray((scene + grain).clip(0, 255).astype(np.uint8)) for grain in grains]
+    assert small_index().fit([*shots, shots[1].resize((200, 200))]).duplicates()[0].tolist() == [[1, 2]]
+
+
 def test_more_copies_than_candidates_make_one_group(originals, tmp_path):
     Image.open(originals[0]).crop((10, 10, 150, 150)).save(tmp_path / "cropped.png")
     Image.new("L", (SIDE, SIDE)).save(tmp_path / "blank.png")
@@ -114,11 +130,11 @@ def test_approximate_candidates(originals, tmp_path):
 def test_the_default_keeps_bottles_from_one_camera_apart_and_finds_their_copies(data, tmp_path):
     bottles = sorted((data / "defects/bottle/train/good").iterdir())[:25]
     photos = Random(0).sample(sorted((data / "scene15/train").glob("*/*.jpg")), len(EDITS))
-    pictures = [Image.open(path).convert("RGB").resize((SIDE, SIDE)) for path in photos]
-    copies = [edit(picture) for edit, picture in zip(EDITS.values(), pictures, strict=True)]
-    pairs, _ = (
-        lt.ImageIndex()
-        .fit([*pictures, *copies, *bottles, Image.open(bottles[0]).resize((200, 200))])
-        .duplicates()
-    )
+    for (name, edit), path in zip(EDITS.items(), photos, strict=True):
+        picture = Image.open(path).convert("RGB").resize((SIDE, SIDE))
+        picture.save(tmp_path / f"original-{name}.png")
+        edit(picture).save(tmp_path / name, quality=40)
+    Image.open(bottles[0]).resize((200, 200)).save(tmp_path / "bottle.png")
+    made = [tmp_path / form.format(name) for form in ("original-{}.png", "{}") for name in EDITS]
+    pairs, _ = lt.ImageIndex().fit([*made, *bottles, tmp_path / "bottle.png"]).duplicates()
     assert as_set(pairs) == {(row, 8 + row) for row in range(8)} | {(16, 41)}

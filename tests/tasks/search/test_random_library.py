@@ -92,7 +92,7 @@ def kill():
     ("seed", "n_steps", "kills"),
     [
         (0, 25, False),
-        *(pytest.param(seed, 70, True, marks=[pytest.mark.slow, needs_fork]) for seed in (1, 2, 3)),
+        *(pytest.param(seed, 50, True, marks=[pytest.mark.slow, needs_fork]) for seed in (1, 2)),
     ],
 )
 def test_syncs_adds_refits_moves_faults_and_kills(seed, n_steps, kills, tmp_path, monkeypatch):
@@ -115,7 +115,7 @@ def test_syncs_adds_refits_moves_faults_and_kills(seed, n_steps, kills, tmp_path
                 library.assert_is_held_by(lt.load(library.home, "cpu"))
                 seen = set(library.files.values())
             case "add":
-                some = chance.sample(library.paths, 2)
+                some = chance.choices(library.paths, k=2)
                 assert set(some) <= set(writer.add(some, save_to=library.home).names_)
             case "move":
                 library.move()

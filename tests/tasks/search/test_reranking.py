@@ -31,15 +31,15 @@ def test_a_token_comes_back_as_its_subspace_and_two_bits_a_coordinate(dim):
     tokens = codec.tokens(bags)
     packed = codec.pack(tokens)
     assert packed.shape == (20, 25 * (1 + -(-min(dim, 64) // 4)))
-    y, dictionary = tokens.flatten(0, 1).double(), codec.dictionary
-    nearest = torch.cdist(y, dictionary.centers.double()).argmin(1)
-    centers, bases, variances = (
-        each.double()[nearest] for each in (dictionary.centers, dictionary.bases, dictionary.variances)
-    )
-    levels = 0.9957 * variances.sqrt()[:, :, None] * torch.tensor([-1.5, -0.5, 0.5, 1.5])
+    y = tokens.flatten(0, 1).double()
+    nearest = torch.cdist(y, codec.centers.double()).argmin(1)
+    centers, bases, steps = (each.double()[nearest] for each in (codec.centers, codec.bases, codec.steps))
+    levels = steps[:, :, None] * torch.tensor([-1.5, -0.5, 0.5, 1.5])
     z = torch.einsum("nd,ndp->np", y - centers, bases)
     rounded = levels.gather(2, (levels - z[:, :, None]).abs().argmin(2, keepdim=True))
     errors = codec.unpack(packed).flatten(0, 1) - F.normalize(centers + (bases @ rounded)[:, :, 0])
+    # Two bits leave 12% of a Gaussian's variance.
+    assert (rounded[:, :, 0] - z).square().sum() < 0.14 * z.square().sum()
     # A coordinate on a boundary may round either way.
     assert (errors.abs().amax(1) < 1e-4).float().mean() > 0.99
 
