@@ -1,7 +1,9 @@
 import csv
+import os
 import shutil
 
 import pytest
+from PIL import ImageOps
 
 import lasc_torch as lt
 from tests.cli.helpers import facts, lasc, refusal, write_table
@@ -130,6 +132,11 @@ def test_duplicates_come_in_groups_with_the_best_copy_first(tmp_path):
     assert (page.count("<img"), "0 &lt;b&gt;.jpg" in page, str(tmp_path) in page) == (3, True, False)
     assert len((tmp_path / "rows.csv").read_text().splitlines()) == 4
     assert len(list(paths[0].parent.iterdir())) == 7
+    ImageOps.expand(leaves(3, 160), (0, 0, 0, 20)).save(paths[0].with_name("with a bar.png"))
+    for age, path in enumerate([paths[3], *copies], 1):
+        os.utime(path, (1e9 - age * 1e6,) * 2)
+    lasc("index", "sync", tmp_path / "index")
+    assert [row["height"] for row in facts("index", "duplicates", tmp_path / "index")] == [160, 180, 160, 130]
 
 
 def test_positions_and_a_radius_are_a_truth(index, photos, tmp_path):

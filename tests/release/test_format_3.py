@@ -35,6 +35,16 @@ def test_a_detector_gives_the_same_maps():
     close(np.stack(model.anomaly_maps(kept["frames"])), kept["maps"], 1e-3)
 
 
+def test_an_index_with_tokens_finds_its_photos_and_gives_the_same_matches():
+    folder = RELEASES.resolve() / "format-3/library"
+    kept, index = np.load(folder / "outputs.npz"), lt.load(folder / "index", "cpu")
+    assert index.sync().names_ == sorted(map(str, folder.glob("photos/*")))
+    scores, rows = index.search(index.names_[:3], k=4)
+    close(scores, kept["scores"], 0.02)
+    assert (rows[:, 0] == kept["rows"][:, 0]).all()
+    assert index.duplicates()[0].tolist() == [[1, 3]]
+
+
 def test_an_earlier_model_that_may_have_seen_faint_images_reads_them_as_it_did():
     model = lt.load(RELEASES / "0.1.0/image_classifier.safetensors", "cpu")
     images = [*TWELVE_BITS, np.zeros_like(TWELVE_BITS[0])]

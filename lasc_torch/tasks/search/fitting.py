@@ -32,7 +32,9 @@ def fit_encoder(
     quota = even_quota(source.lengths(), checks.integer("max_samples", size, encoder.size))
     generator = seeded(seed)
     samples = [next(image.batches()).sample(ONLY, quota, generator) for image in source.split(1)]
-    encoder.to(source.device).fit(_drawn_in(samples, encoder.size, seed), seed=seed, max_samples=size)
+    # So few images make small clusters, and a refit is the remedy.
+    with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
+        encoder.to(source.device).fit(_drawn_in(samples, encoder.size, seed), seed=seed, max_samples=size)
 
 
 def _drawn_in(samples: list[Tensor], n_clusters: int, seed: int) -> Tensor:
@@ -43,8 +45,7 @@ def _drawn_in(samples: list[Tensor], n_clusters: int, seed: int) -> Tensor:
     points = torch.cat(samples)
     if len(points) < n_clusters or not points.isfinite().all():
         return points
-    with warnings.catch_warnings(action="ignore", category=SmallClustersWarning):
-        labels = partition(points, n_clusters, seed, "torch")[1]
+    labels = partition(points, n_clusters, seed, "torch")[1]
     counts = torch.stack(
         [each.bincount(minlength=n_clusters) for each in labels.split(list(map(len, samples)))]
     )

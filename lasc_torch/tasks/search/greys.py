@@ -97,7 +97,7 @@ class GreyReader:
         """Say so if files could not be read."""
         if self._faults:
             warnings.warn(
-                f"{len(self._faults):,} images were left out; sync the index, or mount their disk. "
+                f"images that were left out: {len(self._faults):,}; sync the index, or mount their disk. "
                 f"The first: {self._faults[min(self._faults)]}",
                 stacklevel=4,
             )

@@ -15,6 +15,11 @@ from scipy.sparse.csgraph import connected_components
 from lasc_torch.data.images.image import ImageSettings
 from lasc_torch.data.images.loading import map_in_threads
 
+_LEAST_PIXELS = 0.75
+_LEAST_BYTES = 0.5
+_SECONDS_OF_A_COPYING = 3600
+"""Files whose times are closer than this may only have been copied together."""
+
 
 class Copy(NamedTuple):
     """One file of a group."""
@@ -41,7 +46,7 @@ def group_numbers(pairs: NDArray[np.int64], n_rows: int) -> NDArray[np.int64]:
 def groups_of(
     pairs: NDArray[np.int64], scores: NDArray[np.float32], names: Sequence[str], settings: ImageSettings
 ) -> list[list[Copy]]:
-    """The groups, surest first. The best copy has the most pixels, then the most bytes."""
+    """The groups, surest first."""
     numbers = group_numbers(pairs, len(names))
     surest: dict[int, float] = {}
     for row, score in zip(pairs.ravel().tolist(), scores.repeat(2).tolist(), strict=True):
@@ -55,5 +60,17 @@ def groups_of(
     rows_of = defaultdict(list)
     for row in surest:
         rows_of[numbers[row]].append(row)
-    groups = ([copies[row] for row in sorted(rows)] for rows in rows_of.values())
-    return [sorted(group, key=lambda each: (-each.width * each.height, -each.bytes)) for group in groups]
+    return [_best_first([copies[row] for row in sorted(rows)]) for rows in rows_of.values()]
+
+
+def _best_first(group: list[Copy]) -> list[Copy]:
+    """The largest first. But an edit often makes a file a little larger, so an older one may come before."""
+    largest, *_ = group = sorted(group, key=lambda each: (-each.width * each.height, -each.bytes))
+    times = {
+        each: each.path.stat().st_mtime
+        for each in group
+        if each.width * each.height >= _LEAST_PIXELS * largest.width * largest.height
+        and each.bytes >= _LEAST_BYTES * largest.bytes
+    }
+    best = next(each for each, time in times.items() if time < min(times.values()) + _SECONDS_OF_A_COPYING)
+    return [best, *(each for each in group if each is not best)]

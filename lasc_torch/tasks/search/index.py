@@ -558,7 +558,7 @@ def _probes(approximate: bool, probes: int) -> int | None:
 def _warn_of_missing_files(names: list[str]) -> None:
     if missing := list(filter(is_missing, names)):
         warnings.warn(
-            f"the files of {len(missing):,} matches are gone, such as {missing[0]}; "
+            f"matches whose files are gone: {len(missing):,}, such as {missing[0]}; "
             "sync the index, or mount their disk",
             stacklevel=4,
         )

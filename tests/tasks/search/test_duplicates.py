@@ -96,7 +96,7 @@ def test_a_file_that_is_gone_is_no_copy(originals, tmp_path):
     copies = [shutil.copy(path, tmp_path) for path in originals[:2]]
     index = small_index().fit([*originals, *copies])
     originals[0].unlink()
-    with pytest.warns(UserWarning, match="1 images were left out"):
+    with pytest.warns(UserWarning, match="were left out: 1;"):
         assert as_set(index.duplicates()[0]) == {(1, 13)}
 
 

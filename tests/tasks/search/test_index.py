@@ -218,7 +218,7 @@ def test_a_match_whose_file_is_gone_says_so(photos):
     index = small_index().fit(photos)
     query = lt.load_image(photos[0])
     photos[0].unlink()
-    with pytest.warns(UserWarning, match=f"gone, such as {photos[0]}"):
+    with pytest.warns(UserWarning, match=f"gone: 1, such as {photos[0]}"):
         assert index.search([query], k=1)[1].item() == 0
 
 
