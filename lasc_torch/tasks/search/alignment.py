@@ -1,8 +1,8 @@
 """Whether one picture shows the same pixels as another: align the two, and correlate their fine detail.
 
 A map is a `(2, 3)` matrix from one picture's `(x, y)` to the other's, both running from -1 to 1. Token
-matches and a search among the crops give first guesses. The pixels then refine the best,
-from coarse to fine, and a pair that fails at one size never reaches the next.
+matches and a search among the crops give first guesses. The pixels then refine the best, from coarse to
+fine, and a pair that fails at one size never reaches the next.
 """
 
 import math
@@ -189,9 +189,8 @@ def _maps_of_crops(pictures: Tensor, pairs: Tensor) -> Tensor:
     scales, shifts = torch.tensor(spans, dtype=torch.float32).to(device).T
     # A crop is `cuts[down] @ picture @ cuts[across].T`, so that none need be made to be compared.
     sampled = scales[:, None] * _middles(side, device, _INNER) + shifts[:, None]
-    cuts = (1 - (sampled[:, :, None] - _middles(_CROPPED_SIDE, device)).abs() * _CROPPED_SIDE / 2).clamp(
-        min=0
-    )
+    distances = (sampled[:, :, None] - _middles(_CROPPED_SIDE, device)).abs() * _CROPPED_SIDE / 2
+    cuts = (1 - distances).clamp(min=0)
     small = F.interpolate(pictures, _CROPPED_SIDE, mode="bilinear", antialias=True)[:, 0]
     detail, turned = _detail(small), orientations(_detail(cuts[-1] @ small @ cuts[-1].T))
     norms = (cuts.sum(1) @ detail.square() @ cuts.sum(1).T + 1e-3).sqrt()

@@ -1,6 +1,7 @@
 """Find copies: the codes and sketches name candidates, the tokens sift them, and the pixels decide."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -19,7 +20,7 @@ from lasc_torch.tasks.search.describing import SKETCH, SKETCH_SIDE, TOKENS
 from lasc_torch.tasks.search.exact import exact_search
 from lasc_torch.tasks.search.greys import Grey
 from lasc_torch.tasks.search.groups import group_numbers
-from lasc_torch.tasks.search.identity import stamp_of
+from lasc_torch.tasks.search.identity import names_a_file, stamp_of
 from lasc_torch.tasks.search.matching import TokenMatches, match_tokens
 from lasc_torch.tasks.search.snapshot import Snapshot
 
@@ -29,6 +30,7 @@ _DEPTHS_BY_CODE = (8, 32, 128, 512, 2048)
 _BY_SKETCH = 2
 _CROWDED = 0.75
 _QUERIES_AT_A_TIME = 1024
+_MOST_PAIRS_AT_A_TIME = 256
 _LEAST_COSINE = 0.15
 _LEAST_STRENGTH = 0.06
 _LEAST_SKETCH_COSINE = 0.8
@@ -89,6 +91,7 @@ class Finder:
             rows = rows[np.unique(groups[rows], return_index=True)[1]]
             if not len(rows):
                 break
+        are_copies &= ~np.isin(tried, self._aliases(np.unique(tried[are_copies]))).any(1)
         order = np.argsort(-scores[are_copies], kind="stable")
         return tried[are_copies][order], scores[are_copies][order]
 
@@ -105,6 +108,16 @@ class Finder:
         passes = (scores >= min_score) & (scores > 0)
         groups = group_numbers(pairs[passes & (scores > surest[pairs].max(1) - _FAR_SURER)], len(surest))
         return passes & (groups[pairs[:, 0]] == groups[pairs[:, 1]])
+
+    def _aliases(self, rows: Rows) -> list[int]:
+        """The rows whose names have come to be links to another's file. To delete that would lose both."""
+        entries = {row: self._gallery.entry(row) for row in rows.tolist()}
+        targets = {
+            row: os.path.realpath(each.name) for row, each in entries.items() if names_a_file(each.name)
+        }
+        return [
+            row for row, path in targets.items() if path != entries[row].key and path in self._gallery.rows
+        ]
 
     def _nearest_by_code(self, rows: Rows, k: int) -> Rows:
         gallery = self._gallery
@@ -130,18 +143,17 @@ class Finder:
         return F.normalize(alignment.orientations(detail).flatten(2), dim=2, eps=0.1)
 
     def _scores(self, pairs: Rows) -> NDArray[np.float32]:
-        scores = np.array([self._are_one_file(*pair) for pair in pairs.tolist()], np.float32)
-        size = tile_rows(self._codec.mean, alignment.SIDE**2 // 4)
-        for places in counted(
-            _in_parts(np.flatnonzero(scores == 0), size), "Comparing", len(pairs), self._progress
-        ):
+        scores = np.array([self._have_the_same_bytes(*pair) for pair in pairs.tolist()], np.float32)
+        size = min(_MOST_PAIRS_AT_A_TIME, tile_rows(self._codec.mean, alignment.SIDE**2 // 4))
+        unsettled = np.flatnonzero(scores == 0)
+        for places in counted(_in_parts(unsettled, size), "Comparing", len(unsettled), self._progress):
             likely, matches = self._sifted(pairs[places])
             if len(likely):
                 scores[places[likely]] = self._correlations(pairs[places[likely]], matches)
         return scores
 
-    def _are_one_file(self, *rows: int) -> bool:
-        """Whether the two still have the same bytes, which settles it even for blank pictures."""
+    def _have_the_same_bytes(self, *rows: int) -> bool:
+        """That settles it, even for blank pictures."""
         first, second = entries = list(map(self._gallery.entry, rows))
         return "" != first.digest == second.digest and all(
             stamp_of(each.name) == each.stamp for each in entries

@@ -36,9 +36,15 @@ def stamp_of(path: str) -> str:
     return ""
 
 
-def size_of(entry: Entry) -> str:
+def as_it_is_now(entry: Entry) -> Entry:
+    """The entry with its file's present stamp, and with no digest if that is another."""
+    stamp = stamp_of(entry.name)
+    return entry if stamp == entry.stamp else entry._replace(stamp=stamp, digest="")
+
+
+def size_in(stamp: str) -> str:
     """The part of a stamp that a copy of the file has too."""
-    return entry.stamp.partition(" ")[0]
+    return stamp.partition(" ")[0]
 
 
 def with_digest(entry: Entry) -> Entry:

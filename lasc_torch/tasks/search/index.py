@@ -32,7 +32,7 @@ from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check
 from lasc_torch.tasks.search import evaluation, folder
 from lasc_torch.tasks.search.approximate import require_faiss
 from lasc_torch.tasks.search.catalog import Change
-from lasc_torch.tasks.search.codec import TokenCodec
+from lasc_torch.tasks.search.codec import MOST_BYTES, TokenCodec
 from lasc_torch.tasks.search.describing import Coder
 from lasc_torch.tasks.search.duplicates import DEFAULT_MIN_SCORE, Finder
 from lasc_torch.tasks.search.fitting import fit_encoder, fitted_codec
@@ -208,7 +208,7 @@ class ImageIndex(ImageTask):
         encoder = copy.deepcopy(self.encoder) or search_encoder(self.features_.out_features)
         check_same_dimension(self.features_, encoder)
         set_precision(self.precision, self.features_, encoder, self._device)
-        require_room_for_records(len(wanted), Widths(encoder.out_features))
+        require_room_for_records(len(wanted), Widths(encoder.out_features, MOST_BYTES))
         pictures = self._pictures([image for _, image in wanted])
         pictures.survey(device=self._device)
         source, seed = self._training_source(pictures), seed_from(self.random_state)
@@ -328,7 +328,7 @@ class ImageIndex(ImageTask):
 
         Returns:
             The scores and the rows of `names_`, best first. Both are `(queries, k)`: tensors for tensors,
-            else NumPy arrays. A score is at most 1. With `rerank=0` it is the cosine of the two codes.
+            else NumPy arrays. A score is at most 1, or with `rerank=0` the cosine of the two codes.
         """
         gallery = self._to_search()
         if checks.integer("k", k) > len(gallery):

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from lasc_torch.tasks.search.catalog import Entry
-from lasc_torch.tasks.search.identity import names_a_file, size_of, stamp_of, with_digest
+from lasc_torch.tasks.search.identity import names_a_file, size_in, stamp_of, with_digest
 
 _FILES_TRIED = 5
 
@@ -22,6 +22,8 @@ def come_along(entries: Iterable[Entry], old_home: str, new_home: str) -> dict[s
     @functools.cache
     def moved(folder: str) -> tuple[str, str]:
         """Where a folder would be now, and where the outermost one around it that does not hold the index."""
+        if os.path.splitdrive(folder)[0] != os.path.splitdrive(old_home)[0]:
+            return folder, folder
         steps = os.path.relpath(folder, old_home).split(os.sep)
         outermost = steps[: steps.count(os.pardir) + 1]
         there, around = (os.path.normpath(os.path.join(new_home, *each)) for each in (steps, outermost))
@@ -60,4 +62,4 @@ def _is_the_same(entry: Entry, path: str) -> bool:
     found = Entry(name=path, stamp=stamp_of(path))
     if found.stamp == entry.stamp:
         return True
-    return size_of(found) == size_of(entry) and entry.digest in ("", with_digest(found).digest)
+    return size_in(found.stamp) == size_in(entry.stamp) and entry.digest in ("", with_digest(found).digest)

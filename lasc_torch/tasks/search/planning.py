@@ -11,7 +11,7 @@ from lasc_torch.data.folders import IMAGES, files_below
 from lasc_torch.data.images.image import ImageLike, ImageSettings
 from lasc_torch.data.images.loading import map_in_threads
 from lasc_torch.tasks.search.catalog import Entry
-from lasc_torch.tasks.search.identity import identify, is_within, names_a_file, size_of, stamp_of, with_digest
+from lasc_torch.tasks.search.identity import identify, is_within, names_a_file, size_in, stamp_of, with_digest
 
 Wanted = list[tuple[Entry, ImageLike]]
 """Images that the index is to hold, each once, with their entries."""
@@ -51,23 +51,24 @@ def followed_folders(entries: Iterable[Entry]) -> list[Path]:
     return list(map(Path, sorted({_followed_folder(entry) for entry in entries if entry.depth})))
 
 
-def plan_to_add(wanted: Wanted, held: Sequence[Entry], gone: Collection[str] = ()) -> Plan:
+def plan_to_add(wanted: Wanted, held: Collection[Entry], gone: Collection[str] = ()) -> Plan:
     """Plan for the wanted images to be among the `held`. One may take over a row whose key is in `gone`."""
     plan, by_key = Plan(), {entry.key: entry for entry in held}
     unseen = []
     for entry, image in wanted:
         earlier = by_key.get(entry.key)
+        if earlier and earlier.name == entry.name:
+            entry = entry._replace(depth=max(entry.depth, earlier.depth))
         if earlier and earlier.stamp == entry.stamp:
-            entry = entry._replace(digest=earlier.digest)
-            _keep(plan, earlier, entry)
+            _keep(plan, earlier, entry._replace(digest=earlier.digest))
         else:
             unseen.append((entry, image))
     if not unseen:
         return plan
     # Only a file of a size that comes twice can be one that has been seen.
-    sizes = Counter(map(size_of, [*held, *(entry for entry, _ in unseen)]))
+    sizes = Counter(size_in(each.stamp) for each in (*held, *(entry for entry, _ in unseen)))
     hashed = map_in_threads(
-        lambda each: with_digest(each[0]) if sizes[size_of(each[0])] > 1 else each[0], unseen
+        lambda each: with_digest(each[0]) if sizes[size_in(each[0].stamp)] > 1 else each[0], unseen
     )
     leavers = defaultdict(list)
     for key in gone:
@@ -84,15 +85,13 @@ def plan_to_add(wanted: Wanted, held: Sequence[Entry], gone: Collection[str] = (
 
 
 def _keep(plan: Plan, earlier: Entry, entry: Entry) -> None:
-    """A row keeps its name for as long as that leads to its file, and its outermost folder."""
+    """A row keeps its name for as long as that leads to its file."""
     if (
         entry.name != earlier.name
         and os.path.realpath(earlier.name) == earlier.key
         and stamp_of(earlier.name)
     ):
         entry = entry._replace(name=earlier.name, depth=earlier.depth)
-    elif entry.name == earlier.name:
-        entry = entry._replace(depth=max(entry.depth, earlier.depth))
     if entry == earlier:
         plan.kept.append(entry.key)
     else:
@@ -117,7 +116,7 @@ class Survey:
         ValueError: If none of the folders has an image.
     """
 
-    def __init__(self, folders: Sequence[Path], held: Sequence[Entry], settings: ImageSettings) -> None:
+    def __init__(self, folders: Sequence[Path], held: Collection[Entry], settings: ImageSettings) -> None:
         listed = {folder: files_below(folder, IMAGES) if folder.is_dir() else [] for folder in folders}
         present = [folder for folder in folders if any(map(os.path.exists, listed[folder]))]
         if not present:
@@ -127,7 +126,11 @@ class Survey:
             )
         places = {spell(folder) for folder in folders for spell in (os.path.abspath, os.path.realpath)}
         files = [entry for entry in held if names_a_file(entry.name)]
-        within = {each.key for each in files if any(is_within(each.name, place) for place in places)}
+        within = {
+            entry.key
+            for entry in files
+            if any(is_within(entry.name, place) or is_within(entry.key, place) for place in places)
+        }
         names = [entry.name for entry in files if entry.key in within]
         paths = dict.fromkeys(
             [*names, *(os.path.abspath(path) for folder in present for path in listed[folder])]
@@ -142,7 +145,7 @@ class Survey:
         self.out_of_reach = {key: folder for key, folder in reasons.items() if folder is not None}
 
 
-def plan_to_sync(survey: Survey, held: Sequence[Entry], left_out: Collection[str]) -> Plan:
+def plan_to_sync(survey: Survey, held: Collection[Entry], left_out: Collection[str]) -> Plan:
     """Plan for the index to hold what the folders do, but for the files of these names."""
     digestless = {entry.key: entry for entry in held if not entry.digest}
     plan = plan_to_add([each for each in survey.wanted if each[0].name not in left_out], held, survey.gone)

@@ -53,10 +53,10 @@ def searches(
             if len(waiting) > 1:
                 codes, tokens = map(torch.cat, zip(*waiting, strict=True))
             waiting.clear()
-            scores, rows = _reranked(
-                *gallery.search(codes, n_found, probes), tokens, depth, coder.codec, gallery
-            )
-            yield scores[:, :k], rows[:, :k]
+            for its_codes, its_tokens in zip(codes.split(size), tokens.split(size), strict=True):
+                cosines, rows = gallery.search(its_codes, n_found, probes)
+                scores, rows = _reranked(cosines, rows, its_tokens, depth, coder.codec, gallery)
+                yield scores[:, :k], rows[:, :k]
 
 
 @full_precision()

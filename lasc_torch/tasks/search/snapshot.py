@@ -12,7 +12,7 @@ from lasc_torch._support.resources import free_memory
 from lasc_torch.tasks.search.approximate import ClusterCache
 from lasc_torch.tasks.search.catalog import Catalog, Entry
 from lasc_torch.tasks.search.exact import Matches, best_of, exact_search
-from lasc_torch.tasks.search.identity import is_within
+from lasc_torch.tasks.search.identity import is_within, size_in
 from lasc_torch.tasks.search.store import Records
 
 _CODES_AT_A_TIME = 2**12
@@ -56,6 +56,16 @@ class Snapshot:
     def entries(self) -> list[Entry]:
         """That of each row."""
         return list(map(self._catalog.entry, self.used.tolist()))
+
+    def entries_like(self, others: Sequence[Entry]) -> dict[int, Entry]:
+        """By row, those with the key of one of `others` or with its size, as a copy of it has."""
+        keys, stamps = self._catalog.keys, self._catalog.stamps
+        wanted, sizes = {each.key for each in others}, {size_in(each.stamp) for each in others} - {""}
+        return {
+            row: self._catalog.entry(slot)
+            for row, slot in enumerate(self.used.tolist())
+            if keys[slot] in wanted or (sizes and size_in(stamps[slot]) in sizes)
+        }
 
     def keys_within(self, real_path: str, path: str) -> list[str]:
         """The keys of the images that are `real_path` or lie below it, or whose names do so for `path`."""

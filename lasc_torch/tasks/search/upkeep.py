@@ -3,8 +3,9 @@
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ from lasc_torch.tasks.search import folder
 from lasc_torch.tasks.search.catalog import Change, Entry
 from lasc_torch.tasks.search.describing import Coder
 from lasc_torch.tasks.search.fitting import fit_encoder, fitted_codec
-from lasc_torch.tasks.search.identity import names_a_file, stamp_of, with_digest
+from lasc_torch.tasks.search.identity import as_it_is_now, names_a_file, stamp_of, with_digest
 from lasc_torch.tasks.search.planning import Plan, Survey, Wanted, plan_to_add, plan_to_sync, wanted_from
 from lasc_torch.tasks.search.snapshot import Snapshot
 from lasc_torch.tasks.search.store import Records, Widths
@@ -37,7 +38,7 @@ MOST_ENCODED_AGAIN = 1500
 """The default network takes about a minute for so many, on two cores."""
 _SAMPLED_AHEAD = 400
 _WORK_FOR_A_SAVE = 20
-"""Between two saves lies this many times the time that the first took."""
+"""Between two saves lies this many times the time that the earlier one took."""
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Upkeep:
 
     def add(self, wanted: Wanted) -> None:
         """Have it hold these images as they are now."""
-        self._carry_out(lambda held: plan_to_add(wanted, held))
+        self._carry_out(partial(plan_to_add, wanted), like=[entry for entry, _ in wanted])
 
     def sync(self, folders: Sequence[Path], skip_unreadable: bool) -> None:
         """Have it hold what these folders do."""
@@ -92,13 +93,15 @@ class Upkeep:
                     raise
                 left_out.update(faults)
 
-    def _carry_out(self, plan_for: Callable[[list[Entry]], Plan]) -> None:
-        """The dictionary may change on the way, and then what is left is planned afresh."""
+    def _carry_out(
+        self, plan_for: Callable[[Collection[Entry]], Plan], like: list[Entry] | None = None
+    ) -> None:
+        """Plan for all rows, or for those `like` some. If the dictionary changes on the way, plan afresh."""
         index, is_done = self._index, False
         while not is_done:
             rows = index._gallery.snapshot()
-            held = rows.entries()
-            plan = plan_for(held)
+            held = dict(enumerate(rows.entries())) if like is None else rows.entries_like(like)
+            plan = plan_for(held.values())
             total = (
                 len(rows) - len(plan.removed) + sum(each.key not in index._gallery for each, _ in plan.added)
             )
@@ -116,9 +119,9 @@ class Upkeep:
                 self._refit(total, described=source)
         self._save()
 
-    def _source(self, plan: Plan, held: list[Entry], keeps_descriptors: bool) -> ImageSource | None:
+    def _source(self, plan: Plan, held: dict[int, Entry], keeps_descriptors: bool) -> ImageSource | None:
         """The images to encode: the first of each content that is not held."""
-        seen, images = {entry.digest for entry in held}, []
+        seen, images = {entry.digest for entry in held.values()}, []
         for entry, image in plan.added:
             if not entry.digest or entry.digest not in seen:
                 seen.add(entry.digest)
@@ -129,7 +132,7 @@ class Upkeep:
             source.keeping = "all"
         return source
 
-    def _apply(self, plan: Plan, rows: Snapshot, held: list[Entry], source: ImageSource | None) -> bool:
+    def _apply(self, plan: Plan, rows: Snapshot, held: dict[int, Entry], source: ImageSource | None) -> bool:
         """Whether all is done. It is not if a save has brought another writer's dictionary."""
         index, store_name = self._index, self._index.store_name_
         entries: list[Entry] = []
@@ -152,12 +155,12 @@ class Upkeep:
         return True
 
     def _new_rows(
-        self, plan: Plan, rows: Snapshot, held: list[Entry], source: ImageSource | None
+        self, plan: Plan, rows: Snapshot, held: dict[int, Entry], source: ImageSource | None
     ) -> Iterator[tuple[Entry, Records, bool]]:
         """Each added entry with its record, and whether the next will have to be waited for."""
         if not plan.added:
             return
-        row_of = {entry.digest: row for row, entry in enumerate(held) if entry.digest}
+        row_of = {entry.digest: row for row, entry in held.items() if entry.digest}
         made: dict[str, Records] = {}
         blocks = self._index._coder.records(source, self._index.progress) if source else iter(())
         encoded = (
@@ -176,18 +179,20 @@ class Upkeep:
                 if planned.digest:
                     made[planned.digest] = record
                 yield entry, record, ends_a_batch
+        # This lets a progress bar come to its end.
+        next(encoded, None)
 
     def _commit(self, plan: Plan, entries: list[Entry], records: list[Records]) -> None:
         """Make the plan's cheap changes and add these rows. Each is crossed off, so that it is made once."""
         gallery, tally = self._index._gallery, self.tally
-        names = {key: entry.name for key in plan.relabelled if (entry := gallery.get(key))}
-        tally.renamed |= {each.key for key, each in plan.relabelled.items() if each.name != names[key]}
-        tally.removed |= set(plan.removed)
-        gallery.keep(plan.kept)
-        gallery.relabel(plan.relabelled)
-        removed, plan.kept, plan.relabelled, plan.removed = plan.removed, [], {}, []
-        if removed:
-            gallery.change(Change(removed=removed))
+        cheap, plan.kept, plan.relabelled, plan.removed = copy.copy(plan), [], {}, []
+        names = {key: entry.name for key in cheap.relabelled if (entry := gallery.get(key))}
+        tally.renamed |= {each.key for key, each in cheap.relabelled.items() if each.name != names[key]}
+        tally.removed |= set(cheap.removed)
+        gallery.keep(cheap.kept)
+        gallery.relabel(cheap.relabelled)
+        if cheap.removed:
+            gallery.change(Change(removed=cheap.removed))
         if entries:
             for entry in entries:
                 (tally.changed if entry.key in gallery else tally.added).add(entry.key)
@@ -216,28 +221,30 @@ class Upkeep:
         held = index._gallery.snapshot().entries()
         if not all(names_a_file(entry.name) for entry in held):
             return False
-        now = [(entry, stamp_of(entry.name)) for entry in held]
-        wanted: Wanted = [
-            (entry if stamp == entry.stamp else entry._replace(stamp=stamp, digest=""), entry.name)
-            for entry, stamp in now
-        ]
+        wanted: Wanted = [(as_it_is_now(entry), entry.name) for entry in held]
         pictures = index._pictures([*(name for _, name in wanted), *ahead])
+        faults = {row: f"{entry.name} is gone" for row, (entry, _) in enumerate(wanted) if not entry.stamp}
         try:
-            pictures.survey(device=index._device)
+            if not faults:
+                pictures.survey(device=index._device)
         except UnreadableImageError as error:
             if min(error.faults) >= len(held):
                 raise
+            faults.update(error.faults)
+        if faults:
             warnings.warn(
-                f"the index has outgrown its dictionary, which stays until all its images can be read again; "
-                f"sync it, or remove them: {error.faults[min(error.faults)]}",
+                "the index has outgrown its dictionary, which stays until all its images can be read again; "
+                f"sync it, or remove them: {faults[min(faults)]}",
                 stacklevel=2,
             )
             return False
         source = ImageSource(pictures, index.features_, index._device, "all")
         if described is not None:
-            place_of = {entry.name: place for place, entry in enumerate(held)}
-            for (features, place), bag in described.kept.items():
-                source.kept[features, place_of[os.path.abspath(str(described.pictures.images[place]))]] = bag
+            place_of = {entry.name: place for place, entry in enumerate(held) if entry == wanted[place][0]}
+            for (features, its_place), bag in described.kept.items():
+                place = place_of.get(os.path.abspath(str(described.pictures.images[its_place])))
+                if place is not None:
+                    source.kept[features, place] = bag
         refitted, seed = copy.copy(index), seed_from(index.random_state)
         encoder = type(index.encoder_)(**index.encoder_.settings())
         with full_precision():

@@ -100,6 +100,14 @@ def test_a_file_that_is_gone_is_no_copy(originals, tmp_path):
         assert as_set(index.duplicates()[0]) == {(1, 13)}
 
 
+def test_a_copy_that_has_become_a_link_is_none(originals, tmp_path):
+    shutil.copy(originals[0], tmp_path / "copy.png")
+    index = small_index().fit([tmp_path / "copy.png", *originals[:3]])
+    (tmp_path / "copy.png").unlink()
+    (tmp_path / "copy.png").symlink_to(originals[0])
+    assert len(index.duplicates()[0]) == 0
+
+
 def test_rows_follow_a_removal_and_few_rows_give_no_pairs(originals, tmp_path):
     index = small_index().fit([*originals[:4], shutil.copy(originals[3], tmp_path)]).remove(originals[:2])
     with decoded() as names:

@@ -101,6 +101,18 @@ def test_a_score_does_not_depend_on_the_batch_the_tiles_or_autocast(index, monke
         np.testing.assert_allclose(index.search(SHIFTED, 12), expected, atol=2e-3)
 
 
+@pytest.mark.parametrize(("side", "n_images"), [(1, 1), (1, 5), (3, 1), (40, 2)])
+def test_any_number_of_descriptors_will_do(side, n_images):
+    features = lt.Backbone(torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(max(2, side))), "0", (48,))
+    if side == 1:
+        features = lt.DenseSIFT((16,), stride=64)
+    encoder = lt.VLAD(features.out_features, 2).fit(blobs(50, features.out_features))
+    index = lt.ImageIndex(features, encoder).fit(PICTURES[:n_images]).add(PICTURES[:6])
+    scores, rows = index.search(PICTURES[:6], k=2)
+    assert rows[:, 0].tolist() == list(range(6))
+    close(scores[:, 0], np.ones(6), 1e-2)
+
+
 def test_a_blank_picture_finds_itself(index):
     blank = np.zeros((64, 64), np.uint8)
     scores, rows = small_index().fit([*PICTURES[:4], blank]).search([blank, PICTURES[0]], k=5)

@@ -120,6 +120,14 @@ def test_sync_follows_links_and_their_targets(tmp_path):
     assert_codes_are_those_of_the_files(index)
 
 
+def test_sync_knows_a_folder_by_either_of_its_paths(library, tmp_path):
+    (tmp_path / "link").symlink_to(library / "photos")
+    paths = sorted(tmp_path.glob("link/*/*"))
+    index = small_index().fit(paths)
+    paths[0].unlink()
+    assert index.sync(library / "photos").names_ == names(paths[1:])
+
+
 def test_a_folder_that_moved_alone_is_followed_to_where_it_is_named(library, tmp_path):
     there = (library / "photos").rename(tmp_path / "pictures")
     with decoded() as read:
