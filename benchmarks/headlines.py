@@ -24,9 +24,7 @@ def _cell(name: str, column: str, *first_cells: str) -> float:
 def headlines() -> dict[str, str]:
     """Each figure by the name that the README gives it."""
     voc = "mAP, train to val"
-    vlad, lasc = (
-        _cell("places", "day left, recall at 1", each) for each in ("VLAD, 32 centres", "LASC, the default")
-    )
+    peers = [row for row in rows_of("copies") if row.get("method", "").startswith("image")]
     head, ours = (_cell("bags", f"{each}, seconds", "mean") for each in ("attention head", "BagClassifier"))
     one_decimal = {
         "deep": _cell("presets", "mean", "deep"),
@@ -52,7 +50,7 @@ def headlines() -> dict[str, str]:
         "patchcore-time": 1 / _cell("defects", "time over WRN-50's 1%", "images", "quick"),
         "head-frozen": _cell("heads", "replace_pooling's lead", "ResNet-18", "its own pooling"),
         "head-tuned": _cell("heads_tuned", "lead", "all"),
-        "places": vlad - lasc,
+        "places": _cell("places", "mean at 1, over VLAD's", "LASC, the default"),
     }
     whole = {
         "sift-speed": _cell("sift", "times VLFeat's speed", "auto"),
@@ -65,6 +63,8 @@ def headlines() -> dict[str, str]:
         "dictionary": _cell("dictionary", "seconds"),
         "scenes-fit": _cell("scenes", "fit, s"),
         "scenes-evaluate": _cell("scenes", "evaluate, s"),
+        "copies": _cell("copies", "found, %", "`duplicates`"),
+        "copies-peer": max(row["found, %"] for row in peers),
         "bags-speed": head / ours,
     }
     return (

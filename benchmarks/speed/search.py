@@ -29,15 +29,17 @@ _K = 10
 _LATENT_WIDTH = 24
 
 
-def _codes(n_codes: int, seed: int) -> Tensor:
+def generated_codes(n_codes: int, seed: int, width: int = _WIDTH) -> Tensor:
     """Unit codes in a subspace, with no clusters. They have near neighbours, as real codes do."""
-    basis = torch.randn(_LATENT_WIDTH, _WIDTH, generator=torch.Generator().manual_seed(0))
+    basis = torch.randn(_LATENT_WIDTH, width, generator=torch.Generator().manual_seed(0))
     latent = torch.randn(n_codes, _LATENT_WIDTH, generator=torch.Generator().manual_seed(seed))
     return F.normalize(latent @ basis)
 
 
 def _blocks(n_codes: int) -> Iterator[Tensor]:
-    return (_codes(min(_BLOCK, n_codes - start), seed=10 + start) for start in range(0, n_codes, _BLOCK))
+    return (
+        generated_codes(min(_BLOCK, n_codes - start), seed=10 + start) for start in range(0, n_codes, _BLOCK)
+    )
 
 
 def _add(gallery: Gallery, folder: Path, codes: Tensor) -> None:
@@ -53,7 +55,7 @@ def _opened(folder: Path) -> Gallery:
 
 
 def _search_times(search: Callable[[Tensor], object]) -> Row:
-    queries = _codes(_BATCH, seed=1)
+    queries = generated_codes(_BATCH, seed=1)
     seconds = race(3, one=lambda: search(queries[:1]), batch=lambda: search(queries))
     return {"1 query, ms": 1e3 * seconds["one"], f"{_BATCH} queries, ms": 1e3 * seconds["batch"]}
 
@@ -62,7 +64,7 @@ def _our_adding(n_codes: int, folder: Path) -> Row:
     gallery = Gallery(_WIDTH)
     all_seconds = sum(timed(partial(_add, gallery, folder, codes))[1] for codes in _blocks(n_codes))
     del gallery
-    ten_seconds = timed(lambda: _add(_opened(folder), folder, _codes(10, seed=2)))[1]
+    ten_seconds = timed(lambda: _add(_opened(folder), folder, generated_codes(10, seed=2)))[1]
     return {"add all and save, s": all_seconds, "open, add 10 and save, s": ten_seconds}
 
 
@@ -71,7 +73,7 @@ def _our_search(folder: Path, probes: int | None) -> Row:
     search = partial(gallery.search, k=_K, probes=probes)
     if probes is None:
         return _search_times(search)
-    queries = _codes(_BATCH, seed=1)
+    queries = generated_codes(_BATCH, seed=1)
     (_, found), seconds = timed(lambda: search(queries))
     is_found = found[:, :, None] == gallery.search(queries, _K)[1][:, None]
     return _search_times(search) | {
@@ -89,7 +91,7 @@ def _faiss_adding(n_codes: int, folder: Path) -> Row:
 
     def add_ten() -> None:
         index = faiss.read_index(path)
-        index.add(_codes(10, seed=2).numpy())
+        index.add(generated_codes(10, seed=2).numpy())
         faiss.write_index(index, path)
 
     return {"add all and save, s": all_seconds, "open, add 10 and save, s": timed(add_ten)[1]}
@@ -105,7 +107,8 @@ def _after_imports(work: Callable[[], Row]) -> tuple[int, Row]:
     return psutil.Process().memory_info().rss, work()
 
 
-def _measured(what: str, work: Callable[..., Row], *arguments: object) -> Row:
+def measured(what: str, work: Callable[..., Row], *arguments: object) -> Row:
+    """The row that `work` gives in a new process, with the memory that it took."""
     (bytes_before, row), peak = in_new_process(partial(_after_imports, partial(work, *arguments)))
     return row | {f"{what}, GB": (peak - bytes_before) / 1e9}
 
@@ -114,10 +117,10 @@ def run(setup: Setup) -> Iterator[Row]:
     for size in setup.amount(SIZES, (5000,)):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            row = {"codes": size, "index": "faiss, flat"} | _measured("adding", _faiss_adding, size, folder)
-            yield row | _measured("searching", _faiss_search, folder)
+            row = {"codes": size, "index": "faiss, flat"} | measured("adding", _faiss_adding, size, folder)
+            yield row | measured("searching", _faiss_search, folder)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            row = {"codes": size, "index": "exact"} | _measured("adding", _our_adding, size, folder)
-            yield row | _measured("searching", _our_search, folder, None)
-            yield {"codes": size, "index": "approximate"} | _measured("searching", _our_search, folder, 32)
+            row = {"codes": size, "index": "exact"} | measured("adding", _our_adding, size, folder)
+            yield row | measured("searching", _our_search, folder, None)
+            yield {"codes": size, "index": "approximate"} | measured("searching", _our_search, folder, 32)

@@ -54,6 +54,7 @@ FIGURES = {
     "bags_slides": lambda rows: between("BagClassifier, %", 80, 100)(rows[:3]),
     "bfloat16": lambda rows: between("bfloat16", 90, 100)(rows[:1]),
     "calibration": between("accuracy", 0.9, 1),
+    "copies": lambda rows: between("found, %", 60, 100)(rows[:2]),
     "decoding": ratio(cell(0, "load_image, ms"), cell(0, "Pillow's thumbnail, ms"), cell(0, "over Pillow")),
     "deep_encoders": between("100 a class", 80, 100),
     "deep_heads": lambda rows: between("accuracy", 80, 100)(rows[-1:]),
@@ -80,6 +81,7 @@ FIGURES = {
     "launches": lambda rows: between("launches", 30, 150)(rows[:1]) and rows[0]["waits"] == 2,
     "layer": ratio(cell(1, "ms"), cell(0, "ms"), cell(1, "time over NetVLAD's")),
     "lead": between("mixture", 70, 100),
+    "library": between("sync, s", 0, 60),
     "networks": ratio(cell(3, "ms"), cell(2, "ms"), cell(3, "over float32")),
     "places": between("day right, at 5", 90, 100),
     "presets": lambda rows: between("mean", 90, 100)(rows[4:6]) and rows[0]["code size"] == "262,144",
@@ -99,6 +101,7 @@ FIGURES = {
 NEEDS_DOWNLOADS = {
     "bags",
     "bfloat16",
+    "copies",
     "export_int8",
     "networks",
     "deep_encoders",
@@ -119,7 +122,9 @@ NEEDS_PACKAGES = {
     "kernels": "triton",
     "launches": "triton",
     "kmeans": "faiss",
+    "copies": "imagededup",
     "defects": "anomalib",
+    "library": "faiss",
     "search": "faiss",
     "reduction": "openTSNE",
 }
