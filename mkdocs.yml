@@ -8,6 +8,7 @@ nav:
       - Find defects: defects.md
       - "Defects: results": defects-results.md
       - Search images: search.md
+      - Find duplicates: duplicates.md
       - Give a network a better head: heads.md
       - Use an encoder as a layer: deep.md
       - Export a model: export.md
