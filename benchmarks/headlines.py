@@ -63,7 +63,8 @@ def headlines() -> dict[str, str]:
         "dictionary": _cell("dictionary", "seconds"),
         "scenes-fit": _cell("scenes", "fit, s"),
         "scenes-evaluate": _cell("scenes", "evaluate, s"),
-        "copies": _cell("copies", "found, %", "`duplicates`"),
+        "copies": _cell("copies", "found, %", "duplicates"),
+        "copies-strict": _cell("copies", "strictly: found, %", "duplicates"),
         "copies-peer": max(row["found, %"] for row in peers),
         "bags-speed": head / ours,
     }

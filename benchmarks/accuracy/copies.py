@@ -99,7 +99,7 @@ def _ours(trial: _Trial, setup: Setup) -> tuple[list[Row], list[Row]]:
     index, building = timed(partial(lt.ImageIndex(device=setup.device).fit, trial.paths))
     (rows, scores), finding = timed(partial(index.duplicates, 0.5))
     pairs, ms = list(map(tuple, rows.tolist())), 1e3 * (building + finding) / len(trial.paths)
-    at_precision = trial.rows("`duplicates`", pairs, scores, ms)
+    at_precision = trial.rows("duplicates", pairs, scores, ms)
     at_precision[0]["behind"] = {"images": len(trial.paths), "building, s": building, "finding, s": finding}
     rows, scores = index.duplicates()
     by_default = trial.rows(

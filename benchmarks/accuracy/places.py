@@ -85,7 +85,7 @@ def _places(setup: Setup) -> Iterator[Row]:
             lt.ImageIndex(device=setup.device, random_state=seed).fit(walks[f"day_{side}"]) for seed in seeds
         ]
         for name, size, rerank in (
-            ("LASC, `rerank=0`", 2 * indices[0].codes_.shape[1], 0),
+            ("LASC, rerank=0", 2 * indices[0].codes_.shape[1], 0),
             ("LASC, the default", _bytes_an_image(indices[0]), None),
         ):
             found = [index.search(walks["night_right"], rerank=rerank)[1] for index in indices]
@@ -112,7 +112,7 @@ def _costs(index: lt.ImageIndex, queries: list[Path], rounds: int) -> Iterator[R
         yield {
             "part": "cost",
             "queries": name,
-            "`rerank=0`, ms": 1e3 * seconds["plain"] / len(queries),
+            "rerank=0, ms": 1e3 * seconds["plain"] / len(queries),
             "the default, ms": 1e3 * seconds["reranked"] / len(queries),
             "ratio": seconds["reranked"] / seconds["plain"],
         }
@@ -139,7 +139,7 @@ def _elsewhere(setup: Setup) -> Iterator[Row]:
         plain, reranked = (
             100 * index.evaluate(asked, truth, rerank=each)["recall_at_1"] for each in (0, None)
         )
-        yield {"part": "elsewhere", "recall at 1": name, "`rerank=0`": plain, "the default": reranked}
+        yield {"part": "elsewhere", "recall at 1": name, "rerank=0": plain, "the default": reranked}
 
 
 def run(setup: Setup) -> Iterator[Row]:
