@@ -57,7 +57,7 @@ def _places(setup: Setup, walk: str, precision: str) -> Outcome:
     figures = []
     for seed in range(setup.amount(10, 1)):
         encoder = search_encoder(day.shape[2]).to(setup.device).fit(day, seed=seed)
-        figures.append(float(places.recalls(encoder(day), encoder(night))[0]))
+        figures.append(float(places.recalls(places.best_five(encoder(day), encoder(night)))[0]))
     exact = encoder(_tokens(root / "night_right", "float32", setup.device))
     return Outcome(statistics.fmean(figures), (exact - encoder(night)).norm(dim=1).cpu())
 

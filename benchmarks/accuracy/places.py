@@ -49,8 +49,8 @@ def recalls(found: Tensor) -> Tensor:
     return 100 * torch.stack([is_true[:, 0], is_true.any(1)]).float().mean(1)
 
 
-def _best_five(day_codes: Tensor, night_codes: Tensor) -> Tensor:
-    """The day's codes are rounded to float16, as an index holds them."""
+def best_five(day_codes: Tensor, night_codes: Tensor) -> Tensor:
+    """Each night frame's best day frames. The day's codes are rounded to float16, as an index holds them."""
     return (F.normalize(night_codes) @ F.normalize(day_codes).half().float().T).topk(5).indices
 
 
@@ -78,7 +78,7 @@ def _places(setup: Setup) -> Iterator[Row]:
             _VLAD: [(encode(day), encode(night)) for encode in vlads],
         }
         trials = {
-            name: (2 * pairs[0][0].shape[1], [_best_five(*each) for each in pairs])
+            name: (2 * pairs[0][0].shape[1], [best_five(*each) for each in pairs])
             for name, pairs in rivals.items()
         }
         indices = [

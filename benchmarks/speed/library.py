@@ -26,7 +26,7 @@ _FILES_IN_A_FOLDER = 500
 
 
 @lt.register
-class Patches(lt.Features):
+class UnshuffledPixels(lt.Features):
     """As many descriptors as the default network gives, and as long, at no cost."""
 
     out_features = 384
@@ -38,7 +38,7 @@ class Patches(lt.Features):
 
 def _write_index(n_rows: int, folder: Path) -> None:
     generator = torch.Generator().manual_seed(0)
-    index = lt.ImageIndex(Patches(), refit=False, device="cpu").fit(
+    index = lt.ImageIndex(UnshuffledPixels(), refit=False, device="cpu").fit(
         torch.rand(40, 3, 192, 192, generator=generator)
     )
     gallery = index.remove(index.names_)._gallery

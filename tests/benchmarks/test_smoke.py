@@ -189,7 +189,8 @@ def test_a_figure(name, small_data, tmp_path, monkeypatch, request):
         )
     else:
         monkeypatch.chdir(tmp_path)
-        check(name, small_data)
+        # Stripes repeat, and so have no copies that could be told.
+        check(name, request.getfixturevalue("data") if name == "copies" else small_data)
 
 
 def check(name, data=None):

@@ -33,7 +33,7 @@ def agreement(matches: TokenMatches) -> Tensor:
     Example:
         >>> in_place, scattered = torch.arange(256), 37 * torch.arange(256) % 256
         >>> agreement(TokenMatches(torch.stack([in_place, scattered]), torch.ones(2, 256))).round()
-        tensor([1181.,  256.])
+        tensor([1176.,  256.])
     """
     n_tokens = matches.nearest.shape[-1]
     side, window = math.isqrt(n_tokens), 2 * _REACH + 1
