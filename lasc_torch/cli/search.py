@@ -1,6 +1,7 @@
 """`lasc index`: build a collection of images, change it, search it and find its duplicates."""
 
 import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -117,10 +118,11 @@ def add(
 
     images = find_images(paths)
     index = _open(index_folder, device)
-    n_before = len(index.names_)
+    held = index._gallery.snapshot().rows.keys()
     with Answering(images, skip_unreadable, index) as inputs:
         inputs.answer(lambda kept: index._add(kept, index_folder, paths))
-        n_added = len(index.names_) - n_before
+        # A save also brings in what other writers have added meanwhile.
+        n_added = len(set(map(os.path.realpath, inputs.kept(images))) - held)
         print_facts({"index": index_folder, "added": n_added, "images": len(index.names_)}, as_json)
 
 

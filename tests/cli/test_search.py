@@ -39,6 +39,14 @@ def test_add_search_and_remove(index, photos, stripes, tmp_path):
     assert "holds no images" in refusal("index", "search", index, query)
 
 
+def test_add_counts_its_own_images_and_not_another_writers(index, stripes, monkeypatch):
+    opened = lt.load(index)
+    lasc("index", "add", index, stripes / "test/flat")
+    monkeypatch.setattr("lasc_torch.cli.search._open", lambda *_: opened)
+    added = facts("index", "add", index, *write_leaves(index.with_name("more"), range(2)))
+    assert (added["added"], added["images"]) == (2, 23)
+
+
 def test_class_folders_and_a_table_give_the_same_figures(index, photos, tmp_path):
     paths, labels = lt.class_folders(photos)
     true_rows = [[row for row in range(18) if labels[row] == labels[own] and row != own] for own in range(18)]
