@@ -199,11 +199,8 @@ def search(
             lambda kept: index.search(kept, k, rerank=rerank, approximate=approximate, probes=probes)
         )
         scores, rows = (each.tolist() for each in found)
-        answered, names, least = (
-            inputs.kept(queries),
-            index.names_,
-            -math.inf if min_score is None else min_score,
-        )
+        answered, names = inputs.kept(queries), index.names_
+        least = -math.inf if min_score is None else min_score
         matches = [
             {"query": query, "rank": rank, "match": Path(names[row]), "score": score}
             | ({"note": "missing: the file is gone"} if is_missing(names[row]) else {})

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from lasc_torch._support import checks
 from lasc_torch._support.registration import register
+from lasc_torch._support.settings import settings_of
 from lasc_torch.backends.devices import add_rows
 from lasc_torch.bags import Bags
 from lasc_torch.dictionary.kmeans import SmallClustersWarning
@@ -76,7 +77,7 @@ class TokenCodec(nn.Module):
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments by name."""
-        return {"in_features": self.in_features, "side": self.side, "n_subspaces": self.n_subspaces}
+        return settings_of(self)
 
     @classmethod
     @torch.no_grad()
@@ -141,10 +142,8 @@ def cell_means(bags: Bags, side: int) -> tuple[Tensor, Tensor]:
     x, y = (bags.xy * side).long().clamp_(0, side - 1).unbind(1)
     rows = torch.arange(len(values), device=values.device)
     cells = (torch.searchsorted(bags.offsets[1:], rows, right=True) * side + y) * side + x
-    sums, counts = (
-        values.new_zeros(len(bags) * side**2, values.shape[1]),
-        values.new_zeros(len(bags) * side**2),
-    )
+    counts = values.new_zeros(len(bags) * side**2)
+    sums = values.new_zeros(len(counts), values.shape[1])
     add_rows(sums, cells, values)
     add_rows(counts, cells, torch.ones_like(values[:, 0]))
     return (sums / counts.clamp(min=1)[:, None]).view(len(bags), side**2, -1), counts.view(len(bags), -1) > 0

@@ -20,9 +20,9 @@ from lasc_torch.tasks.search.describing import SKETCH, SKETCH_SIDE, TOKENS
 from lasc_torch.tasks.search.exact import exact_search
 from lasc_torch.tasks.search.greys import Grey
 from lasc_torch.tasks.search.groups import group_numbers
-from lasc_torch.tasks.search.identity import names_a_file, stamp_of
+from lasc_torch.tasks.search.identity import is_a_file_name, stamp_of
 from lasc_torch.tasks.search.matching import TokenMatches, match_tokens
-from lasc_torch.tasks.search.snapshot import Snapshot
+from lasc_torch.tasks.search.snapshot import Snapshot, in_parts
 
 DEFAULT_MIN_SCORE = 0.8
 
@@ -113,7 +113,7 @@ class Finder:
         """The rows whose names have come to be links to another's file. To delete that would lose both."""
         entries = {row: self._gallery.entry(row) for row in rows.tolist()}
         targets = {
-            row: os.path.realpath(each.name) for row, each in entries.items() if names_a_file(each.name)
+            row: os.path.realpath(each.name) for row, each in entries.items() if is_a_file_name(each.name)
         }
         return [
             row for row, path in targets.items() if path != entries[row].key and path in self._gallery.rows
@@ -121,7 +121,7 @@ class Finder:
 
     def _nearest_by_code(self, rows: Rows, k: int) -> Rows:
         gallery = self._gallery
-        parts = counted(_in_parts(rows, _QUERIES_AT_A_TIME), "Finding candidates", len(rows), self._progress)
+        parts = counted(in_parts(rows, _QUERIES_AT_A_TIME), "Finding candidates", len(rows), self._progress)
         codes = (gallery.take("codes", part).to(self._device).float() for part in parts)
         return torch.cat([gallery.search(each, k, self._probes)[1] for each in codes]).numpy(force=True)
 
@@ -146,7 +146,7 @@ class Finder:
         scores = np.array([self._have_the_same_bytes(*pair) for pair in pairs.tolist()], np.float32)
         size = min(_MOST_PAIRS_AT_A_TIME, tile_rows(self._codec.mean, alignment.SIDE**2 // 4))
         unsettled = np.flatnonzero(scores == 0)
-        for places in counted(_in_parts(unsettled, size), "Comparing", len(unsettled), self._progress):
+        for places in counted(in_parts(unsettled, size), "Comparing", len(unsettled), self._progress):
             likely, matches = self._sifted(pairs[places])
             if len(likely):
                 scores[places[likely]] = self._correlations(pairs[places[likely]], matches)
@@ -182,14 +182,10 @@ class Finder:
         self._sides[list(greys)] = [grey.side for grey in greys.values()]
         are_read = np.isin(pairs, list(greys)).all(1)
         if are_read.any():
-            squares = torch.cat([grey.square(alignment.SIDE) for grey in greys.values()]).to(self._device)
+            squares = torch.cat([grey.square() for grey in greys.values()]).to(self._device)
             sides = squares.new_tensor([grey.side for grey in greys.values()])
             places = torch.from_numpy(np.searchsorted(list(greys), pairs[are_read])).to(self._device)
             kept = torch.from_numpy(are_read).to(self._device)
             guesses = alignment.maps_of_matches(TokenMatches(*(each[kept] for each in matches)))
             scores[are_read] = alignment.correlations(squares, sides, places, guesses).numpy(force=True)
         return scores
-
-
-def _in_parts(rows: Rows, size: int) -> list[Rows]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lasc_torch._support import checks
 from lasc_torch._support.seeds import random_places, seeded
-from lasc_torch.dictionary.kmeans import SmallClustersWarning, partition
+from lasc_torch.dictionary.kmeans import SmallClustersWarning, cluster_sizes, partition
 from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.streams import ONLY
 from lasc_torch.pipeline.image_source import ImageSource
@@ -46,9 +46,7 @@ def _drawn_in(samples: list[Tensor], n_clusters: int, seed: int) -> Tensor:
     if len(points) < n_clusters or not points.isfinite().all():
         return points
     labels = partition(points, n_clusters, seed, "torch")[1]
-    counts = torch.stack(
-        [each.bincount(minlength=n_clusters) for each in labels.split(list(map(len, samples)))]
-    )
+    counts = torch.stack([cluster_sizes(each, n_clusters) for each in labels.split(list(map(len, samples)))])
     ownership = (counts / counts.sum(0).clamp(min=1)).square().sum(0)
     return points.lerp(points.mean(0), _MOST_DRAWN_IN * ownership[labels, None].to(points.dtype) ** 2)
 

@@ -49,7 +49,7 @@ class Gallery:
         self.widths = Widths(width, n_details)
         self._lock = threading.RLock()
         self._time = 0
-        self._catalog = Catalog()
+        self._catalog: Catalog
         self._snapshot: Snapshot | None = None
         self._visits: dict[Path, _Visit] = {}
         self._changed_at: dict[str, int] = {}

@@ -13,7 +13,7 @@ from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableIma
 from lasc_torch.ops.resize import resize
 from lasc_torch.tasks.search.alignment import SIDE
 from lasc_torch.tasks.search.catalog import Entry
-from lasc_torch.tasks.search.identity import names_a_file
+from lasc_torch.tasks.search.identity import is_a_file_name
 
 _MOST_BYTES_REMEMBERED = 2**28
 
@@ -36,13 +36,11 @@ class Grey(NamedTuple):
             (255 * levels / levels.max().clamp(min=1e-3)).round().to(torch.uint8), math.sqrt(height * width)
         )
 
-    def square(self, side: int) -> Tensor:
-        """Floats from 0 to 1, `(1, side, side)`."""
-        return (
-            self.pixels / 255
-            if self.pixels.shape[1:] == (side, side)
-            else resize([self.pixels], side, side)[:, 0]
-        )
+    def square(self) -> Tensor:
+        """Floats from 0 to 1, `(1, SIDE, SIDE)`."""
+        if self.pixels.shape[1:] == (SIDE, SIDE):
+            return self.pixels / 255
+        return resize([self.pixels], SIDE, SIDE)[:, 0]
 
 
 class Remembered(dict[str, Grey]):
@@ -54,7 +52,7 @@ class Remembered(dict[str, Grey]):
         """Keep those that there is room for."""
         for entry, image in images:
             if (
-                not names_a_file(entry.name)
+                not is_a_file_name(entry.name)
                 and entry.key not in self
                 and self.n_bytes < _MOST_BYTES_REMEMBERED
             ):
@@ -78,7 +76,7 @@ class GreyReader:
         self._faults: dict[str, str] = {}
 
     def __call__(self, name: str) -> Grey | None:
-        if not names_a_file(name):
+        if not is_a_file_name(name):
             if name in self._given:
                 return Grey.of(self._given[name], self._settings)
             if grey := self._remembered.get(name):

@@ -72,5 +72,6 @@ def _best_first(group: list[Copy]) -> list[Copy]:
         if each.width * each.height >= _LEAST_PIXELS * largest.width * largest.height
         and each.bytes >= _LEAST_BYTES * largest.bytes
     }
-    best = next(each for each, time in times.items() if time < min(times.values()) + _SECONDS_OF_A_COPYING)
+    earliest = min(times.values())
+    best = next(each for each, time in times.items() if time < earliest + _SECONDS_OF_A_COPYING)
     return [best, *(each for each in group if each is not best)]

@@ -18,14 +18,14 @@ def identify(image: ImageLike, settings: ImageSettings) -> Entry:
     return Entry(key=name, name=name)
 
 
-def names_a_file(name: str) -> bool:
+def is_a_file_name(name: str) -> bool:
     """Whether it is the name of a file, and not that of an image that was given as pixels."""
     return os.path.isabs(name)
 
 
 def is_missing(name: str) -> bool:
     """Whether it names a file that is not there."""
-    return names_a_file(name) and not os.path.exists(name)
+    return is_a_file_name(name) and not os.path.exists(name)
 
 
 def stamp_of(path: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from lasc_torch.tasks.search.catalog import Entry
-from lasc_torch.tasks.search.identity import names_a_file, size_in, stamp_of, with_digest
+from lasc_torch.tasks.search.identity import is_a_file_name, size_in, stamp_of, with_digest
 
 _FILES_TRIED = 5
 
@@ -29,7 +29,7 @@ def come_along(entries: Iterable[Entry], old_home: str, new_home: str) -> dict[s
         there, around = (os.path.normpath(os.path.join(new_home, *each)) for each in (steps, outermost))
         return there, around
 
-    files = [entry for entry in entries if names_a_file(entry.name)]
+    files = [entry for entry in entries if is_a_file_name(entry.name)]
     taken = {entry.key for entry in files}
     followers: dict[str, Entry] = {}
     # A name that led through a link may lie nowhere near the index, though its file does.
@@ -41,11 +41,7 @@ def come_along(entries: Iterable[Entry], old_home: str, new_home: str) -> dict[s
             if there != folder and entry.key not in followers and (field == "name" or path != entry.name):
                 by_folder[outermost].append((entry, os.path.join(there, name)))
         for outermost, pairs in by_folder.items():
-            present = (pair for pair in pairs if os.path.isfile(pair[1]))
-            if not (
-                os.path.isdir(outermost)
-                and any(_is_the_same(*pair) for pair in islice(present, _FILES_TRIED))
-            ):
+            if not _has_come_along(outermost, pairs):
                 continue
             for entry, there in pairs:
                 key = there if entry.key == entry.name else os.path.realpath(there)
@@ -56,6 +52,12 @@ def come_along(entries: Iterable[Entry], old_home: str, new_home: str) -> dict[s
                         key=key, name=there, depth=entry.depth * (field == "name")
                     )
     return followers
+
+
+def _has_come_along(folder: str, entries_and_paths: list[tuple[Entry, str]]) -> bool:
+    """Whether one of the first files that are there is the one that the index holds."""
+    present = ((entry, path) for entry, path in entries_and_paths if os.path.isfile(path))
+    return os.path.isdir(folder) and any(_is_the_same(*each) for each in islice(present, _FILES_TRIED))
 
 
 def _is_the_same(entry: Entry, path: str) -> bool:

@@ -11,7 +11,14 @@ from lasc_torch.data.folders import IMAGES, files_below
 from lasc_torch.data.images.image import ImageLike, ImageSettings
 from lasc_torch.data.images.loading import map_in_threads
 from lasc_torch.tasks.search.catalog import Entry
-from lasc_torch.tasks.search.identity import identify, is_within, names_a_file, size_in, stamp_of, with_digest
+from lasc_torch.tasks.search.identity import (
+    identify,
+    is_a_file_name,
+    is_within,
+    size_in,
+    stamp_of,
+    with_digest,
+)
 
 Wanted = list[tuple[Entry, ImageLike]]
 """Images that the index is to hold, each once, with their entries."""
@@ -125,7 +132,7 @@ class Survey:
                 "mounted? Name the folder where the images are now, or remove this one from the index"
             )
         places = {spell(folder) for folder in folders for spell in (os.path.abspath, os.path.realpath)}
-        files = [entry for entry in held if names_a_file(entry.name)]
+        files = [entry for entry in held if is_a_file_name(entry.name)]
         within = {
             entry.key
             for entry in files

@@ -1,6 +1,6 @@
 """An index's rows as they were at one moment, which any number of threads can search while it changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -91,9 +91,9 @@ class Snapshot:
         """Both, for these rows."""
         return Records(self.take("codes", rows), self.take("details", rows))
 
-    def spans(self) -> Iterator[NDArray[np.int64]]:
+    def spans(self) -> list[NDArray[np.int64]]:
         """All rows, as many at a time as memory holds with ease."""
-        return iter(np.split(np.arange(len(self)), range(_CODES_AT_A_TIME, len(self), _CODES_AT_A_TIME)))
+        return in_parts(np.arange(len(self)), _CODES_AT_A_TIME)
 
     @cached_property
     def codes(self) -> NDArray[np.float16]:
@@ -141,3 +141,8 @@ class Snapshot:
             matches.scores[is_short] = in_full.scores
             matches.slots[is_short] = in_full.slots
         return matches
+
+
+def in_parts(rows: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:
+    """Consecutive parts of `size` rows; the last may be shorter."""
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

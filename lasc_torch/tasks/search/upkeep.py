@@ -25,7 +25,7 @@ from lasc_torch.tasks.search import folder
 from lasc_torch.tasks.search.catalog import Change, Entry
 from lasc_torch.tasks.search.describing import Coder
 from lasc_torch.tasks.search.fitting import fit_encoder, fitted_codec
-from lasc_torch.tasks.search.identity import as_it_is_now, names_a_file, stamp_of, with_digest
+from lasc_torch.tasks.search.identity import as_it_is_now, is_a_file_name, stamp_of, with_digest
 from lasc_torch.tasks.search.planning import Plan, Survey, Wanted, plan_to_add, plan_to_sync, wanted_from
 from lasc_torch.tasks.search.snapshot import Snapshot
 from lasc_torch.tasks.search.store import Records, Widths
@@ -219,7 +219,7 @@ class Upkeep:
         """
         index = self._index
         held = index._gallery.snapshot().entries()
-        if not all(names_a_file(entry.name) for entry in held):
+        if not all(is_a_file_name(entry.name) for entry in held):
             return False
         wanted: Wanted = [(as_it_is_now(entry), entry.name) for entry in held]
         pictures = index._pictures([*(name for _, name in wanted), *ahead])
@@ -273,7 +273,7 @@ def catch_up(index: "ImageIndex", path: Path) -> None:
     assert visit is not None
     removed, entries = mine.missed_by(visit[0], theirs._gallery)
     entries = [entry for entry in entries if theirs._gallery.get(entry.key) != entry]
-    lost = [entry.name for entry in entries if not (names_a_file(entry.name) and stamp_of(entry.name))]
+    lost = [entry.name for entry in entries if not (is_a_file_name(entry.name) and stamp_of(entry.name))]
     if lost:
         raise OSError(
             f"{path} has another dictionary by now, and {lost[0]} is no file that could be encoded with it; "
