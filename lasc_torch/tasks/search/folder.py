@@ -20,6 +20,7 @@ from filelock import FileLock
 from lasc_torch._support.files import PARTIAL_PREFIX, naming_a_full_disk, replacing, require_writable
 from lasc_torch.storage.files import load_attributes, read_header
 from lasc_torch.storage.forms import FILE_IN_A_FOLDER
+from lasc_torch.tasks.search.contents import Contents
 from lasc_torch.tasks.search.describing import Coder
 from lasc_torch.tasks.search.gallery import Gallery
 from lasc_torch.tasks.search.store import State, Store, Widths
@@ -77,12 +78,14 @@ def writing(folder: Path) -> Iterator[None]:
             raise
 
 
-def read_dictionaries(folder: Path) -> tuple[Coder, str, int]:
-    """An index's dictionaries, the name of its store and how many images they stand for, less its network."""
+def read_contents(folder: Path) -> Contents:
+    """What a saved index holds, less its network."""
     encoder, codec, store_name, n_fitted = load_attributes(
         folder, "encoder_", "codec_", "store_name_", "n_fitted_"
     )
-    return Coder(encoder, codec), store_name, n_fitted
+    contents = Contents.empty(Coder(encoder, codec), store_name, n_fitted)
+    contents.gallery.open(store_in(folder, store_name))
+    return contents
 
 
 def has_gone_another_way(folder: Path, store_name: str, gallery: Gallery) -> bool:

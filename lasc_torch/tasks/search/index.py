@@ -23,7 +23,7 @@ from lasc_torch.encoders.base import Encoder
 from lasc_torch.encoders.lasc import LASC
 from lasc_torch.features.backbone import Backbone, PreferredSizes
 from lasc_torch.features.base import Features
-from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh, seed_from
+from lasc_torch.learning.estimator import Array, Seed, as_kind_of, fits_afresh
 from lasc_torch.pipeline.codes import encode
 from lasc_torch.pipeline.precision import set_precision
 from lasc_torch.storage.files import FilePath
@@ -33,9 +33,10 @@ from lasc_torch.tasks.search import evaluation, folder
 from lasc_torch.tasks.search.approximate import require_faiss
 from lasc_torch.tasks.search.catalog import Change
 from lasc_torch.tasks.search.codec import MOST_BYTES, TokenCodec
+from lasc_torch.tasks.search.contents import Contents
 from lasc_torch.tasks.search.describing import Coder
 from lasc_torch.tasks.search.duplicates import DEFAULT_MIN_SCORE, Finder
-from lasc_torch.tasks.search.fitting import fit_encoder, fitted_codec
+from lasc_torch.tasks.search.fitting import fitted_contents
 from lasc_torch.tasks.search.gallery import Gallery
 from lasc_torch.tasks.search.greys import GreyReader, Remembered
 from lasc_torch.tasks.search.identity import identify, is_missing
@@ -47,7 +48,6 @@ from lasc_torch.tasks.search.upkeep import Tally, Upkeep, catch_up, require_room
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 _NOT_IN_THE_CODES = ("backend", "precision")
-_OF_A_DICTIONARY = ("encoder_", "codec_", "store_name_", "n_fitted_", "_opened_gallery")
 _PROBES = 32
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -97,7 +97,7 @@ class _IndexForm(TaskForm):
     def build(self, kind: type[Any], stored: Stored, loading: Loading) -> Any:
         index = super().build(kind, stored, loading)
         if loading.folder is not None:
-            index._start(index._coder, index.store_name_, index.n_fitted_)
+            index._start(Contents.empty(index._coder, index.store_name_, index.n_fitted_))
             index._gallery.open(folder.store_in(loading.folder, index.store_name_))
         return index
 
@@ -149,8 +149,9 @@ class ImageIndex(ImageTask):
 
     _form = _IndexForm()
     codec_: TokenCodec | None
+    store_name_: str
     n_fitted_: int
-    """How many images the dictionary stands for, or 0 if it is to stay."""
+    _opened_gallery: Gallery
 
     def __init__(
         self,
@@ -211,12 +212,8 @@ class ImageIndex(ImageTask):
         require_room_for_records(len(wanted), Widths(encoder.out_features, MOST_BYTES))
         pictures = self._pictures([image for _, image in wanted])
         pictures.survey(device=self._device)
-        source, seed = self._training_source(pictures), seed_from(self.random_state)
-        n_fitted = 0 if encoder.is_fitted else len(source)
-        if n_fitted:
-            fit_encoder(encoder, source, seed, self.max_samples, self.progress)
-        self._start(Coder(encoder, fitted_codec(source, seed)), folder.new_store_name(), n_fitted)
-        Upkeep(self).fill(wanted, source)
+        source, entries = self._training_source(pictures), [entry for entry, _ in wanted]
+        self._start(fitted_contents(self, encoder, source, entries, 0 if encoder.is_fitted else len(source)))
         self._remembered.offer(wanted, self._image_settings)
         return self
 
@@ -240,11 +237,18 @@ class ImageIndex(ImageTask):
         self._add(images, save_to)
         return self
 
-    def _add(self, images: Images, save_to: FilePath | None, folders: Sequence[Path] = ()) -> None:
+    def _add(
+        self,
+        images: Images,
+        save_to: FilePath | None,
+        folders: Sequence[Path] = (),
+        skip_unreadable: bool = False,
+    ) -> Tally:
         with self._changing() as index:
             wanted = wanted_from(image_list(images), index._image_settings, folders)
-            Upkeep(index, save_to).add(wanted)
+            tally = Upkeep(index, save_to, skip_unreadable).add(wanted)
             index._remembered.offer(wanted, index._image_settings)
+            return tally
 
     def sync(
         self,
@@ -282,9 +286,7 @@ class ImageIndex(ImageTask):
             )
             if not folders:
                 raise ValueError("the index follows no folder yet; name the one that its images lie in")
-            upkeep = Upkeep(index, save_to)
-            upkeep.sync(folders, skip_unreadable)
-            return upkeep.tally
+            return Upkeep(index, save_to, skip_unreadable).sync(folders)
 
     def remove(self, images: Images) -> Self:
         """Remove images. The rows after them move up.
@@ -451,21 +453,25 @@ class ImageIndex(ImageTask):
         if not hasattr(self, "_opened_gallery"):
             raise ValueError("this is only the model file of an index; load the folder that it lies in")
 
-    def _start(self, coder: Coder, store_name: str, n_fitted: int) -> None:
-        """Become an index of nothing, as after a fit."""
-        self._start_over(coder, store_name, n_fitted)
+    @property
+    def _contents(self) -> Contents:
+        return Contents(self._coder, self.store_name_, self.n_fitted_, self._gallery)
+
+    @_contents.setter
+    def _contents(self, contents: Contents) -> None:
+        names = ("encoder_", "codec_", "store_name_", "n_fitted_", "_opened_gallery")
+        # In one step, so that no other thread copies half of each.
+        self.__dict__.update(dict(zip(names, (*contents.coder, *contents[1:]), strict=True)))
+
+    def _start(self, contents: Contents) -> None:
+        """Become an index, after a fit or on being loaded."""
+        self._contents = contents
         self._settings_of_fit = self._settings_of_codes()
         self._turns, self._remembered = _Turns(), Remembered()
 
-    def _start_over(self, coder: Coder, store_name: str, n_fitted: int) -> Gallery:
-        """Take other dictionaries, and an empty gallery for their codes."""
-        (self.encoder_, self.codec_), self.store_name_, self.n_fitted_ = coder, store_name, n_fitted
-        self._opened_gallery = Gallery(*coder.widths)
-        return self._opened_gallery
-
     @contextmanager
     def _changing(self, needs_settings: bool = True) -> Iterator[Self]:
-        """Wait for this thread's turn, and give a shallow copy to work on, whose dictionary is taken over."""
+        """Wait for this thread's turn, and give a shallow copy to work on, whose contents are taken over."""
         self._require_a_gallery()
         with self._turns.lock:
             twin = copy.copy(self)
@@ -474,7 +480,7 @@ class ImageIndex(ImageTask):
             try:
                 yield twin
             finally:
-                self.__dict__.update({name: vars(twin)[name] for name in _OF_A_DICTIONARY})
+                self._contents = twin._contents
 
     def _settings_of_codes(self) -> dict[str, Any]:
         settings = vars(self._image_settings) | {"ranges_": dict(self.ranges_)}

@@ -58,8 +58,14 @@ def followed_folders(entries: Iterable[Entry]) -> list[Path]:
     return list(map(Path, sorted({_followed_folder(entry) for entry in entries if entry.depth})))
 
 
-def plan_to_add(wanted: Wanted, held: Collection[Entry], gone: Collection[str] = ()) -> Plan:
-    """Plan for the wanted images to be among the `held`. One may take over a row whose key is in `gone`."""
+def plan_to_add(
+    wanted: Wanted, held: Collection[Entry], left_out: Collection[str], gone: Collection[str] = ()
+) -> Plan:
+    """Plan for the wanted images to be among the `held`, but for the files of the names in `left_out`.
+
+    One may take over a row whose key is in `gone`.
+    """
+    wanted = [each for each in wanted if each[0].name not in left_out]
     plan, by_key = Plan(), {entry.key: entry for entry in held}
     unseen = []
     for entry, image in wanted:
@@ -155,7 +161,7 @@ class Survey:
 def plan_to_sync(survey: Survey, held: Collection[Entry], left_out: Collection[str]) -> Plan:
     """Plan for the index to hold what the folders do, but for the files of these names."""
     digestless = {entry.key: entry for entry in held if not entry.digest}
-    plan = plan_to_add([each for each in survey.wanted if each[0].name not in left_out], held, survey.gone)
+    plan = plan_to_add(survey.wanted, held, left_out, survey.gone)
     # With a digest, the next renaming can be followed.
     rows = {key: digestless[key] for key in plan.kept if key in digestless} | plan.relabelled
     hashed = zip(rows, map_in_threads(with_digest, list(rows.values())), strict=True)

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lasc_torch._support import checks
@@ -43,6 +44,11 @@ class Records(NamedTuple):
     def rows(self, places: Any) -> "Records":
         """Those of some of the images."""
         return Records(self.codes[places], self.details[places])
+
+    @classmethod
+    def joined(cls, parts: Iterable["Records"]) -> "Records":
+        """One after another."""
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class Widths(NamedTuple):

@@ -98,7 +98,7 @@ def kill():
 def test_syncs_adds_refits_moves_faults_and_kills(seed, n_steps, kills, tmp_path, monkeypatch):
     monkeypatch.setattr("lasc_torch.data.images.loading.MOST_IN_A_BATCH", 2)
     monkeypatch.setattr("lasc_torch.tasks.search.upkeep._WORK_FOR_A_SAVE", 0)
-    monkeypatch.setattr("lasc_torch.tasks.search.upkeep.MOST_ENCODED_AGAIN", 17 if seed % 2 else 1500)
+    monkeypatch.setattr("lasc_torch.tasks.search.refitting.MOST_ENCODED_AGAIN", 17 if seed % 2 else 1500)
     chance = random.Random(seed)
     library = Library(tmp_path, chance)
     writers = [lt.load(library.home, "cpu") for _ in range(2)]

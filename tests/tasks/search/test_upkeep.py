@@ -181,7 +181,7 @@ def test_an_unreadable_file_stops_a_sync_unless_it_is_to_be_skipped(library):
 
 @pytest.mark.parametrize("most_encoded_again", [1500, 10])
 def test_a_small_index_refits_each_time_it_has_grown_threefold(most_encoded_again, tmp_path, monkeypatch):
-    monkeypatch.setattr("lasc_torch.tasks.search.upkeep.MOST_ENCODED_AGAIN", most_encoded_again)
+    monkeypatch.setattr("lasc_torch.tasks.search.refitting.MOST_ENCODED_AGAIN", most_encoded_again)
     paths = write_leaves(tmp_path / "photos", range(18))
     lt.save(small_index().fit(paths[:2]), tmp_path / "index")
     refits = []
@@ -223,7 +223,7 @@ def test_the_dictionary_stays(why, tmp_path, monkeypatch, recwarn):
     if why == "a file is gone":
         paths[0].unlink()
     if why == "it is large":
-        monkeypatch.setattr("lasc_torch.tasks.search.upkeep.MOST_ENCODED_AGAIN", 2)
+        monkeypatch.setattr("lasc_torch.tasks.search.refitting.MOST_ENCODED_AGAIN", 2)
     before = index.codes_.copy()
     assert (index.add(paths[3:]).codes_[:3] == before).all()
     assert len(index.names_) == 12
