@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from lasc_torch.tasks.search.describing import SKETCH, SKETCH_SIDE, TOKENS
 from lasc_torch.tasks.search.exact import exact_search
 from lasc_torch.tasks.search.greys import Grey
 from lasc_torch.tasks.search.groups import group_numbers
-from lasc_torch.tasks.search.identity import is_a_file_name, stamp_of
+from lasc_torch.tasks.search.identity import is_a_file_name, location_of, stamp_of
 from lasc_torch.tasks.search.matching import TokenMatches, match_tokens
 from lasc_torch.tasks.search.snapshot import Snapshot, in_parts
 
@@ -91,9 +91,8 @@ class Finder:
             rows = rows[np.unique(groups[rows], return_index=True)[1]]
             if not len(rows):
                 break
-        are_copies &= ~np.isin(tried, self._aliases(np.unique(tried[are_copies]))).any(1)
         order = np.argsort(-scores[are_copies], kind="stable")
-        return tried[are_copies][order], scores[are_copies][order]
+        return self._of_distinct_files(tried[are_copies][order], scores[are_copies][order])
 
     def _accepted(self, pairs: Rows, scores: NDArray[np.float32], min_score: float) -> NDArray[np.bool_]:
         """Which pairs are copies.
@@ -109,15 +108,23 @@ class Finder:
         groups = group_numbers(pairs[passes & (scores > surest[pairs].max(1) - _FAR_SURER)], len(surest))
         return passes & (groups[pairs[:, 0]] == groups[pairs[:, 1]])
 
-    def _aliases(self, rows: Rows) -> list[int]:
-        """The rows whose names have come to be links to another's file. To delete that would lose both."""
-        entries = {row: self._gallery.entry(row) for row in rows.tolist()}
-        targets = {
+    def _of_distinct_files(
+        self, pairs: Rows, scores: NDArray[np.float32]
+    ) -> tuple[Rows, NDArray[np.float32]]:
+        """One row stands for all whose names lead to one file. To delete such a copy would lose both."""
+        entries = {row: self._gallery.entry(row) for row in np.unique(pairs).tolist()}
+        paths = {
             row: os.path.realpath(each.name) for row, each in entries.items() if is_a_file_name(each.name)
         }
-        return [
-            row for row, path in targets.items() if path != entries[row].key and path in self._gallery.rows
-        ]
+        firsts: dict[Hashable, int] = {}
+        standing_for = np.arange(len(self._gallery))
+        # A name that has become a link comes after its file.
+        for row in sorted(paths, key=lambda row: paths[row] != entries[row].key):
+            standing_for[row] = firsts.setdefault(location_of(paths[row]), row)
+        pairs = np.sort(standing_for[pairs])
+        places = np.sort(np.unique(pairs, axis=0, return_index=True)[1])
+        places = places[pairs[places, 0] != pairs[places, 1]]
+        return pairs[places], scores[places]
 
     def _nearest_by_code(self, rows: Rows, k: int) -> Rows:
         gallery = self._gallery

@@ -2,8 +2,11 @@
 
 import hashlib
 import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 
+from lasc_torch.data.folders import as_text
 from lasc_torch.data.images.image import ImageLike, ImageSettings, is_path
 from lasc_torch.tasks.search.catalog import Entry
 
@@ -16,6 +19,27 @@ def identify(image: ImageLike, settings: ImageSettings) -> Entry:
     pixels = settings.load(image).numpy(force=True)
     name = "pixels-" + hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:16]
     return Entry(key=name, name=name)
+
+
+def location_of(real_path: str) -> Hashable:
+    """What a file's real paths share. It has several on a disk that ignores case, or is mounted twice."""
+    folder, name = os.path.split(real_path)
+    with suppress(OSError):
+        statuses = os.stat(folder), os.stat(real_path)
+        # Some network disks number no file.
+        if all(each.st_ino for each in statuses):
+            return as_text(name).casefold(), *((each.st_dev, each.st_ino) for each in statuses)
+    return real_path
+
+
+def first_keys(entries: Iterable[Entry]) -> dict[str, str]:
+    """For each key that is another real path of an earlier entry's file, the key of that entry."""
+    keys_by_stamp = defaultdict(list)
+    for entry in entries:
+        keys_by_stamp[entry.stamp].append(entry.key)
+    doubtful = (key for stamp, keys in keys_by_stamp.items() if stamp and len(keys) > 1 for key in keys)
+    firsts: dict[Hashable, str] = {}
+    return {key: first for key in doubtful if (first := firsts.setdefault(location_of(key), key)) != key}
 
 
 def is_a_file_name(name: str) -> bool:

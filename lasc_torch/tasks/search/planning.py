@@ -12,6 +12,7 @@ from lasc_torch.data.images.image import ImageLike, ImageSettings
 from lasc_torch.data.images.loading import map_in_threads
 from lasc_torch.tasks.search.catalog import Entry
 from lasc_torch.tasks.search.identity import (
+    first_keys,
     identify,
     is_a_file_name,
     is_within,
@@ -50,7 +51,8 @@ def wanted_from(images: Iterable[ImageLike], settings: ImageSettings, folders: S
         folder = next((each for each in outermost_first if is_within(entry.name, each)), entry.name)
         depth = entry.name.count(os.sep) - folder.rstrip(os.sep).count(os.sep)
         first_by_key.setdefault(entry.key, (entry._replace(depth=depth), image))
-    return list(first_by_key.values())
+    repeats = first_keys(entry for entry, _ in first_by_key.values())
+    return [each for key, each in first_by_key.items() if key not in repeats]
 
 
 def followed_folders(entries: Iterable[Entry]) -> list[Path]:
@@ -65,10 +67,11 @@ def plan_to_add(
 
     One may take over a row whose key is in `gone`.
     """
-    wanted = [each for each in wanted if each[0].name not in left_out]
     plan, by_key = Plan(), {entry.key: entry for entry in held}
     unseen = []
-    for entry, image in wanted:
+    for entry, image in _under_held_keys(wanted, by_key, set(gone)):
+        if entry.name in left_out:
+            continue
         earlier = by_key.get(entry.key)
         if earlier and earlier.name == entry.name:
             entry = entry._replace(depth=max(entry.depth, earlier.depth))
@@ -95,6 +98,19 @@ def plan_to_add(
         else:
             plan.added.append((entry, image))
     return plan
+
+
+def _under_held_keys(wanted: Wanted, held: dict[str, Entry], gone: set[str]) -> Wanted:
+    """A file that is held under another of its real paths takes that key."""
+    new = [entry for entry, _ in wanted if entry.key not in held]
+    stamps = {entry.stamp for entry in new}
+    keys = first_keys(
+        [*(each for each in held.values() if each.stamp in stamps and each.key not in gone), *new]
+    )
+    return [
+        (entry._replace(key=keys[entry.key]) if entry.key in keys and entry.key not in held else entry, image)
+        for entry, image in wanted
+    ]
 
 
 def _keep(plan: Plan, earlier: Entry, entry: Entry) -> None:

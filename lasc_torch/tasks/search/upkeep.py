@@ -93,9 +93,8 @@ class Upkeep:
         held = dict(enumerate(rows.entries())) if like is None else rows.entries_like(like)
         plan = plan_for(held.values())
         require_room_for_records(len(plan.added), contents.gallery.widths)
-        total = (
-            len(rows) - len(plan.removed) + sum(each.key not in contents.gallery for each, _ in plan.added)
-        )
+        n_more = sum(entry.key not in contents.gallery for entry, _ in plan.added)
+        total = len(rows) - len(plan.removed) + n_more
         new, is_due = NewRows(plan.added, rows, held), refitting.is_due(index, total)
         if is_due and not refitting.is_small(total):
             # Too many come to encode them twice, so a sample stands for them.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lasc_torch as lt
+from lasc_torch.data.folders import find_images
 from lasc_torch.tasks.search.describing import Coder
 from tests.tasks.search.faults import needs_fork, started
 from tests.tasks.search.pictures import (
@@ -302,3 +303,46 @@ def test_an_add_goes_on_with_the_dictionary_that_another_writer_saves_meanwhile(
     index.add(mine, save_to=home)
     assert lt.load(home).names_[8:] == names(theirs + mine)
     assert_codes_are_those_of_the_files(lt.load(home))
+
+
+@pytest.fixture
+def respell(monkeypatch):
+    """Rename as on a disk that ignores case: both names lead to the file, and `realpath` keeps either."""
+    listdir, old_names = os.listdir, set()
+
+    def rename(path, name):
+        path.rename(path.with_name(name))
+        path.symlink_to(name)
+        old_names.add(path.name)
+
+    monkeypatch.setattr(os, "listdir", lambda folder: sorted(set(listdir(folder)) - old_names))
+    monkeypatch.setattr(os.path, "realpath", lambda path, strict=False: os.path.abspath(path))
+    return rename
+
+
+@pytest.mark.parametrize(("old", "new"), [("a", "A"), ("b/005.png", "005.PNG")])
+def test_another_spelling_of_a_name_is_no_other_file(old, new, library, respell):
+    index = lt.load(library / "index")
+    before = index.names_
+    respell(library / "photos" / old, new)
+    listed = find_images([library / "photos"])
+    assert len(set(names(listed)) - set(before)) > 0
+    with decoded() as read:
+        assert index.sync().names_ == index.add(listed).names_ == before
+    assert not read
+    assert small_index().fit([*before, *listed]).names_ == before
+
+
+def test_a_file_that_is_held_under_two_spellings_is_no_copy_of_itself(library, respell):
+    index, photos = lt.load(library / "index"), library / "photos"
+    index.add(
+        [shutil.copy(photos / "a/000.png", photos / "a/000.PNG"), shutil.copy(photos / "a/000.png", photos)]
+    )
+    respell(photos / "a/000.png", "000.PNG")
+    assert index.duplicates()[0].tolist() == [[0, 9]]
+    assert len(index.sync().names_) == 9
+
+
+def test_hard_links_in_two_folders_are_two_files(library):
+    os.link(library / "photos/a/000.png", library / "photos/b/000.png")
+    assert lt.load(library / "index").sync().duplicates()[0].tolist() == [[0, 8]]
