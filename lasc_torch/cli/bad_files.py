@@ -1,7 +1,8 @@
 """One bad file among many: a command that answers does so for the others, and one that fits refuses."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -12,6 +13,10 @@ if TYPE_CHECKING:
     from lasc_torch.data.samples import Samples
 
 Result = TypeVar("Result")
+
+_LEFT_OUT = (
+    "were left out, for the causes above; mend them, or give --skip-unreadable to end without an error"
+)
 
 
 class Answering:
@@ -40,10 +45,7 @@ class Answering:
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
         if self._faults and not self._skips and error_type is None:
-            raise ValueError(
-                f"{len(self._faults):,} of {len(self._inputs):,} inputs were left out, for the causes above; "
-                "mend them, or give --skip-unreadable to end without an error"
-            )
+            raise ValueError(f"{len(self._faults):,} of {len(self._inputs):,} inputs {_LEFT_OUT}")
 
     def answer(self, work: Callable[[list[Any]], Result]) -> Result:
         """What `work` gives for the inputs at `rows`, from which those that it refuses are taken."""
@@ -82,6 +84,15 @@ class Answering:
         return [line for _, line in sorted(lines, key=lambda each: each[0])]
 
 
+@contextmanager
+def leaving_out(faults: Collection[str], skip_unreadable: bool, n_files: int | None = None) -> Iterator[None]:
+    """As `Answering`, where the task has itself passed over the bad files, of `n_files` that were named."""
+    _say_skipped(faults, n_files)
+    yield
+    if faults and not skip_unreadable:
+        raise ValueError(f"{len(faults):,} files {_LEFT_OUT}")
+
+
 def readable_rows(paths: Sequence[Path], skip_unreadable: bool, model: Any) -> list[int]:
     """The rows of `paths` to fit on. With `--skip-unreadable` the others are listed and left out.
 
@@ -110,8 +121,12 @@ def readable_samples(samples: "Samples", skip_unreadable: bool, model: Any) -> "
 
 
 def _rows_without(faults: dict[int, str], rows: Sequence[int]) -> list[int]:
-    for fault in faults.values():
-        say(f"Skipped: {fault}")
-    if len(faults) == len(rows):
-        raise ValueError("none of the files can be read; each one's cause is listed above")
+    _say_skipped(faults.values(), len(rows))
     return [row for row in rows if row not in faults]
+
+
+def _say_skipped(faults: Collection[str], n_files: int | None) -> None:
+    for fault in faults:
+        say(f"Skipped: {fault}")
+    if len(faults) == n_files:
+        raise ValueError("none of the files can be read; each one's cause is listed above")

@@ -1,7 +1,6 @@
 """`lasc index`: build a collection of images, change it, search it and find its duplicates."""
 
 import math
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 import lasc_torch as lt
 from lasc_torch.cli import options
-from lasc_torch.cli.bad_files import Answering, readable
+from lasc_torch.cli.bad_files import Answering, leaving_out, readable
 from lasc_torch.cli.failures import without_tracebacks
 from lasc_torch.cli.files import load_model
 from lasc_torch.cli.output import print_facts, print_rows, say, shows_progress
@@ -118,12 +117,9 @@ def add(
 
     images = find_images(paths)
     index = _open(index_folder, device)
-    held = index._gallery.snapshot().rows.keys()
-    with Answering(images, skip_unreadable, index) as inputs:
-        inputs.answer(lambda kept: index._add(kept, index_folder, paths))
-        # A save also brings in what other writers have added meanwhile.
-        n_added = len(set(map(os.path.realpath, inputs.kept(images))) - held)
-        print_facts({"index": index_folder, "added": n_added, "images": len(index.names_)}, as_json)
+    tally = index._add(images, index_folder, paths, skip_unreadable=True)
+    with leaving_out(tally.left_out.values(), skip_unreadable, len(images)):
+        print_facts({"index": index_folder, "added": len(tally.added), "images": len(index.names_)}, as_json)
 
 
 def sync(
@@ -141,15 +137,9 @@ def sync(
     """Follow a folder: add new images, drop deleted ones, encode edited ones again, and find renamed ones."""
     index = _open(index_folder, device)
     tally = index._sync(folder, skip_unreadable=True, save_to=index_folder)
-    for fault in tally.left_out.values():
-        say(f"Skipped: {fault}")
     counts = {name: len(getattr(tally, name)) for name in ("added", "changed", "renamed", "removed")}
-    print_facts({"index": index_folder, **counts, "images": len(index.names_)}, as_json)
-    if tally.left_out and not skip_unreadable:
-        raise ValueError(
-            f"{len(tally.left_out):,} files were left out, for the causes above; "
-            "mend them, or give --skip-unreadable to end without an error"
-        )
+    with leaving_out(tally.left_out.values(), skip_unreadable):
+        print_facts({"index": index_folder, **counts, "images": len(index.names_)}, as_json)
 
 
 def remove(
@@ -233,6 +223,7 @@ def duplicates(
         Option(min=0, max=1, help="The least correlation of two copies' fine detail.", show_default="0.8"),
     ] = None,
     approximate: Approximate = False,
+    skip_unreadable: options.SkipUnreadable = False,
     device: options.DeviceName = None,
     backend: options.BackendName = "auto",
     as_json: options.Json = False,
@@ -247,19 +238,20 @@ def duplicates(
 
     index = _open(index_folder, device)
     check_outputs(csv=csv, report=report, inputs=[index_folder, *map(Path, index.names_)])
-    pairs, scores = index.duplicates(**options.given(min_score=min_score), approximate=approximate)
+    pairs, scores, faults = index._duplicates(**options.given(min_score=min_score), approximate=approximate)
     groups = groups_of(pairs, scores, index.names_, index._image_settings)
     rows = [
         {"group": number, "rank": rank, **each._asdict()}
         for number, group in enumerate(groups, 1)
         for rank, each in enumerate(group, 1)
     ]
-    print_rows(rows, as_json, csv, ("group", "rank", *Copy._fields))
-    say(f"Groups of copies: {len(groups):,}, with {len(rows):,} of the {len(index.names_):,} images.")
-    if report:
-        from lasc_torch.reports.search import write_duplicates_page
+    with leaving_out(faults, skip_unreadable):
+        print_rows(rows, as_json, csv, ("group", "rank", *Copy._fields))
+        say(f"Groups of copies: {len(groups):,}, with {len(rows):,} of the {len(index.names_):,} images.")
+        if report:
+            from lasc_torch.reports.search import write_duplicates_page
 
-        write_duplicates_page(report, index, groups)
+            write_duplicates_page(report, index, groups)
 
 
 def evaluate(

@@ -7,7 +7,7 @@ from PIL import ImageOps
 
 import lasc_torch as lt
 from tests.cli.helpers import facts, lasc, refusal, write_table
-from tests.tasks.search.pictures import leaves, write_leaves
+from tests.tasks.search.pictures import decoded, leaves, write_leaves
 
 SMALL = ("--backbone", "sift", "--n-subspaces", 4, "--subspace-dim", 4)
 
@@ -145,6 +145,28 @@ def test_duplicates_come_in_groups_with_the_best_copy_first(tmp_path):
         os.utime(path, (1e9 - age * 1e6,) * 2)
     lasc("index", "sync", tmp_path / "index")
     assert [row["height"] for row in facts("index", "duplicates", tmp_path / "index")] == [160, 180, 160, 130]
+
+
+def test_duplicates_ends_in_an_error_if_it_had_to_leave_a_file_out(tmp_path):
+    paths = write_leaves(tmp_path / "photos", range(3))
+    for path in paths[:2]:
+        shutil.copy(path, path.with_name(f"copy of {path.name}"))
+    lasc("index", "build", paths[0].parent, "-o", tmp_path / "index", *SMALL)
+    paths[0].unlink()
+    message = refusal("index", "duplicates", tmp_path / "index", "--csv", tmp_path / "rows.csv")
+    assert all(part in message for part in (str(paths[0]), "--skip-unreadable"))
+    assert len((tmp_path / "rows.csv").read_text().splitlines()) == 3
+    assert facts("index", "duplicates", tmp_path / "index", "--skip-unreadable")[0]["path"] == str(paths[1])
+
+
+def test_an_add_that_skips_bad_files_decodes_none_that_is_held(tmp_path):
+    paths = write_leaves(tmp_path / "photos", range(5))
+    lasc("index", "build", *paths[:3], "-o", tmp_path / "index", *SMALL)
+    paths[4].write_bytes(paths[4].read_bytes()[:200])
+    with decoded() as names:
+        assert facts("index", "add", tmp_path / "index", paths[0].parent, "--skip-unreadable")["added"] == 1
+    assert set(names) == {"003.png", "004.png"}
+    assert "none of the files" in refusal("index", "add", tmp_path / "index", paths[4], "--skip-unreadable")
 
 
 def test_positions_and_a_radius_are_a_truth(index, photos, tmp_path):

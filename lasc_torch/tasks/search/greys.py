@@ -1,7 +1,6 @@
 """The small grey pictures on which copies are verified. No index stores them."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -65,7 +64,11 @@ class Remembered(dict[str, Grey]):
 
 
 class GreyReader:
-    """Gives the grey of a name: from its file, from an image that is given again, or as remembered."""
+    """Gives the grey of a name: from its file, from an image that is given again, or as remembered.
+
+    Attributes:
+        faults: By their names, why files could not be read.
+    """
 
     def __init__(
         self, given: Mapping[str, ImageLike], remembered: Remembered, settings: ImageSettings
@@ -73,7 +76,7 @@ class GreyReader:
         self._given = given
         self._remembered = remembered
         self._settings = settings
-        self._faults: dict[str, str] = {}
+        self.faults: dict[str, str] = {}
 
     def __call__(self, name: str) -> Grey | None:
         if not is_a_file_name(name):
@@ -88,14 +91,5 @@ class GreyReader:
         try:
             return Grey.of(name, self._settings)
         except UnreadableImageError as error:
-            self._faults[name] = str(error)
+            self.faults[name] = str(error)
             return None
-
-    def warn_of_faults(self) -> None:
-        """Say so if files could not be read."""
-        if self._faults:
-            warnings.warn(
-                f"images that were left out: {len(self._faults):,}; sync the index, or mount their disk. "
-                f"The first: {self._faults[min(self._faults)]}",
-                stacklevel=4,
-            )

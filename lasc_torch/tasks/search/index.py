@@ -343,7 +343,6 @@ class ImageIndex(ImageTask):
         _warn_of_missing_files([gallery.entry(row).name for row in sorted(set(rows.flatten().tolist()))])
         return scores, rows
 
-    @_on_one_fit
     def duplicates(
         self, min_score: float = DEFAULT_MIN_SCORE, *, images: Images | None = None, approximate: bool = False
     ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
@@ -361,6 +360,19 @@ class ImageIndex(ImageTask):
             Pairs of rows `(n, 2)`, the lower first, and their scores `(n,)`, surest first. Many copies of
             one picture are all joined by pairs, though not each with each.
         """
+        pairs, scores, faults = self._duplicates(min_score, images, approximate)
+        if faults:
+            warnings.warn(
+                f"images that were left out: {len(faults):,}; sync the index, or mount their disk. "
+                f"The first: {faults[0]}",
+                stacklevel=2,
+            )
+        return pairs, scores
+
+    @_on_one_fit
+    def _duplicates(
+        self, min_score: float = DEFAULT_MIN_SCORE, images: Images | None = None, approximate: bool = False
+    ) -> tuple[NDArray[np.int64], NDArray[np.float32], list[str]]:
         gallery, settings = self._gallery.snapshot(), self._image_settings
         codec = self._required_codec("duplicates").to(self._device)
         given = wanted_from([] if images is None else image_list(images), settings)
@@ -368,8 +380,7 @@ class ImageIndex(ImageTask):
         probes = _probes(approximate, _PROBES)
         finder = Finder(gallery, codec, lambda row: reader(gallery.names[row]), probes, self.progress)
         pairs, scores = finder.find(checks.between("min_score", min_score))
-        reader.warn_of_faults()
-        return pairs, scores
+        return pairs, scores, sorted(reader.faults.values())
 
     def evaluate(
         self, queries: Images, true_rows: Sequence[Collection[int]], *, rerank: int | None = None
