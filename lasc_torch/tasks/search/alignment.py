@@ -85,9 +85,8 @@ def correlations(greys: Tensor, sides: Tensor, pairs: Tensor, guesses: Tensor) -
     for side, n_maps, n_steps, least in _LEVELS:
         if not len(fits):
             break
-        tries, fits = _refined(
-            tries.only(_best_of_each(tries.pair, fits, n_maps)), pyramid[side], side, n_steps
-        )
+        best = tries.only(ranks_within(tries.pair, fits) < n_maps)
+        tries, fits = _refined(best, pyramid[side], side, n_steps)
         scores.scatter_reduce_(0, tries.pair, fits.clamp(0, 1), "amax", include_self=False)
         pixels = sides[tries.part].minimum(sides[tries.whole] * _area(tries.maps).abs().sqrt())
         has_finer_detail = (side < 64) | (pixels >= 2 * side * _PIXELS_FOR_A_SAMPLE)
@@ -114,12 +113,17 @@ class _Tries(NamedTuple):
         return _Tries(self.pair, self.part.where(stays, self.whole), self.whole.where(stays, self.part), maps)
 
 
-def _best_of_each(pair: Tensor, fits: Tensor, count: int) -> Tensor:
-    """The places of each pair's `count` best fits."""
-    order = fits.argsort(descending=True, stable=True)
-    pair, by_pair = pair[order].sort(stable=True)
-    ranks = torch.arange(len(pair), device=pair.device) - torch.searchsorted(pair, pair)
-    return order[by_pair][ranks < count]
+def ranks_within(groups: Tensor, values: Tensor) -> Tensor:
+    """Each value's place among those of its group, the largest first.
+
+    Example:
+        >>> ranks_within(torch.tensor([7, 3, 7]), torch.tensor([0.1, 0.2, 0.3])).tolist()
+        [1, 0, 0]
+    """
+    order = values.argsort(descending=True, stable=True)
+    groups, by_group = groups[order].sort(stable=True)
+    ranks = torch.arange(len(groups), device=groups.device) - torch.searchsorted(groups, groups)
+    return torch.empty_like(ranks).scatter_(0, order[by_group], ranks)
 
 
 def _detail(pictures: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ from lasc_torch.storage.forms import Loading, Stored
 from lasc_torch.tasks.base import Images, ImageTask, TaskForm, check_kind, check_same_dimension, image_list
 from lasc_torch.tasks.search import evaluation, folder
 from lasc_torch.tasks.search.approximate import require_faiss
+from lasc_torch.tasks.search.candidates import Candidates
 from lasc_torch.tasks.search.catalog import Change
 from lasc_torch.tasks.search.codec import MOST_BYTES, TokenCodec
 from lasc_torch.tasks.search.contents import Contents
@@ -377,9 +378,9 @@ class ImageIndex(ImageTask):
         codec = self._required_codec("duplicates").to(self._device)
         given = wanted_from([] if images is None else image_list(images), settings)
         reader = GreyReader({entry.key: image for entry, image in given}, self._remembered, settings)
-        probes = _probes(approximate, _PROBES)
-        finder = Finder(gallery, codec, lambda row: reader(gallery.names[row]), probes, self.progress)
-        pairs, scores = finder.find(checks.between("min_score", min_score))
+        min_score = checks.between("min_score", min_score)
+        candidates = Candidates(gallery, codec, _probes(approximate, _PROBES), self.progress)
+        pairs, scores = Finder(candidates, lambda row: reader(gallery.names[row]), min_score).find()
         return pairs, scores, sorted(reader.faults.values())
 
     def evaluate(
