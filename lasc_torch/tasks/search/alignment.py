@@ -14,6 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lasc_torch._support.seeds import seeded
+from lasc_torch.backends.devices import tile_rows
+from lasc_torch.tasks.search.detail import detail_of, distinctness, sameness
 from lasc_torch.tasks.search.matching import TokenMatches
 
 SIDE = 256
@@ -26,14 +28,12 @@ _CROPS = ((0.55, 7), (0.63, 7), (0.71, 5), (0.8, 5), (0.9, 3), (1.0, 1))
 _CROPS_TRIED = 2
 _CROPPED_SIDE = 28
 _FLIPS = ((), (1,), (2,), (1, 2))
-_LEVELS = ((16, 3, 4, 0.3), (32, 2, 4, 0.4), (64, 1, 2, 0.4), (128, 1, 2, 0.4), (SIDE, 1, 1, 0.0))
+_LEVELS = ((16, 3, 4, 0.3), (32, 2, 4, 0.4), (64, 1, 2, 0.4), (128, 1, 2, 0.4))
 """A size, how many of a pair's maps are refined at it, in how many steps, and what lets a map go on."""
 _PIXELS_FOR_A_SAMPLE = 1.5
 """Finer detail is lost to any resizing or compression, so a small picture stops at a coarser size."""
 _INNER = 0.88
 """The share of each side that is compared. A rough map would bring a frame into view."""
-_FAINT = 0.001
-_MOST_REPETITION = 0.75
 _LEAST_COVERED = 0.8
 _LEAST_OVERLAP = 0.2
 
@@ -65,7 +65,7 @@ def maps_of_matches(matches: TokenMatches) -> Tensor:
 
 
 def correlations(greys: Tensor, sides: Tensor, pairs: Tensor, guesses: Tensor) -> Tensor:
-    """For each pair the correlation of its detail under the best map: 1 for a copy, about 0 for strangers.
+    """For each pair the `sameness` of its detail under the best map: 1 for a copy, about 0 for strangers.
 
     Args:
         greys: Squares from 0 to 1, `(N, SIDE, SIDE)`.
@@ -75,7 +75,7 @@ def correlations(greys: Tensor, sides: Tensor, pairs: Tensor, guesses: Tensor) -
     """
     # Each size is sampled from the next finer one.
     pyramid = dict.fromkeys([SIDE, SIDE // 2], greys[:, None])
-    for side, *_ in reversed(_LEVELS[:-2]):
+    for side, *_ in reversed(_LEVELS[:-1]):
         pyramid[side] = F.interpolate(pyramid[2 * side], 2 * side, mode="bilinear")
     maps = torch.cat([guesses, _maps_of_crops(pyramid[_LEVELS[0][0]], pairs)], 1)
     numbers = torch.arange(len(pairs), device=greys.device).repeat_interleave(maps.shape[1])
@@ -90,9 +90,11 @@ def correlations(greys: Tensor, sides: Tensor, pairs: Tensor, guesses: Tensor) -
         scores.scatter_reduce_(0, tries.pair, fits.clamp(0, 1), "amax", include_self=False)
         pixels = sides[tries.part].minimum(sides[tries.whole] * _area(tries.maps).abs().sqrt())
         has_finer_detail = (side < 64) | (pixels >= 2 * side * _PIXELS_FOR_A_SAMPLE)
+        _judge(tries.only((fits > least) & ~has_finer_detail), pyramid[side], side, scores)
         goes_on = (fits > least) & has_finer_detail
         tries, fits = tries.only(goes_on).from_the_part(), fits[goes_on]
-    return scores * _distinctness(pyramid[32])[pairs].amin(1)
+    _judge(tries, pyramid[SIDE], SIDE, scores)
+    return scores * distinctness(pyramid[32][:, 0])[pairs].amin(1)
 
 
 class _Tries(NamedTuple):
@@ -103,7 +105,7 @@ class _Tries(NamedTuple):
     whole: Tensor
     maps: Tensor
 
-    def only(self, chosen: Tensor) -> "_Tries":
+    def only(self, chosen: Tensor | slice) -> "_Tries":
         return _Tries(*(column[chosen] for column in self))
 
     def from_the_part(self) -> "_Tries":
@@ -126,32 +128,17 @@ def ranks_within(groups: Tensor, values: Tensor) -> Tensor:
     return torch.empty_like(ranks).scatter_(0, order[by_group], ranks)
 
 
-def _detail(pictures: Tensor) -> Tensor:
-    """A band of fine detail, of even contrast, so that no outline or caption outweighs the rest."""
-    smooth = blurred(pictures, 0.7)
-    band = smooth - blurred(smooth, 1.6)
-    return band * (blurred(band.square(), 3.0) + _FAINT**2).rsqrt()
-
-
-def blurred(pictures: Tensor, sigma: float) -> Tensor:
-    """Squares `(..., n, n)` under a Gaussian of `sigma` pixels."""
-    places = torch.arange(pictures.shape[-1], device=pictures.device)
-    weights = (-0.5 * ((places - places[:, None]) / sigma) ** 2).clamp(min=-30).softmax(1)
-    return weights @ pictures @ weights.T
-
-
 def _refined(tries: _Tries, pictures: Tensor, side: int, n_steps: int) -> tuple[_Tries, Tensor]:
     """Take Gauss-Newton steps on the squared difference of the detail, and give each map's correlation."""
     points = _points(side, pictures.device, _INNER).T.contiguous()
 
-    def seen(pictures: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
-        grid = (maps @ points).view(-1, 2, side, side)
-        warped = F.grid_sample(pictures, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
-        return _detail(warped).flatten(1), grid.abs().amax(1).flatten(1) < 1
+    def seen(pictures: Tensor, maps: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        warped, inside = _warped(pictures, points, maps)
+        return detail_of(warped).flatten(1), inside.flatten(1)
 
     maps, whole = tries.maps, pictures[tries.whole]
     parts, its_part = tries.part.unique(return_inverse=True)
-    ours = seen(pictures[parts], torch.eye(2, 3, device=maps.device).expand(len(parts), 2, 3))[0][its_part]
+    ours = seen(pictures[parts])[0][its_part]
     theirs, inside = seen(whole, maps)
     if n_steps:
         slopes = torch.gradient(ours.view(-1, 1, side, side), spacing=2 * _INNER / side, dim=(3, 2))
@@ -162,23 +149,31 @@ def _refined(tries: _Tries, pictures: Tensor, side: int, n_steps: int) -> tuple[
         maps = maps + maps[..., :2] @ step.view_as(maps)
         theirs, inside = seen(whole, maps)
     fits = F.cosine_similarity(ours * inside, theirs * inside, eps=1e-2)
-    return tries._replace(maps=maps), fits * _containment(inside.float().mean(1), maps)
+    return tries._replace(maps=maps), fits * _containment(inside, maps)
 
 
-def _distinctness(pictures: Tensor) -> Tensor:
-    """1 for most pictures, and down to 0 for a repeating pattern, which matches every other of its kind."""
-    side = pictures.shape[-1]
-    detail = _detail(pictures[:, 0])
-    products = torch.fft.irfft2(torch.fft.rfft2(detail, (2 * side, 2 * side)).abs().square())
-    shifts = torch.fft.fftfreq(2 * side, 1 / 2, device=pictures.device).abs()
-    longer, overlaps = shifts.maximum(shifts[:, None]), (1 - shifts) * (1 - shifts[:, None])
-    weights = torch.where((longer >= 1 / 8) & (longer <= 1 / 2), 1 / overlaps, 0)
-    repetition = (products * weights).amax((1, 2)) / products[:, 0, 0].clamp(min=1e-6)
-    return ((1 - repetition) / (1 - _MOST_REPETITION)).clamp(0, 1)
+def _judge(tries: _Tries, pictures: Tensor, side: int, scores: Tensor) -> None:
+    """Give their scores to the pairs of these maps, which are refined to their end."""
+    size = tile_rows(pictures, 4 * side**2)
+    for start in range(0, len(tries.pair), size):
+        some, points = tries.only(slice(start, start + size)), _points(side, pictures.device, _INNER).T
+        theirs, inside = _warped(pictures[some.whole], points, some.maps)
+        pairs = torch.cat([_warped(pictures[some.part], points)[0], theirs], 1)
+        scores[some.pair] = (sameness(pairs, inside) * _containment(inside, some.maps)).clamp(0, 1)
 
 
-def _containment(share: Tensor, maps: Tensor) -> Tensor:
+def _warped(pictures: Tensor, points: Tensor, maps: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The pictures at a square of points under their maps, and which of those lie within them."""
+    side = math.isqrt(points.shape[1])
+    mapped = points[:2].expand(len(pictures), -1, -1) if maps is None else maps @ points
+    grid = mapped.unflatten(2, (side, side))
+    warped = F.grid_sample(pictures, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+    return warped, grid.abs().amax(1) < 1
+
+
+def _containment(inside: Tensor, maps: Tensor) -> Tensor:
     """1 if the part lies within the whole, and less for two that only overlap, as in a panorama."""
+    share = inside.flatten(1).float().mean(1)
     is_sound = _is_plausible(maps) & (share * _area(maps).abs() > _LEAST_OVERLAP)
     return is_sound * (share / _LEAST_COVERED).clamp(max=1) ** 4
 
@@ -196,7 +191,7 @@ def _maps_of_crops(pictures: Tensor, pairs: Tensor) -> Tensor:
     distances = (sampled[:, :, None] - _middles(_CROPPED_SIDE, device)).abs() * _CROPPED_SIDE / 2
     cuts = (1 - distances).clamp(min=0)
     small = F.interpolate(pictures, _CROPPED_SIDE, mode="bilinear", antialias=True)[:, 0]
-    detail, turned = _detail(small), orientations(_detail(cuts[-1] @ small @ cuts[-1].T))
+    detail, turned = detail_of(small), orientations(detail_of(cuts[-1] @ small @ cuts[-1].T))
     norms = (cuts.sum(1) @ detail.square() @ cuts.sum(1).T + 1e-3).sqrt()
     found = []
     for part, whole in (pairs.T, pairs.T.flip(0)):

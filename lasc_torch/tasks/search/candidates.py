@@ -10,9 +10,10 @@ from torch import Tensor
 
 from lasc_torch._support.progress import counted
 from lasc_torch.backends.devices import tile_rows
-from lasc_torch.tasks.search import alignment
+from lasc_torch.tasks.search.alignment import orientations
 from lasc_torch.tasks.search.codec import TokenCodec
 from lasc_torch.tasks.search.describing import SKETCH, SKETCH_SIDE, TOKENS
+from lasc_torch.tasks.search.detail import blurred
 from lasc_torch.tasks.search.exact import exact_search
 from lasc_torch.tasks.search.matching import TokenMatches, agreement, match_tokens
 from lasc_torch.tasks.search.snapshot import Snapshot, in_parts
@@ -41,7 +42,7 @@ class Candidates:
         self.gallery = gallery
         self.device = codec.mean.device
         self.progress = progress
-        self._codec = codec
+        self.codec = codec
         self._probes = probes
         details = (self._take("details", rows, SKETCH).float() for rows in gallery.spans())
         self._sketches = [_detail_of(each).half() for each in details]
@@ -72,18 +73,16 @@ class Candidates:
             likenesses[places, 1] = F.threshold(cosines, _LEAST_SKETCH_COSINE, 0).numpy(force=True)
             codes = [self._take("codes", rows).float() for rows in pairs[places].T]
             near = places[(torch.linalg.vecdot(*codes) > _LEAST_COSINE).numpy(force=True)]
-            for some in in_parts(near, tile_rows(sketches, self._codec.side**4 // 4)):
+            for some in in_parts(near, tile_rows(sketches, self.codec.side**4 // 2)):
                 matches = self.token_matches(pairs[some])
                 are_strong = matches.strengths.mean(1) > _LEAST_STRENGTH
-                likenesses[some, 0] = (agreement(matches) / self._codec.side**2 * are_strong).numpy(
-                    force=True
-                )
+                likenesses[some, 0] = (agreement(matches) / self.codec.side**2 * are_strong).numpy(force=True)
         return likenesses
 
     def token_matches(self, pairs: Rows) -> TokenMatches:
         """From each pair's first to its second."""
         firsts, its_first = np.unique(pairs[:, 0], return_inverse=True)
-        tokens = self._codec.unpack(self._take("details", np.concatenate([firsts, pairs[:, 1]]), TOKENS))
+        tokens = self.codec.unpack(self._take("details", np.concatenate([firsts, pairs[:, 1]]), TOKENS))
         ours = tokens[torch.from_numpy(its_first).to(self.device)]
         return TokenMatches(*(each[:, 0] for each in match_tokens(ours, tokens[len(firsts) :, None])))
 
@@ -94,9 +93,9 @@ class Candidates:
 def _detail_of(sketches: Tensor) -> Tensor:
     """Their detail, at length 1."""
     squares = sketches.view(-1, SKETCH_SIDE, SKETCH_SIDE)
-    return F.normalize((squares - alignment.blurred(squares, 1.0)).flatten(1), dim=1, eps=0.1)
+    return F.normalize((squares - blurred(squares, 1.0)).flatten(1), dim=1, eps=0.1)
 
 
 def _turned(sketches: Tensor) -> Tensor:
     """In their eight orientations, `(N, 8, 64)`."""
-    return alignment.orientations(sketches.float().view(-1, SKETCH_SIDE, SKETCH_SIDE)).flatten(2)
+    return orientations(sketches.float().view(-1, SKETCH_SIDE, SKETCH_SIDE)).flatten(2)

@@ -93,10 +93,7 @@ class Finder:
     def _align_the_likeliest(self) -> Rows:
         """Go on until each row's likeliest pairs outside its group have failed. Give each row's group."""
         pairs, scores = self._pairs, self._scores
-        size = min(
-            _MOST_PAIRS_AT_A_TIME,
-            tile_rows(torch.empty(0, device=self._candidates.device), alignment.SIDE**2 // 4),
-        )
+        size = min(_MOST_PAIRS_AT_A_TIME, tile_rows(self._candidates.codec.mean, alignment.SIDE**2 // 4))
         while True:
             groups = group_numbers(pairs[self._accepted()], len(self._gallery))
             are_joined = groups[pairs[:, 0]] == groups[pairs[:, 1]]

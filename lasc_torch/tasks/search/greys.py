@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableImageError
-from lasc_torch.ops.resize import resize
+from lasc_torch.data.images.image import ImageLike, ImageSettings, UnreadableImageError, in_dtype
 from lasc_torch.tasks.search.alignment import SIDE
 from lasc_torch.tasks.search.catalog import Entry
 from lasc_torch.tasks.search.identity import is_a_file_name
@@ -28,7 +28,8 @@ class Grey(NamedTuple):
     def of(cls, image: ImageLike, settings: ImageSettings) -> "Grey":
         """Read an image."""
         pixels, (height, width), _ = replace(settings, max_size=2 * SIDE).read(image)
-        levels = resize([pixels], min(SIDE, pixels.shape[1]), min(SIDE, pixels.shape[2])).mean(1).cpu()
+        levels = in_dtype(pixels, torch.float32).mean(0, keepdim=True)
+        levels = _resized(levels, [min(SIDE, side) for side in levels.shape[1:]]).cpu()
         levels -= levels.min()
         # Rounding errors must not become a picture.
         return cls(
@@ -37,9 +38,14 @@ class Grey(NamedTuple):
 
     def square(self) -> Tensor:
         """Floats from 0 to 1, `(1, SIDE, SIDE)`."""
-        if self.pixels.shape[1:] == (SIDE, SIDE):
-            return self.pixels / 255
-        return resize([self.pixels], SIDE, SIDE)[:, 0]
+        return _resized(self.pixels / 255, [SIDE, SIDE])
+
+
+def _resized(levels: Tensor, size: list[int]) -> Tensor:
+    """`ops.resize` would make three channels of them."""
+    if list(levels.shape[1:]) == size:
+        return levels
+    return F.interpolate(levels[None], size, mode="bilinear", antialias=True)[0]
 
 
 class Remembered(dict[str, Grey]):

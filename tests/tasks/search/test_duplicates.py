@@ -67,6 +67,36 @@ def test_pictures_that_share_a_layout_or_only_overlap_are_no_copies():
     assert (pairs.shape, scores.shape) == ((0, 2), (0,))
 
 
+def test_slides_that_differ_in_their_words_are_no_copies_but_one_with_a_stamp_is():
+    def slide(words):
+        picture = Image.new("RGB", (400, 400), "white")
+        picture.paste(leaves(0, 90), (270, 200))
+        for top, text in (
+            (30, "Quarterly review"),
+            (70, "Example Corp, 2019"),
+            (320, "Confidential"),
+            (130, words),
+        ):
+            ImageDraw.Draw(picture).text((40, top), text, "black", font_size=26)
+        return picture
+
+    slides = [slide(words) for words in ("Sales rose by a tenth", "Hiring is on hold", "Why we moved office")]
+    stamped = slides[1].copy()
+    ImageDraw.Draw(stamped).text((40, 220), "DRAFT", "red", font_size=50)
+    assert small_index().fit([*slides, stamped]).duplicates()[0].tolist() == [[1, 3]]
+
+
+def test_a_copy_that_has_lost_its_faint_detail_is_found(tmp_path):
+    sky = Image.fromarray(np.random.default_rng(0).normal(180, 1.5, (400, 400)).astype(np.uint8)).convert(
+        "RGB"
+    )
+    for seed in range(4):
+        sky.paste(leaves(seed, 400).crop((0, 0, 400, 170)), (0, 230))
+        sky.save(tmp_path / f"{seed}.png")
+    sky.save(tmp_path / "3.webp", quality=10)
+    assert small_index().fit(sorted(tmp_path.iterdir())).duplicates()[0].tolist() == [[3, 4]]
+
+
 def test_two_chequerboards_are_no_copies_though_one_is_like_a_crop_of_the_other():
     y, x = np.mgrid[:SIDE, :SIDE]
     boards = [(60 + 150 * ((x // size + y // size) % 2)).astype(np.uint8) for size in (16, 18, 20, 24)]
@@ -90,6 +120,13 @@ def test_more_copies_than_candidates_make_one_group(originals, tmp_path):
     copies = [shutil.copy(source, tmp_path / f"{number}.png") for number, source in enumerate(sources)]
     groups = group_numbers(small_index().fit([*originals[1:], *copies]).duplicates()[0], 41)
     assert groups.tolist() == [*range(11), *[11] * 28, 12, 12]
+
+
+def test_a_row_of_growing_crops_is_one_group_in_whatever_order_they_are_tried(originals):
+    picture = leaves(40, 240)
+    crops = [picture.crop((margin, margin, 240 - margin, 240 - margin)) for margin in range(0, 42, 3)]
+    groups = group_numbers(small_index().fit([*originals, *crops]).duplicates()[0], 26)
+    assert groups.tolist() == [*range(12), *[12] * 14]
 
 
 def test_a_file_that_is_gone_is_no_copy(originals, tmp_path):
