@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lasc_torch._support.progress import counted
 from lasc_torch.backends.devices import tile_rows
+from lasc_torch.learning.precision import full_precision
 from lasc_torch.tasks.search.alignment import orientations
 from lasc_torch.tasks.search.codec import TokenCodec
 from lasc_torch.tasks.search.describing import SKETCH, SKETCH_SIDE, TOKENS
@@ -90,6 +91,7 @@ class Candidates:
         return self.gallery.take(kind, rows, columns).to(self.device)
 
 
+@full_precision()
 def _detail_of(sketches: Tensor) -> Tensor:
     """Their detail, at length 1."""
     squares = sketches.view(-1, SKETCH_SIDE, SKETCH_SIDE)
