@@ -10,6 +10,7 @@ from sklearn.neighbors import BallTree
 
 from lasc_torch._support import checks
 from lasc_torch.data.faults import naming
+from lasc_torch.data.tables.numbers import decimal_mark
 from lasc_torch.data.tables.reader import Row, Sheet, TextTable, is_number
 from lasc_torch.tasks.search.truth import PathFinder
 
@@ -39,8 +40,8 @@ def truth_from_positions(
     own_rows = list(map(PathFinder(names, file).place_of, queries))
     paths = [*names, *(str(query) for query, row in zip(queries, own_rows, strict=True) if row is None)]
     with naming(file):
-        cells, coordinates, are_degrees = _read(file)
-        positions = _in_order(paths, PathFinder(paths, file), cells, coordinates)
+        table, image, columns, are_degrees = _read(file)
+        positions = _in_order(paths, PathFinder(paths, file), table, image, columns)
         if are_degrees:
             if abs(positions[:, 0]).max() > 90:
                 raise ValueError("it has a latitude beyond 90 degrees; are two columns exchanged?")
@@ -54,14 +55,24 @@ def truth_from_positions(
 
 
 def _in_order(
-    paths: Sequence[str], finder: PathFinder, cells: list[str], coordinates: NDArray[np.float64]
+    paths: Sequence[str], finder: PathFinder, table: TextTable, image: int, columns: list[int]
 ) -> NDArray[np.float64]:
-    positions = np.full((len(paths), coordinates.shape[1]), math.nan)
-    for cell, position in zip(cells, coordinates, strict=True):
-        if (place := finder.find(cell)) is not None:
-            if np.isfinite(positions[place]).all() and (positions[place] != position).any():
-                raise ValueError(f"it gives {cell!r} two positions; drop one")
-            positions[place] = position
+    positions = np.full((len(paths), len(columns)), math.nan)
+    cells = list(map(table.text, columns))
+    mark = decimal_mark([cell for column in cells for cell in column])
+    for row, (name, *own) in enumerate(zip(table.filled(image, "image"), *cells, strict=True), 1):
+        if (place := finder.find(name)) is None:
+            continue
+        position = [float(cell.replace(mark, ".")) if is_number(cell) else math.nan for cell in own]
+        for column, cell, number in zip(columns, own, position, strict=True):
+            if not math.isfinite(number):
+                raise ValueError(
+                    f"row {row}, column {table.title(column)} holds {cell!r}, and {name} needs a plain "
+                    "number there, such as -12.5"
+                )
+        if np.isfinite(positions[place]).all() and (positions[place] != position).any():
+            raise ValueError(f"it gives {name!r} two positions; drop one")
+        positions[place] = position
     lacking = np.flatnonzero(~np.isfinite(positions).all(1))
     if len(lacking):
         raise ValueError(
@@ -71,8 +82,8 @@ def _in_order(
     return positions
 
 
-def _read(file: Path) -> tuple[list[str], NDArray[np.float64], bool]:
-    """Each row's image, its coordinates, and whether those are degrees. What is no number becomes NaN."""
+def _read(file: Path) -> tuple[TextTable, int, list[int], bool]:
+    """The table, the places of its images and its coordinates, and whether those are degrees."""
 
     def is_data(row: Row, is_below_a_header: bool = False) -> bool:
         return is_below_a_header or (len(row) > 1 and any(map(is_number, row)))
@@ -92,8 +103,4 @@ def _read(file: Path) -> tuple[list[str], NDArray[np.float64], bool]:
     columns = degrees or axes or (others if len(others) == 1 else [])
     if not columns or len(degrees) not in (0, 2):
         raise ValueError(f"it is not clear which columns hold the positions; {_TABLE_FORM}")
-    numbers = [
-        [float(cell.replace(",", ".")) if is_number(cell) else math.nan for cell in table.text(place)]
-        for place in columns
-    ]
-    return table.filled(image, "image"), np.array(numbers).T, bool(degrees)
+    return table, image, columns, bool(degrees)

@@ -35,7 +35,9 @@ def test_degrees_are_measured_in_metres(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("image,x,y\na,0,0\nb,1,?\nc,2,2\nq,3,3\n", "no position to 1 images, such as /day/b.jpg"),
+        ("image,x,y\na,0,0\nb,1,?\nc,2,2\nq,3,3\n", r"row 2, column y holds '\?'"),
+        ("image,x,y\na,0,0\nc,2,2\nq,3,3\n", "no position to 1 images, such as /day/b.jpg"),
+        ('image,x,y\na,950,0\nb,"1,200",1\nc,2,2\nq,3,3\n', "1,200 may have a decimal comma or a thousands"),
         ("image,x,y\na,0,0\na,1,1\n", "two positions"),
         ("a.jpg,48.1,11.5\nb.jpg,48.2,11.5\n", "which columns"),
         ("image,lat,lon\na,153,-27\nb,153,-27\nc,153,-27\nq,153,-27\n", "latitude beyond 90"),
