@@ -90,7 +90,7 @@ def leaving_out(faults: Collection[str], skip_unreadable: bool, n_files: int | N
     _say_skipped(faults, n_files)
     yield
     if faults and not skip_unreadable:
-        raise ValueError(f"{len(faults):,} files {_LEFT_OUT}")
+        raise ValueError(f"{len(faults):,} of the files {_LEFT_OUT}")
 
 
 def readable_rows(paths: Sequence[Path], skip_unreadable: bool, model: Any) -> list[int]:
