@@ -197,7 +197,7 @@ class ImageIndex(ImageTask):
         # Other threads go on with the earlier fit until this one is whole.
         fitted = copy.copy(self)._fit(images, folders)
         with self.__dict__.setdefault("_turns", fitted._turns).lock:
-            self.__dict__.update(vars(fitted), _turns=self._turns)
+            self._set_at_once(vars(fitted) | {"_turns": self._turns})
         return self
 
     @fits_afresh
@@ -472,8 +472,13 @@ class ImageIndex(ImageTask):
     @_contents.setter
     def _contents(self, contents: Contents) -> None:
         names = ("encoder_", "codec_", "store_name_", "n_fitted_", "_opened_gallery")
-        # In one step, so that no other thread copies half of each.
-        self.__dict__.update(dict(zip(names, (*contents.coder, *contents[1:]), strict=True)))
+        self._set_at_once(dict(zip(names, (*contents.coder, *contents[1:]), strict=True)))
+
+    def _set_at_once(self, attributes: dict[str, Any]) -> None:
+        """So that no other thread copies half of each fit. To free a tensor on the way would let one run."""
+        kept_alive = vars(self).copy()
+        vars(self).update(attributes)
+        del kept_alive
 
     def _start(self, contents: Contents) -> None:
         """Become an index, after a fit or on being loaded."""

@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -224,3 +225,16 @@ def test_a_thread_that_fits_again_leaves_the_others_a_whole_index(tmp_path):
                 assert each.search(names[:1], 1)[0].item() > 0.999
 
     in_threads(fit, use)
+
+
+@pytest.mark.parametrize("call", ["fit", "add"])
+def test_the_index_is_whole_while_an_earlier_dictionary_is_freed(call, tmp_path):
+    """Other threads run then, as torch frees a tensor without the GIL."""
+    world = World(tmp_path, 16)
+    index, names, seen = lt.load(world.home, "cpu").set_params(refit=True), list(world.files), []
+    for part in ("features_", "encoder_", "codec_"):
+        weakref.finalize(getattr(index, part), lambda: seen.append(copy.copy(index))).atexit = False
+    getattr(index, call)(names)
+    assert seen
+    for each in seen:
+        assert each.search(names, 1)[0].min() > 0.99
