@@ -43,7 +43,7 @@ def map_in_threads(
     if n_threads is None:
         n_threads = decoding_threads()
         n_ahead = max(n_ahead, 4 * n_threads)
-    pool = ThreadPoolExecutor(n_threads)
+    pool, is_abandoned = ThreadPoolExecutor(n_threads), False
     waiting: deque[Future[T]] = deque()
     try:
         for item in items:
@@ -55,8 +55,12 @@ def map_in_threads(
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+    except GeneratorExit:
+        # The garbage collector closes it on any thread, even one that holds the lock that a join needs.
+        is_abandoned = True
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not is_abandoned, cancel_futures=True)
 
 
 def image_batches(

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import tifffile
@@ -59,6 +61,23 @@ def test_decoding_stays_a_bounded_way_ahead():
     numbers = iter(range(10_000))
     assert next(map_in_threads(str, numbers)) == "0"
     assert next(numbers) == 4 * decoding_threads() + 1
+
+
+def test_a_stream_that_is_abandoned_waits_for_no_thread():
+    has_begun, is_closed, has_ended = (threading.Event() for _ in range(3))
+
+    def work(number):
+        if number == 1:
+            has_begun.set()
+            is_closed.wait(10)
+            has_ended.set()
+
+    stream = map_in_threads(work, range(100), n_threads=2, n_ahead=2)
+    next(stream)
+    assert has_begun.wait(10)
+    stream.close()
+    assert not has_ended.is_set()
+    is_closed.set()
 
 
 @pytest.mark.parametrize(("processes", "cores", "threads"), [("1", 24, 24), ("4", 24, 6), ("48", 24, 1)])
