@@ -7,7 +7,7 @@ from lasc_torch.backends.cpu import memory
 
 _TILE_FLOATS_IN_A_CACHE = 2**20
 _TILE_FLOATS_ON_A_GPU = 2**25
-_LONG_ROW = 2**14
+_LARGE_PRODUCT = 2**23
 
 
 def tile_rows(like: Tensor, floats_per_row: int) -> int:
@@ -51,19 +51,23 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and _has_one_dnn_on_avx512() and torch.cpu.get_capabilities()["avx512_bf16"]
 
 
-def row_products(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right.T`, quicker where the rows are long.
+def row_products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """`torch.mm(left, right.T, out=out)`, quicker on a CPU.
 
     On AMD's processors torch's own float32 product leaves AVX-512 unused, and takes twice oneDNN's time.
+    With one row on the right it takes several times as long as to multiply and add.
     """
     suits = all(
         each.is_cpu and each.dtype == torch.float32 and each.is_contiguous() and not each.requires_grad
         for each in (left, right)
     )
+    if suits and len(right) == 1 and left.numel() <= _TILE_FLOATS_IN_A_CACHE:
+        return torch.sum(left * right, 1, keepdim=True, out=out)
     is_exact = float32_product_precision(left.device) in ("none", "ieee")
-    if suits and is_exact and left.shape[1] >= _LONG_ROW and _has_one_dnn_on_avx512():
-        return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
-    return left @ right.T
+    if suits and is_exact and left.numel() * len(right) >= _LARGE_PRODUCT and _has_one_dnn_on_avx512():
+        products = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+        return products if out is None else out.copy_(products)
+    return torch.mm(left, right.T, out=out)
 
 
 def _has_one_dnn_on_avx512() -> bool:

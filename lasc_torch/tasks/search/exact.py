@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lasc_torch.backends.devices import tile_rows
+from lasc_torch.backends.devices import row_products, tile_rows
 
 _GROUP = 64
 _MOST_QUERIES = 1024
@@ -80,7 +80,7 @@ def _scores(queries: Tensor, codes: Tensor) -> Tensor:
     # Only one tile is ever in float32, and on a CPU it is still in the cache when it is multiplied.
     widened = queries.new_empty(min(n_codes, tile_rows(queries, width)), width)
     for tile, products in zip(codes.split(len(widened)), scores[:n_codes].split(len(widened)), strict=True):
-        torch.mm(widened[: len(tile)].copy_(tile.to(queries.device)), queries.T, out=products)
+        row_products(widened[: len(tile)].copy_(tile.to(queries.device)), queries, out=products)
     return scores
 
 

@@ -69,6 +69,17 @@ def test_autocast_changes_no_score():
         assert_holds(add(Gallery(WIDTH), codes), codes, range(100))
 
 
+@pytest.mark.parametrize("n_queries", [1, 3, 40])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_any_number_of_queries_gets_the_scores_of_float64_on_long_codes(n_queries, autocast):
+    codes, queries = F.normalize(blobs(1500, 1536, 0)).half(), F.normalize(blobs(n_queries, 1536, 1)).float()
+    expected = queries.double() @ codes.double().T
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        scores, rows = add(Gallery(1536), codes).search(queries, 5)
+    close(scores, expected.topk(5).values, 2e-6)
+    close(expected.gather(1, rows), scores, 2e-6)
+
+
 def test_saving_again_only_appends(tmp_path):
     codes = unit_codes(110)
     add(Gallery(WIDTH), codes[:100]).save(tmp_path)
