@@ -476,8 +476,8 @@ class ImageIndex(ImageTask):
 
     def _set_at_once(self, attributes: dict[str, Any]) -> None:
         """So that no other thread copies half of each fit. To free a tensor on the way would let one run."""
-        kept_alive = vars(self).copy()
-        vars(self).update(attributes)
+        kept_alive = self.__dict__.copy()
+        self.__dict__.update(attributes)
         del kept_alive
 
     def _start(self, contents: Contents) -> None:
