@@ -1,5 +1,8 @@
 """Each file holds a known 8-bit picture in some other form. It must come back, or the flag must be named."""
 
+import struct
+import zlib
+
 import numpy as np
 import pytest
 import tifffile
@@ -33,6 +36,18 @@ def _pages(path, values):
 
 def _png(path, values):
     path.write_bytes(pytest.importorskip("imagecodecs").png_encode(np.ascontiguousarray(values)))
+
+
+def _interlaced_png(path, values):
+    """Neither Pillow nor imagecodecs writes Adam7's seven passes."""
+    values = np.atleast_3d(values).astype(values.dtype.newbyteorder(">"))
+    height, width, bands = values.shape
+    passes = (0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)
+    rows = [b"\0" + row.tobytes() for y, x, down, across in passes for row in values[y::down, x::across]]
+    header = struct.pack(">2I5B", width, height, 8 * values.itemsize, (0, 4, 2, 6)[bands - 1], 0, 0, 1)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(rows)), b"IEND"
+    framed = [struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks]
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
 
 
 def _jpeg2000(path, values):
@@ -73,6 +88,10 @@ def _assert_shows(image, picture, **settings):
         (_tiff(extrasamples=["assocalpha"]), np.dstack([RGB // 2, np.full_like(GRAY, 128)]), RGB // 2 + 127),
         (_png, np.dstack([RGB, MASK]) * np.uint16(257), OVER_WHITE),
         (_png, np.dstack([GRAY, MASK]) * np.uint16(257), np.dstack([GRAY | ~MASK] * 3)),
+        (_interlaced_png, RGB, RGB),
+        (_interlaced_png, np.dstack([RGB, MASK]), OVER_WHITE),
+        (_interlaced_png, np.dstack([GRAY, MASK]), np.dstack([GRAY | ~MASK] * 3)),
+        (_interlaced_png, np.dstack([RGB, MASK]) * np.uint16(257), OVER_WHITE),
     ],
 )
 def test_files_that_say_enough_need_no_flag(write, values, picture, tmp_path):
@@ -80,7 +99,7 @@ def test_files_that_say_enough_need_no_flag(write, values, picture, tmp_path):
 
 
 @pytest.mark.parametrize("picture", [GRAY, RGB])
-@pytest.mark.parametrize("write", [_tiff(), _png, _pnm, _jpeg2000])
+@pytest.mark.parametrize("write", [_tiff(), _png, _interlaced_png, _pnm, _jpeg2000])
 def test_twelve_bits_in_sixteen(write, picture, tmp_path):
     path = _written(tmp_path, write, picture * np.uint16(16))
     with pytest.raises(lt.UnreadableImageError, match=r"image: .*--value-range.*0,4095"):
