@@ -17,7 +17,6 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG200
 # The JPEG decoder stops this far above the size wanted, so that the last step is a proper filter's.
 _DRAFT_MARGIN = 2
 _COMMONEST_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
-_PNG_DEPTH_OFFSET = 24
 _JPEG2000_SIZE_MARKER = b"\xff\x4f\xff\x51"
 
 
@@ -167,7 +166,7 @@ def _deep_colour(image: Any, file: IO[bytes]) -> NDArray[np.uint16] | None:
     if image.mode not in ("RGB", "RGBA", "LA") or not image.tile:
         return None
     codec, _, offset, arguments = image.tile[0]
-    if image.format == "PNG" and _png_depth(file) == 16:
+    if image.format == "PNG" and image.png.im_rawmode.endswith(";16B"):
         import imagecodecs
 
         return imagecodecs.png_decode(_whole(file))
@@ -182,12 +181,6 @@ def _deep_colour(image: Any, file: IO[bytes]) -> NDArray[np.uint16] | None:
         if content[content.index(_JPEG2000_SIZE_MARKER) + 42] == 15:
             return imagecodecs.jpeg2k_decode(content)
     return None
-
-
-def _png_depth(file: IO[bytes]) -> int:
-    """Bits a band, from the header: how Pillow notes them differs between its versions."""
-    file.seek(_PNG_DEPTH_OFFSET)
-    return file.read(1)[0]
 
 
 def _whole(file: IO[bytes]) -> bytes:

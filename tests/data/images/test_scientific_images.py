@@ -38,14 +38,14 @@ def _png(path, values):
     path.write_bytes(pytest.importorskip("imagecodecs").png_encode(np.ascontiguousarray(values)))
 
 
-def _interlaced_png(path, values):
+def _interlaced_png(path, values, first_chunks=()):
     """Neither Pillow nor imagecodecs writes Adam7's seven passes."""
     values = np.atleast_3d(values).astype(values.dtype.newbyteorder(">"))
     height, width, bands = values.shape
     passes = (0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)
     rows = [b"\0" + row.tobytes() for y, x, down, across in passes for row in values[y::down, x::across]]
     header = struct.pack(">2I5B", width, height, 8 * values.itemsize, (0, 4, 2, 6)[bands - 1], 0, 0, 1)
-    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(rows)), b"IEND"
+    chunks = *first_chunks, b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(rows)), b"IEND"
     framed = [struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks]
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
 
@@ -107,6 +107,11 @@ def test_twelve_bits_in_sixteen(write, picture, tmp_path):
     close(lt.load_image(path, value_range=(0, 65535)).amax(), 16 * int(picture.max()) / 65535, 1e-6)
     assert lt.find_unreadable([path]) == {}
     _assert_shows(path, picture, value_range=(0, 16 * 255))
+
+
+def test_a_png_whose_header_comes_second_keeps_its_low_bits(tmp_path):
+    _interlaced_png(tmp_path / "image", RGB * np.uint16(16), [b"prVt" + bytes(20)])
+    _assert_shows(tmp_path / "image", RGB, value_range=(0, 16 * 255))
 
 
 def test_hot_pixels_and_an_offset_do_not_hide_a_narrow_range():
